@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH := .venv-bench/bin
+
+.PHONY: demo test lint bench install-all
+
+demo: .venv/installed
+	$(BIN)/entityspec demo
+
+test: .venv/installed
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Adds the trainers, dataset tools and outside envs whose tests `make test` otherwise skips.
+install-all: .venv/installed
+	$(BIN)/pip install -q torch==2.13.0 -e '.[dev-all]'
+
+# `make bench SUITES="encoding envs"` runs a part.
+bench: .venv-bench/installed
+	$(BENCH)/python -m tests.benchmarks $(SUITES)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+# entity-gym's metadata refuses Python 3.11 and NumPy 2, though its code runs on both.
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	$(BENCH)/pip install -q -e '.[testing,minari,parquet]' 'minari[arrow]' pandas tqdm
+	$(BENCH)/pip install -q --no-deps --ignore-requires-python entity-gym==0.1.10 ragged-buffer msgpack-numpy
+	touch $@
