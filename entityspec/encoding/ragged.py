@@ -114,7 +114,7 @@ class Ragged:
                 return self._gather(np.arange(start, stop, step))
             offsets = self.offsets[start : max(start, stop) + 1]
             return Ragged.unchecked(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-        if isinstance(index, list) or getattr(index, "ndim", 0):
+        if isinstance(index, list) or getattr(index, "ndim", 0) > 0:
             return self._gather(np.asarray(index) if len(index) else np.empty(0, np.int64))
         position, size = operator.index(index), len(self.offsets) - 1
         if not -size <= position < size:

@@ -23,8 +23,6 @@ def print_table(suite):
 
 
 if __name__ == "__main__":
-    every_suite = sorted(
-        path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
-    )
+    every_suite = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
     for name in sys.argv[1:] or every_suite:
         print_table(name)

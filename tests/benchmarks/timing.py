@@ -21,9 +21,7 @@ class Result(NamedTuple):
 
 def race(*functions, rounds=9, round_seconds=0.02):
     """The best seconds a call of each function, which take turns so that noise hits them alike."""
-    repeats = [
-        max(1, int(round_seconds / min(_time(function, 1), _time(function, 1)))) for function in functions
-    ]
+    repeats = [max(1, int(round_seconds / min(_time(function, 1), _time(function, 1)))) for function in functions]
     best = [float("inf")] * len(functions)
     for _ in range(rounds):
         for position, function in enumerate(functions):

@@ -1,0 +1,250 @@
+"""The compiled form of a spec."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache, partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.columns import Arrays
+from entityspec.encoding.entity import EntityEncoder, Place
+from entityspec.encoding.masks import MaskEncoder
+from entityspec.encoding.padding import Padding
+from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.structure import Conformed, Structure, in_observation, too_many_rows
+from entityspec.errors import EncodeError, show, suggest
+from entityspec.spec.actions import Choice
+from entityspec.spec.features import Categorical
+from entityspec.spec.layout import GLOBAL, Field
+from entityspec.spec.spec import Spec
+
+_SEQUENCES = frozenset({list, tuple})
+
+
+class Encoder:
+    """Turns raw entities into checked arrays and back. Get one from `Spec.compile()`.
+
+    An observation is a dict of arrays, with the keys of `fields`. In a batch, a key with a row for each
+    entity holds a `Ragged`, and the others gain a first axis. Arrays handed out are new, writable and
+    C-contiguous, unless you pass `out=`. Whatever does not fit the spec raises `EncodeError`.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        layout = spec.layout
+        self.spec = spec
+        self.fields: Mapping[str, Field] = layout.fields
+        self._rows = {name: EntityEncoder(row) for name, row in layout.rows.items()}
+        self._entities = [(name, self._rows[name], self._rows[name].packers) for name in spec.entities]
+        self._globals = self._rows.get(GLOBAL)
+        self._masks = [MaskEncoder(action) for action in layout.actions.values() if action.action.masked]
+        self._raw_keys = frozenset([*self._rows, *(mask.key for mask in self._masks)])
+        self._structure = Structure(layout)
+
+    def encode(self, raw: Mapping[str, Any]) -> Arrays:
+        """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
+
+        Rows are tuples, lists, dicts or objects in any iterable, a 2-D or structured array, or named
+        columns. An entity that is left out has no rows.
+        """
+        if type(raw) is not dict or not self._raw_keys.issuperset(raw):
+            self._check_keys(raw, "")
+        observation: Arrays = {}
+        for name, entity, packers in self._entities:
+            rows = raw.get(name, ())
+            if type(rows) is list:  # the common case, a call sooner
+                try:
+                    packers[len(rows)](rows, observation)
+                    continue
+                except Exception:
+                    pass
+            entity.encode(rows, observation)
+        if self._globals is not None:
+            self._globals.encode([self._required(raw, GLOBAL, "")], observation)
+            for key in self._globals.layout.fields:
+                observation[key] = observation[key][0, ...]
+        for mask in self._masks:
+            counts = {name: len(observation[name]) for name in mask.entities}
+            observation[mask.key] = mask.encode(self._required(raw, mask.key, ""), counts)
+        return observation
+
+    def encode_batch(self, raws: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        """Encode many raw observations in one pass. `batch[key][i]` is `encode(raws[i])[key]`."""
+        if isinstance(raws, Mapping) or not isinstance(raws, Iterable):
+            raise EncodeError(f"encode_batch({show(raws)}): expected a list of raw observations (or use encode)")
+        raws = list(raws)
+        if {dict} != set(map(type, raws)) or not self._raw_keys.issuperset(chain.from_iterable(raws)):
+            for number, raw in enumerate(raws):
+                self._check_keys(raw, in_observation(number))
+        batch: dict[str, Any] = {}
+        counts = {name: self._encode_entity(entity, raws, batch) for name, entity, _ in self._entities}
+        if self._globals is not None:
+            arrays = self._globals.allocate(len(raws))
+            self._globals.fill(self._each(raws, GLOBAL), arrays, 0, lambda row: in_observation(row) + GLOBAL)
+            batch |= arrays
+        for mask in self._masks:
+            values = mask.encode_batch(self._each(raws, mask.key), counts)
+            batch[mask.key] = values if mask.actors is None else Ragged.unchecked(values, batch[mask.actors].offsets)
+        return batch
+
+    def _encode_entity(self, entity: EntityEncoder, raws: list[Any], batch: dict[str, Any]) -> list[int]:
+        name = entity.name
+        tables = [raw.get(name, ()) for raw in raws]
+        only_rows = _SEQUENCES.issuperset(map(type, tables))
+        if not only_rows:
+            tables = [entity.table(table, number) for number, table in enumerate(tables)]
+            only_rows = _SEQUENCES.issuperset(map(type, tables))
+        counts = list(map(len, tables))
+        if (most := max(counts, default=0)) > entity.max_count:
+            raise too_many_rows(in_observation(counts.index(most)) + name, most, entity.max_count)
+        offsets = offsets_of(counts)
+        arrays = entity.allocate(offsets.item(-1))
+        place = partial(_place_in_batch, name, offsets)
+        if only_rows:
+            entity.fill(list(chain.from_iterable(tables)), arrays, 0, place)
+        else:
+            entity.fill_many(tables, arrays, offsets.tolist(), place)
+        for key, values in arrays.items():
+            batch[key] = Ragged.unchecked(values, offsets)
+        return counts
+
+    def _check_keys(self, raw: Any, prefix: str) -> None:
+        if not isinstance(raw, Mapping):
+            raise EncodeError(f"{prefix}{show(raw)} is no raw observation: expected a dict of rows by entity name")
+        for key in raw:
+            if key not in self._raw_keys:
+                known = [*self._rows, *(mask.key for mask in self._masks)]
+                raise EncodeError(f"{prefix}unknown entity {show(key)} ({suggest(key, known)})")
+
+    def _required(self, raw: Mapping[str, Any], key: str, prefix: str) -> Any:
+        if key not in raw:
+            raise EncodeError(f"{prefix}{key!r} is missing: the spec declares it (give it in every observation)")
+        return raw[key]
+
+    def _each(self, raws: list[Any], key: str) -> list[Any]:
+        return [
+            raw[key] if key in raw else self._required(raw, key, in_observation(number))
+            for number, raw in enumerate(raws)
+        ]
+
+    def validate(self, observation: Mapping[str, Any]) -> None:
+        """Raise `EncodeError` unless `encode` or `encode_batch` could have given this."""
+        self._validated(observation)
+
+    def _validated(self, observation: Mapping[str, Any]) -> Conformed:
+        """The globals come back with a row axis in any case, as `EntityEncoder` takes them."""
+        arrays, counts, size = conformed = self._structure.conform(observation)
+
+        def place(key: str, entity: str | None) -> Place:
+            if size is None:
+                return lambda row: key if entity is None else f"{key}[{row}]"
+            if entity is None:
+                return lambda row: in_observation(row) + key
+            return partial(_place_in_batch, key, observation[entity].offsets)
+
+        if size is None and self._globals is not None:
+            arrays |= {key: arrays[key][None] for key in self._globals.layout.fields}
+        for name, rows in self._rows.items():
+            rows.verify(arrays, place(name, self.fields[name].entity))
+        for mask in self._masks:
+            if fault := mask.fault(arrays[mask.key], counts):
+                raise EncodeError(f"{place(mask.key, mask.actors)(fault[0])}{fault[1]}")
+        return conformed
+
+    def decode(self, observation: Mapping[str, Any]) -> Any:
+        """The raw observation that encodes to this one, or a list of them for a batch.
+
+        Each entity is a dict of named columns, which hold labels for categories. "global" is a dict of values.
+        """
+        arrays, counts, size = self._validated(observation)
+        columns = {name: rows.decode(arrays) for name, rows in self._rows.items()}
+        if size is None:
+            return self._raw(columns, arrays, 0, {name: slice(0, count) for name, count in counts.items()})
+        offsets = {name: observation[name].offsets.tolist() for name in counts}
+        return [
+            self._raw(
+                columns,
+                arrays,
+                number,
+                {name: slice(*ends[number : number + 2]) for name, ends in offsets.items()},
+                True,
+            )
+            for number in range(size)
+        ]
+
+    def _raw(
+        self,
+        columns: dict[str, Arrays],
+        arrays: Arrays,
+        number: int,
+        rows: dict[str, slice],
+        batched: bool = False,
+    ) -> dict[str, Any]:
+        counts = {name: part.stop - part.start for name, part in rows.items()}
+        raw: dict[str, Any] = {
+            # An entity with no features has no column to show how many there are.
+            name: {feature: column[part] for feature, column in columns[name].items()} or [()] * counts[name]
+            for name, part in rows.items()
+        }
+        if GLOBAL in columns:
+            values = columns[GLOBAL].items()
+            raw[GLOBAL] = {name: column.item(number) if column.ndim == 1 else column[number] for name, column in values}
+        for mask in self._masks:
+            part = rows[mask.actors] if mask.actors else number if batched else ...
+            raw[mask.key] = mask.decode(arrays[mask.key][part], counts)
+        return raw
+
+    def decode_columns(self, batch: Mapping[str, Any]) -> dict[str, Arrays]:
+        """Named columns over all rows of a batch, for each entity and "global": the quick way to a table."""
+        arrays = self._validated(batch).arrays
+        return {name: rows.decode(arrays) for name, rows in self._rows.items()}
+
+    def columns(self, name: str) -> tuple[str, ...]:
+        """What each column of an entity's array, or of "global", holds: ("x", "y", "color=0", ...)."""
+        if name not in self._rows:
+            raise EncodeError(f"unknown entity {show(name)} ({suggest(name, self._rows)})")
+        return tuple(column for slot in self._rows[name].layout.slots for column in slot.column_names())
+
+    @cached_property
+    def padding(self) -> Padding:
+        """The layout of the fixed-shape forms. Raises `SpecError` if an entity has no `max_count`."""
+        return Padding(self.spec.layout)
+
+    def pad(self, observation: Mapping[str, Any], *, out: Arrays | None = None) -> Arrays:
+        """An observation or a batch with zero rows up to `max_count`, and "<entity>_mask" for the real ones."""
+        return self.padding.pad(self._structure.conform(observation), out)
+
+    def unpad(self, padded: Mapping[str, Any]) -> dict[str, Any]:
+        return self.padding.unpad(padded)
+
+    def flatten(self, observation: Mapping[str, Any], *, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The padded arrays end to end: one vector, or (batch, size) for a batch."""
+        return self.padding.flatten(self._structure.conform(observation), out)
+
+    def unflatten(self, flat: NDArray[Any]) -> dict[str, Any]:
+        return self.padding.unflatten(flat)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile_spec, (self.spec,)
+
+    def __repr__(self) -> str:
+        return f"<Encoder of {show(list(self.fields))}>"
+
+
+def _place_in_batch(key: str, offsets: NDArray[np.int64], row: int) -> str:
+    number = int(offsets.searchsorted(row, "right")) - 1
+    return f"{in_observation(number)}{key}[{row - offsets[number]}]"
+
+
+def compile_spec(spec: Spec) -> Encoder:
+    # Specs can be equal while their Enums are different classes, and `decode` must return the right members.
+    features = chain(spec.globals, *(entity.features for entity in spec.entities.values()))
+    categories = [feature.categories for feature in features if isinstance(feature, Categorical)]
+    categories += [action.choices for action in spec.actions.values() if isinstance(action, Choice)]
+    return _compile_once(spec, tuple(each.members and tuple(map(type, each.members)) for each in categories))
+
+
+@lru_cache(maxsize=64)
+def _compile_once(spec: Spec, enums: object) -> Encoder:
+    return Encoder(spec)

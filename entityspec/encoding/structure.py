@@ -1,0 +1,139 @@
+"""Checks that encoded observations have the keys, dtypes, shapes and row counts of their spec."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.columns import Arrays
+from entityspec.encoding.inputs import as_array, is_numeric
+from entityspec.encoding.ragged import Ragged
+from entityspec.errors import EncodeError, show, suggest
+from entityspec.spec.layout import Field, Layout
+
+
+class Conformed(NamedTuple):
+    """An observation or a batch, with a `Ragged` reduced to its values. The arrays may be the caller's."""
+
+    arrays: Arrays
+    counts: dict[str, Any]  # of each entity's rows: an int, or an array with one for each observation
+    size: int | None  # of a batch
+
+
+def check_keys(given: Any, keys: Mapping[str, Any], what: str, remedy: str) -> None:
+    if type(given) is not dict and not isinstance(given, Mapping):
+        raise EncodeError(f"{what} = {show(given)}: expected a dict of arrays ({remedy})")
+    if given.keys() != keys.keys():
+        for key in given:
+            if key not in keys:
+                raise EncodeError(f"{what} has the unknown key {show(key)} ({remedy}, or {suggest(key, keys)})")
+        missing = next(key for key in keys if key not in given)
+        raise EncodeError(f"{what} lacks the key {missing!r} ({remedy})")
+
+
+def in_dtype(key: str, given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats may round on the way to `dtype`. Any other change of a value is refused."""
+    if type(given) is np.ndarray and given.dtype == dtype:
+        return given
+    try:
+        array = as_array(given)
+    except ValueError:
+        array = np.empty(0, object)
+    if not is_numeric(array):
+        raise EncodeError(f"{key} = {show(given)}: expected an array of {dtype} (give what encode returned)")
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(dtype)
+    changed = np.isfinite(array) != np.isfinite(cast) if dtype.kind == "f" else array != cast
+    if np.count_nonzero(changed):
+        position = np.argwhere(np.atleast_1d(changed))[0].tolist()
+        value = np.atleast_1d(array)[tuple(position)]
+        raise EncodeError(f"{key}{position} = {show(value)}: {dtype} cannot hold it (give what encode returned)")
+    return cast
+
+
+def wrong_shape(key: str, array: NDArray[Any], *expected: int | str) -> EncodeError:
+    return EncodeError(
+        f"{key} has shape {array.shape}: expected ({', '.join(map(str, expected))}) (check that it is of this spec)"
+    )
+
+
+class Structure:
+    def __init__(self, layout: Layout) -> None:
+        self.fields = layout.fields
+        self._first = next(iter(layout.fields.items()))
+        self._max_counts = {name: row.max_count for name, row in layout.rows.items()}
+
+    def conform(self, given: Any) -> Conformed:
+        check_keys(given, self.fields, "the observation", "give what encode or unpad returned")
+        key, field = self._first
+        first = given[key]
+        if type(first) is Ragged or (field.entity is None and np.ndim(first) == 2):
+            return self._batch(given, len(first))
+        arrays: Arrays = {}
+        counts: dict[str, int] = {}
+        for key, field in self.fields.items():
+            array = given[key]
+            if type(array) is not np.ndarray or array.dtype is not field.dtype:
+                array = in_dtype(key, array, field.dtype)
+            if field.entity is None:
+                if array.shape != field.shape:
+                    raise wrong_shape(key, array, *field.shape)
+            else:
+                if array.shape[1:] != field.shape or not array.ndim:
+                    array = _rows(key, array, field)
+                if key == field.entity:
+                    counts[key] = len(array)
+                    self._check_count(key, len(array), None)
+                elif len(array) != counts[field.entity]:
+                    raise wrong_shape(key, array, counts[field.entity], *field.shape)
+            arrays[key] = array
+        return Conformed(arrays, counts, None)
+
+    def _batch(self, given: Mapping[str, Any], size: int) -> Conformed:
+        arrays: Arrays = {}
+        counts: dict[str, NDArray[np.int64]] = {}
+        for key, field in self.fields.items():
+            value = given[key]
+            if field.entity is None:
+                arrays[key] = in_dtype(key, value, field.dtype)
+                if arrays[key].shape != (size, *field.shape):
+                    raise wrong_shape(key, arrays[key], size, *field.shape)
+                continue
+            if type(value) is not Ragged or len(value) != size:
+                raise EncodeError(f"{key} = {show(value)}: expected a Ragged of {size} items, as the other keys are")
+            arrays[key] = _rows(key, in_dtype(key, value.values, field.dtype), field)
+            if key == field.entity:
+                lengths = counts[key] = value.lengths
+                if size:
+                    longest = int(lengths.argmax())
+                    self._check_count(key, lengths.item(longest), longest)
+            elif value.offsets is not given[field.entity].offsets and not np.array_equal(
+                value.offsets, given[field.entity].offsets
+            ):
+                raise EncodeError(f"{key} = {value}: expected a row for each row of {field.entity}")
+        return Conformed(arrays, counts, size)
+
+    def _check_count(self, entity: str, count: int, number: int | None) -> None:
+        max_count = self._max_counts[entity]
+        if max_count is not None and count > max_count:
+            raise too_many_rows(in_observation(number) + entity, count, max_count)
+
+
+def in_observation(number: int | None) -> str:
+    """How a message about one observation of a batch begins."""
+    return "" if number is None else f"observation {number}: "
+
+
+def too_many_rows(place: str, count: int, max_count: float) -> EncodeError:
+    return EncodeError(
+        f"{place} has {count} rows: expected at most {max_count} (raise its max_count, or choose which rows to show)"
+    )
+
+
+def _rows(key: str, array: NDArray[Any], field: Field) -> NDArray[Any]:
+    if array.shape == (0,):  # an empty list, as JSON gives it back
+        return array.reshape(0, *field.shape)
+    if array.shape[1:] != field.shape or not array.ndim:
+        raise wrong_shape(key, array, "rows", *field.shape)
+    return array

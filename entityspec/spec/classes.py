@@ -1,0 +1,95 @@
+"""Features derived from the annotations of an attrs class, a dataclass or a NamedTuple."""
+
+import copy
+import dataclasses
+import types
+import typing
+from collections.abc import Iterable
+from enum import Enum
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import attrs
+import numpy as np
+
+from entityspec.errors import SpecError, show, suggest
+from entityspec.spec.features import Categorical, Feature, Flag, Scalar
+
+
+def features_of(cls: type, exclude: Iterable[str]) -> list[Feature]:
+    names = _field_names(cls)
+    exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+    for name in exclude:
+        if name not in names:
+            raise SpecError(f"exclude names {show(name)}, no field of {cls.__name__} ({suggest(name, names)})")
+    return [_feature(name, _annotation(cls, name), cls) for name in names if name not in exclude]
+
+
+def _field_names(cls: Any) -> list[str]:
+    if isinstance(cls, type):
+        if attrs.has(cls):
+            return [field.name for field in attrs.fields(cls)]
+        if dataclasses.is_dataclass(cls):
+            return [field.name for field in dataclasses.fields(cls)]
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            return list(cls._fields)
+    raise SpecError(f"from_class({show(cls)}): expected an attrs class, a dataclass or a NamedTuple class")
+
+
+def _annotation(cls: type, name: str) -> Any:
+    """Resolved one by one, so that an excluded field may have a type that cannot be resolved."""
+    for owner in cls.__mro__:
+        if name in getattr(owner, "__annotations__", {}):
+            namespace = {
+                "__annotations__": {name: owner.__annotations__[name]},
+                "__module__": owner.__module__,
+            }
+            try:
+                holder = type(owner.__name__, (), namespace)
+                return typing.get_type_hints(holder, localns=_inner_classes(owner), include_extras=True)[name]
+            except NameError as error:
+                raise SpecError(
+                    f"{cls.__name__}.{name}: {error} (define the type at module level, or exclude the field)"
+                ) from None
+    return None
+
+
+def _inner_classes(owner: type) -> dict[str, Any]:
+    return {name: value for name, value in vars(owner).items() if isinstance(value, type)}
+
+
+def _feature(name: str, annotation: Any, cls: type) -> Feature:
+    if get_origin(annotation) is Annotated:
+        annotation, *extras = get_args(annotation)
+        for extra in reversed(extras):
+            if isinstance(extra, Feature):
+                named = copy.deepcopy(extra)
+                object.__setattr__(named, "name", name)
+                return named
+    if hasattr(annotation, "__supertype__"):  # a NewType
+        return _feature(name, annotation.__supertype__, cls)
+    if labels := _labels(annotation):
+        return Categorical(name, labels)
+    if isinstance(annotation, type):
+        if issubclass(annotation, bool | np.bool_):
+            return Flag(name)
+        if issubclass(annotation, int | np.integer):
+            return Scalar(name, integer=True)
+        if issubclass(annotation, float | np.floating):
+            return Scalar(name)
+    raise SpecError(
+        f"{cls.__name__}.{name}: {show(annotation)} is no feature type: expected float, int, bool, an Enum or a "
+        f"Literal (declare it as Annotated[..., Vector(shape=2)] or the like, or pass exclude=[{name!r}])"
+    )
+
+
+def _labels(annotation: Any) -> list[Any] | None:
+    """The categories of an Enum, a Literal, or a union of those and None."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return list(annotation)
+    if get_origin(annotation) in (typing.Union, types.UnionType):
+        parts = [[None] if part is types.NoneType else _labels(part) for part in get_args(annotation)]
+        if all(parts):
+            return [label for part in parts for label in part or ()]
+    return None

@@ -1,0 +1,179 @@
+"""The rule for numbers: which values a feature takes in a dtype, and what is stored for them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from entityspec.errors import SpecError
+from entityspec.spec.checks import Misfit
+
+FLOAT64_EXACT = 2**53
+
+
+@frozen
+class NumberRule:
+    """Every encoding path reads these fields, and none decides for itself what fits.
+
+    A value is accepted from `accept_low` to `accept_high`, clamped to `low`..`high`, mapped to 0..1 if
+    `normalize`, and rounded to `dtype`. Without `clip` the two ranges differ only by the values that
+    round to a bound, which is how value and bounds are compared "as rounded to the dtype".
+    """
+
+    dtype: np.dtype[Any]
+    low: float
+    high: float
+    accept_low: float
+    accept_high: float
+    integer: bool
+    normalize: bool
+    clip: bool
+    bounded: bool  # whether a bound was declared, and not only set by the dtype
+    expected: str
+    remedy: str
+
+    @property
+    def span(self) -> float:
+        return float(self.high) - float(self.low)
+
+    @property
+    def fits_float64(self) -> bool:
+        """Whether passing through float64 leaves every verdict and stored value the same."""
+        return not self.integer or max(-self.low, self.high) < FLOAT64_EXACT
+
+    @property
+    def stored_bounds(self) -> tuple[float, float]:
+        if self.normalize:
+            return 0, 1
+        return self.dtype.type(self.low).item(), self.dtype.type(self.high).item()
+
+    @property
+    def plain_dtype(self) -> np.dtype[Any]:
+        """A dtype that holds whatever `check` returns."""
+        if not self.integer:
+            return np.dtype(np.float64)
+        return np.dtype(np.uint64 if self.high >= 2**63 else np.int64)
+
+    def check(self, value: Any) -> float:
+        """One value as a Python number, clamped but not yet normalised. Raises `Misfit`."""
+        number = value if type(value) is int and self.integer else self._as_number(value)
+        if not self.accept_low <= number <= self.accept_high:
+            raise Misfit(value, self.expected, self.remedy)
+        return self.low if number < self.low else self.high if number > self.high else number
+
+    def _as_number(self, value: Any) -> float:
+        if self.integer and isinstance(value, np.integer) and value.dtype.kind != "m":
+            return int(value)
+        if isinstance(value, np.ndarray | np.generic) and not np.ma.is_masked(value):
+            real = value.ndim == 0 and value.dtype.kind in "biuf"
+        else:
+            real = hasattr(value, "__float__") and not getattr(value, "shape", ()) and value is not np.ma.masked
+        try:
+            number = float(value) if real else None
+        except OverflowError:
+            raise Misfit(value, self.expected, self.remedy) from None
+        except (TypeError, ValueError):
+            number = None
+        if number is None:
+            raise Misfit(value, self.expected, "give a number")
+        if not math.isfinite(number):
+            raise Misfit(value, self.expected, "NaN and infinity are never encoded: mend their source")
+        if not self.integer:
+            return number
+        if int(value) != value:
+            raise Misfit(value, self.expected, "round it first")
+        return int(value)
+
+
+def number_rule(
+    what: str,
+    dtype: np.dtype[Any],
+    low: float,
+    high: float,
+    *,
+    integer: bool = False,
+    normalize: bool = False,
+    clip: bool = False,
+) -> NumberRule:
+    """The rule of the declaration `what` in `dtype`. Raises `SpecError` where the dtype cannot hold it."""
+    if dtype.kind != "f" and (normalize or not integer):
+        raise SpecError(
+            f"{what} is not exact in {dtype} (declare it integer=True without normalize, or use a float dtype)"
+        )
+    has_low, has_high = low != -math.inf, high != math.inf
+    least, most = _limits(what, dtype, low, high, integer, normalize)
+    low, high = max(low, least), min(high, most)
+    if integer:
+        accept_low, accept_high = low, high
+    else:
+        low, high = float(low), float(high)
+        accept_low, accept_high = -_rounds_up_to(-low, dtype), _rounds_up_to(high, dtype)
+    if clip:
+        largest = float(np.finfo(np.float64).max)
+        accept_low, accept_high = -largest if has_low else accept_low, largest if has_high else accept_high
+
+    expected = f"{'a whole number' if integer else 'a number'} in {low:.15g}..{high:.15g}"
+    if integer:
+        expected = f"a whole number in {low}..{high}"
+    if not (has_low and has_high):
+        expected += f", as far as {dtype} {'is exact' if integer else 'goes'}"
+    remedies = [f"widen the bounds of {what}", "declare clip=True"] if has_low or has_high else []
+    remedies += [] if has_low and has_high else ["scale the value", "use a wider dtype"]
+    remedy = ", or ".join(remedies)
+    return NumberRule(
+        dtype,
+        low,
+        high,
+        accept_low,
+        accept_high,
+        integer,
+        normalize,
+        clip,
+        has_low or has_high,
+        expected,
+        remedy,
+    )
+
+
+def exact_integers(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The widest range in which `dtype` holds every integer."""
+    if dtype.kind == "f":
+        return -(2 ** (np.finfo(dtype).nmant + 1)), 2 ** (np.finfo(dtype).nmant + 1)
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def _limits(
+    what: str, dtype: np.dtype[Any], low: float, high: float, integer: bool, normalize: bool
+) -> tuple[float, float]:
+    """The least and the greatest value that can be stored. Declared bounds must lie within them."""
+    # Only 0..1 reaches the dtype of a normalised feature; its arithmetic is done in float64.
+    holder = np.dtype(np.float64) if normalize else dtype
+    largest = 0.0 if integer else float(np.finfo(holder).max)
+    least, most = exact_integers(holder) if integer else (-largest, largest)
+    slack = 0 if integer else _rounds_up_to(most, holder) - most
+    if any(math.isfinite(bound) and not least - slack <= bound <= most + slack for bound in (low, high)):
+        raise SpecError(
+            f"{what} bounds = {low}..{high}: {holder} holds {'every integer of ' if integer else ''}"
+            f"{least}..{most} only (narrow the bounds, declare normalize=True, or use a wider dtype)"
+        )
+    if normalize and integer and high - low > exact_integers(dtype)[1]:
+        raise SpecError(
+            f"{what} bounds = {low}..{high}: {dtype} cannot keep that many integers apart within 0..1 "
+            "(drop integer=True, or use a wider dtype)"
+        )
+    return least, most
+
+
+def _rounds_up_to(bound: float, dtype: np.dtype[Any]) -> float:
+    """The greatest float64 that is no more than `bound` once both are rounded to `dtype`."""
+    if dtype == np.float64:
+        return bound
+    with np.errstate(over="ignore"):
+        rounded = dtype.type(bound)
+        if np.isinf(rounded):
+            return bound
+        above = np.nextafter(rounded, dtype.type(np.inf))
+        neighbour = np.nextafter(rounded, dtype.type(0)) if np.isinf(above) else above
+        halfway = float(rounded) + abs(float(neighbour) - float(rounded)) / 2
+        return halfway if dtype.type(halfway) <= rounded else math.nextafter(halfway, -math.inf)

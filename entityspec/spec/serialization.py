@@ -1,0 +1,146 @@
+"""Specs as plain data. Everything ordered is a list, so a tool that sorts JSON keys does no harm."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from entityspec.errors import SpecError, show, suggest
+from entityspec.spec.actions import Action, Choice, Continuous, Select
+from entityspec.spec.categories import MAX_LABEL_NESTING, Categories
+from entityspec.spec.entity import Entity
+from entityspec.spec.features import Categorical, Feature, Flag, Scalar, Vector
+
+VERSION = 1
+_FEATURES: dict[str, type] = {"scalar": Scalar, "vector": Vector, "flag": Flag, "categorical": Categorical}
+_ACTIONS: dict[str, type] = {"choice": Choice, "select": Select, "continuous": Continuous}
+_KINDS = {cls: kind for kind, cls in (_FEATURES | _ACTIONS).items()}
+_PARAMETERS = {cls: list(inspect.signature(cls).parameters) for cls in _KINDS}
+
+
+def write(
+    entities: Mapping[str, Entity], globals: tuple[Feature, ...], actions: Mapping[str, Action], dtype: str
+) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "dtype": dtype,
+        "entities": [
+            {"name": name, "max_count": entity.max_count, "features": list(map(_write_part, entity.features))}
+            for name, entity in entities.items()
+        ],
+        "globals": list(map(_write_part, globals)),
+        "actions": [{"name": name, **_write_part(action)} for name, action in actions.items()],
+    }
+
+
+def _write_part(part: Feature | Action) -> dict[str, Any]:
+    cls = next(cls for cls in type(part).__mro__ if cls in _KINDS)
+    return {"kind": _KINDS[cls]} | {name: _write_value(getattr(part, name)) for name in _PARAMETERS[cls]}
+
+
+def _write_value(value: Any) -> Any:
+    if isinstance(value, Categories):
+        labels = value.labels
+        data: dict[str, Any] = (
+            {"range": [labels.start, labels.stop]} if isinstance(labels, range) else {"labels": _write_value(labels)}
+        )
+        return data | {"members": list(value.member_names)} if value.member_names else data
+    if isinstance(value, tuple):
+        return list(map(_write_value, value))
+    return None if isinstance(value, float) and math.isinf(value) else value
+
+
+def read(data: Any) -> dict[str, Any]:
+    """The arguments of `Spec`. Raises `SpecError` with the path to whatever is wrong."""
+    version = data.get("version") if isinstance(data, dict) else None
+    if type(version) is int and version > VERSION:
+        raise SpecError(f"spec format version {version} is newer than {VERSION} (upgrade entityspec)")
+    _check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions"], required=["version", "dtype"])
+    if type(version) is not int or version != VERSION:
+        raise SpecError(f"spec.version = {show(version)}: expected {VERSION}")
+    if not isinstance(data["dtype"], str):
+        raise SpecError(f'spec.dtype = {show(data["dtype"])}: expected a name such as "float32"')
+    return {
+        "entities": _read_named(data, "entities", _read_entity),
+        "globals": [_read_part(item, path, _FEATURES) for item, path in _items(data, "globals", "spec")],
+        "actions": _read_named(data, "actions", lambda item, path: _read_part(item, path, _ACTIONS)),
+        "dtype": data["dtype"],
+    }
+
+
+def _check_keys(data: Any, path: str, known: list[str], required: list[str]) -> None:
+    if not isinstance(data, dict):
+        raise SpecError(f"{path} = {show(data)}: expected an object with {', '.join(known)}")
+    for key in data:
+        if key not in known:
+            raise SpecError(f"{path} has the unknown key {show(key)} ({suggest(key, known)})")
+    for key in required:
+        if key not in data:
+            raise SpecError(f"{path} lacks the key {key!r} (add it)")
+
+
+def _items(data: dict[str, Any], key: str, path: str) -> list[tuple[dict[str, Any], str]]:
+    items = data.get(key, [])
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise SpecError(f"{path}.{key} = {show(items)}: expected a list of objects")
+    return [(dict(item), f"{path}.{key}[{position}]") for position, item in enumerate(items)]
+
+
+def _read_named(data: dict[str, Any], key: str, read_one: Callable[[Any, str], Any]) -> dict[str, Any]:
+    named = {}
+    for item, path in _items(data, key, "spec"):
+        name = item.pop("name", None)
+        if not isinstance(name, str) or name in named:
+            raise SpecError(f"{path}.name = {show(name)}: expected a name that no other has")
+        named[name] = read_one(item, path)
+    return named
+
+
+def _read_entity(data: dict[str, Any], path: str) -> Any:
+    _check_keys(data, path, ["name", "max_count", "features"], required=["features"])
+    features = [_read_part(item, place, _FEATURES) for item, place in _items(data, "features", path)]
+    return _build(path, Entity, *features, max_count=data.get("max_count"))
+
+
+def _read_part(data: dict[str, Any], path: str, kinds: dict[str, type]) -> Any:
+    kind = data.pop("kind", None)
+    if not isinstance(kind, str) or kind not in kinds:
+        raise SpecError(f"{path}.kind = {show(kind)}: unknown ({suggest(kind, kinds)})")
+    cls = kinds[kind]
+    required = {Choice: ["choices"], Select: ["actors", "targets"], Continuous: ["shape"]}.get(cls, ["name"])
+    _check_keys(data, path, _PARAMETERS[cls], required)
+    for key in data.keys() & {"categories", "choices"}:
+        data[key] = _read_categories(data[key], f"{path}.{key}")
+    return _build(path, cls, **data)
+
+
+def _read_categories(data: Any, path: str) -> Categories:
+    _check_keys(data, path, ["range", "labels", "members"], required=[])
+    match data:
+        case {"range": [int(start), int(stop)]} if "labels" not in data:
+            categories = Categories.of(range(start, stop), path)
+        case {"labels": list(labels)} if "range" not in data:
+            categories = Categories.of([_read_label(label) for label in labels], path)
+        case _:
+            raise SpecError(f'{path} = {show(data)}: expected "range": [start, stop] or "labels": [...]')
+    match data.get("members"):
+        case None:
+            return categories
+        case list(names) if len(names) == len(categories) and all(isinstance(name, str | None) for name in names):
+            return attrs.evolve(categories, member_names=tuple(names))
+    raise SpecError(f'{path}.members = {show(data["members"])}: expected "Class.NAME" or null for each label')
+
+
+def _read_label(label: Any, depth: int = 0) -> Any:
+    if isinstance(label, list) and depth < MAX_LABEL_NESTING:
+        return tuple(_read_label(part, depth + 1) for part in label)
+    return label
+
+
+def _build(path: str, cls: type, /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return cls(*arguments, **keywords)
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None

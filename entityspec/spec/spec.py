@@ -1,0 +1,144 @@
+"""The declaration that everything else follows from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from attrs import field, frozen
+from numpy.typing import DTypeLike
+
+from entityspec.errors import SpecError, show
+from entityspec.spec import serialization
+from entityspec.spec.actions import Action
+from entityspec.spec.checks import check_name, check_sequence
+from entityspec.spec.describe import describe
+from entityspec.spec.entity import Entity
+from entityspec.spec.features import Feature
+from entityspec.spec.layout import Layout, lay_out
+
+if TYPE_CHECKING:
+    from entityspec.encoding import Encoder
+
+MAX_JSON_LENGTH = 64 * 2**20
+
+
+def _in_order(mapping: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple(mapping.items())
+
+
+@frozen(init=False, repr=False)
+class Spec:
+    """What a world is made of: entities by name, global features, actions, and the dtype of the arrays.
+
+    The dtype is float16, float32 or float64, or an integer type in which every feature is exact.
+    Specs are frozen and hashable. Names and order count in equality. `print(spec)` shows the layout.
+    """
+
+    entities: Mapping[str, Entity] = field(eq=_in_order)
+    globals: tuple[Feature, ...]
+    actions: Mapping[str, Action] = field(eq=_in_order)
+    dtype: np.dtype[Any]
+    layout: Layout = field(eq=False)
+
+    def __init__(
+        self,
+        entities: Mapping[str, Entity],
+        *,
+        globals: Iterable[Feature | str] | Entity = (),
+        actions: Mapping[str, Action] | None = None,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
+        entities = _named(entities, "entities", Entity, "an Entity")
+        actions = _named({} if actions is None else actions, "actions", Action, "a Choice, Select or Continuous")
+        if not isinstance(globals, Entity):
+            globals = Entity(*check_sequence(globals, "globals", "a list of features"))
+        if not entities and not globals.features:
+            raise SpecError("the spec observes nothing (declare an entity or a global feature)")
+        dtype = _check_dtype(dtype)
+        layout = lay_out(entities, globals, actions, dtype)
+        self.__attrs_init__(entities, globals.features, actions, dtype, layout)
+
+    def compile(self) -> Encoder:
+        """The encoder of this spec. It holds no state, so equal specs share one."""
+        from entityspec.encoding.encoder import compile_spec  # the one import that points down the layers
+
+        return compile_spec(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The spec as the plain data that `to_json` writes."""
+        return serialization.write(self.entities, self.globals, self.actions, self.dtype.name)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Spec:
+        return cls(**serialization.read(data))
+
+    def to_json(self, *, indent: int | None = None) -> str:
+        text = json.dumps(self.to_dict(), indent=indent)
+        _check_json_length(text)
+        return text
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Spec:
+        """Read what `to_json` wrote. This never imports or runs anything."""
+        _check_json_length(text)
+        try:
+            text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+            data = json.loads(text, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise SpecError(f"not a spec's JSON: {error} (give the text that to_json returned)") from None
+        return cls.from_dict(data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        entities, actions = dict(self.entities), dict(self.actions)
+        return {"entities": entities, "globals": self.globals, "actions": actions, "dtype": self.dtype.name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Spec.__init__(self, **state)
+
+    def __str__(self) -> str:
+        return describe(self.layout)
+
+    def __repr__(self) -> str:
+        globals = f", globals={list(self.globals)!r}" if self.globals else ""
+        actions = f", actions={dict(self.actions)!r}" if self.actions else ""
+        return f"Spec({dict(self.entities)!r}{globals}{actions}, dtype={self.dtype.name!r})"
+
+
+def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]:
+    if not isinstance(parts, Mapping):
+        raise SpecError(f"{what} = {show(parts)}: expected a dict that gives each name {expected}")
+    for name, part in parts.items():
+        if not isinstance(part, kind):
+            raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}")
+    return MappingProxyType({check_name(name, f"a key of {what}"): part for name, part in parts.items()})
+
+
+def _check_dtype(given: Any) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(given)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = np.dtype(object)
+    if given is None or dtype.kind not in "fiu" or dtype.itemsize > 8:
+        raise SpecError(f"dtype = {show(given)}: expected float16, float32, float64 or an integer type")
+    native: np.dtype[Any] = np.dtype(dtype.name)  # in this machine's byte order
+    return native
+
+
+def _check_json_length(text: str | bytes) -> None:
+    if not isinstance(text, str | bytes | bytearray):
+        raise SpecError(f"from_json({show(text)}): expected the JSON itself (for a file, path.read_bytes())")
+    if len(text) > MAX_JSON_LENGTH:
+        raise SpecError(f"a spec's JSON of {len(text):,} characters: the limit is {MAX_JSON_LENGTH:,}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"the key {show(key)} appears twice in one object")
+        data[key] = value
+    return data

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import entityspec as es
+from tests.encoding.reference import assert_same
+from tests.encoding.test_encoder import EMPTY, ENCODER, FULL, POINTS, refuses
+
+EXAMPLES = [ENCODER.encode(FULL), ENCODER.encode(EMPTY), ENCODER.encode_batch([FULL, EMPTY, FULL] * 40)]
+
+
+def test_a_row_of_zeros_is_not_padding():
+    padded = POINTS.pad(POINTS.encode({"food": [(0, 0)]}))
+    assert padded["food_mask"].tolist() == [True, False, False]
+    assert POINTS.unpad(padded)["food"].tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("observation", EXAMPLES)
+def test_unpad_and_unflatten_invert(observation):
+    padded, flat = ENCODER.pad(observation), ENCODER.flatten(observation)
+    assert_same(ENCODER.unpad(padded), observation)
+    assert_same(ENCODER.unflatten(flat), observation)
+    assert_same(ENCODER.unflatten(np.asfortranarray(flat, np.float64)), observation)
+    batch = flat.shape[:-1]
+    np.testing.assert_array_equal(flat, np.concatenate([part.reshape(*batch, -1) for part in padded.values()], -1))
+
+
+def test_a_padded_batch_stacks_its_padded_observations():
+    padded = ENCODER.pad(EXAMPLES[2])
+    assert_same({key: array[2, ...] for key, array in padded.items()}, ENCODER.pad(EXAMPLES[0]))
+
+
+@pytest.mark.parametrize("convert", [ENCODER.pad, ENCODER.flatten])
+@pytest.mark.parametrize("encode", [ENCODER.encode, lambda raw: ENCODER.encode_batch([raw] * 2)])
+def test_out_is_cleared(convert, encode):
+    out = convert(encode(FULL))
+    assert convert(encode(EMPTY), out=out) is out
+    np.testing.assert_equal(out, convert(encode(EMPTY)))
+
+
+def test_out_may_hold_the_input():
+    out = POINTS.pad(POINTS.encode({"food": [(1, 2), (3, 4)]}))
+    assert POINTS.pad({"food": out["food"][1:2]}, out=out)["food"].tolist() == [[3, 4], [0, 0], [0, 0]]
+
+
+def test_a_refused_call_leaves_out_alone():
+    out = POINTS.flatten(POINTS.encode({"food": [(1, 2)]}))
+    with refuses("food has 4 rows"):
+        POINTS.flatten({"food": np.ones((4, 2), np.float32)}, out=out)
+    assert out.tolist() == [1, 2, 0, 0, 0, 0, 1, 0, 0]
+    with refuses("expected a writable float32 array of shape (9,)"):
+        POINTS.flatten(POINTS.encode({}), out=out.astype(np.float16))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "flat"),
+    [("f2", 2049, "f2"), ("f2", 2050, "f4"), ("f4", 2**24 + 2, "f8"), ("i1", 129, "i2"), ("u1", 256, "u1")],
+)
+def test_flatten_holds_every_index_exactly(dtype, count, flat):
+    encoder = es.Spec({}, globals=[es.Categorical("item", count, encoding="index")], dtype=dtype).compile()
+    vector = encoder.flatten(encoder.encode({"global": [count - 1]}))
+    assert (vector.dtype, vector.tolist()) == (flat, [count - 1])
+
+
+def test_fixed_shapes_need_max_count():
+    encoder = es.Spec({"food": es.Entity("x")}).compile()
+    with pytest.raises(es.SpecError, match="'food' has no max_count"):
+        encoder.pad(encoder.encode({}))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"food": np.ones((1, 5))}, "food has shape (1, 5): expected (rows, 6)"),
+        ({"food": np.full((1, 6), 7e4)}, "float16 cannot hold it"),
+        ({"unit_item": np.array([1.5])}, "int32 cannot hold it"),
+        ({"unit_item": np.array([1, 2])}, "unit_item has shape (2,): expected (1)"),
+        ({"food_mask": np.ones(3)}, "unknown key 'food_mask'"),
+    ],
+)
+def test_pad_refuses_what_it_would_change(change, message):
+    with refuses(message):
+        ENCODER.pad(EXAMPLES[0] | change)
+
+
+def test_unpad_refuses_a_gap_among_targets():
+    with refuses("food_mask has a gap"):
+        ENCODER.unpad(ENCODER.pad(EXAMPLES[0]) | {"food_mask": np.array([False, True, True])})
