@@ -118,12 +118,14 @@ class NumberRun:
         """The inverse of `convert`."""
         if not self.rule.normalize:
             return stored.astype(self.rule.plain_dtype) if self.rule.integer else stored
-        values: NDArray[Any] = stored.astype(np.float64)
+        values = stored.astype(np.float64)
         values *= self.spans
         if self.rule.integer:
-            values = np.rint(values).astype(np.int64) + np.asarray(self.clamps.lows, np.int64)
+            values = np.rint(values).astype(np.int64)
+            values += np.asarray(self.clamps.lows, np.int64)
         else:
-            values = np.minimum(values + self.clamps.lows, self.clamps.highs)
+            values += self.clamps.lows
+            np.minimum(values, self.clamps.highs, out=values)
         return values
 
     def _is_sound(self, stored: NDArray[Any]) -> bool:
@@ -247,9 +249,11 @@ def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
     if not column.size:
         return column.astype(np.int64)
     least, most = extremes(column)
-    if not (labels.start <= least and most < labels.stop and is_whole(column)):
+    if not (labels.start <= least and most < labels.stop):
         return None
     positions = column.astype(np.int64, copy=False)
+    if column.dtype.kind == "f" and np.count_nonzero(positions != column):
+        return None
     return positions - labels.start if labels.start else positions
 
 

@@ -1,8 +1,9 @@
 """The compiled form of a spec."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import chain
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,7 @@ class Encoder:
         arrays = entity.allocate(offsets.item(-1))
         place = partial(_place_in_batch, name, offsets)
         if only_rows:
-            entity.fill(list(chain.from_iterable(tables)), arrays, 0, place)
+            entity.fill(reduce(iadd, tables, []), arrays, 0, place)
         else:
             entity.fill_many(tables, arrays, offsets.tolist(), place)
         for key, values in arrays.items():

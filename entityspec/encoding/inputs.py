@@ -1,6 +1,7 @@
 """The forms in which an entity's rows arrive, each reduced to a list of rows or to columns of arrays."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from itertools import accumulate
 from operator import attrgetter, itemgetter
@@ -167,8 +168,8 @@ class InputReader:
             return given
         if type(given) is Rows:
             table = self.table(given.rows)
-            if given.ids is not None and len(given.ids) != len(table):
-                raise Misfit(given.ids, f"{len(table)} ids", "give one id for each row")
+            if given.ids is not None:
+                _check_ids(given.ids, len(table))
             return table
         if isinstance(given, np.ndarray):
             return self._from_array(given)
@@ -285,6 +286,18 @@ class InputReader:
     def _features(self) -> str:
         flat = f", or {self.starts[-1]} with vectors spelt out" if self.starts[-1] != len(self.names) else ""
         return f"{len(self.names)} values: {show(self.names)[1:-1]}{flat}"
+
+
+def _check_ids(ids: tuple[Any, ...], count: int) -> None:
+    if len(ids) != count:
+        raise Misfit(ids, f"{count} ids", "give one id for each row", " ids")
+    try:
+        distinct = len(set(ids))
+    except TypeError:
+        raise Misfit(ids, "hashable ids", "use ints or strings", " ids") from None
+    if distinct < count:
+        repeated = Counter(ids).most_common(1)[0][0]
+        raise Misfit(ids, "unique ids", f"{show(repeated)} is repeated: give each row its own", " ids")
 
 
 def _getter(kind: Callable[..., Any], names: list[str]) -> Callable[[Any], Sequence[Any]]:

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from entityspec.errors import EncodeError, show
 
 
-def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
+def offsets_of(lengths: list[int] | NDArray[Any]) -> NDArray[np.int64]:
     """Where each of some back-to-back runs starts, and where the last one ends."""
-    lengths = np.asarray(lengths, np.int64)
+    lengths = np.fromiter(lengths, np.int64, len(lengths)) if type(lengths) is list else np.asarray(lengths, np.int64)
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets

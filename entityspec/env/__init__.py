@@ -1,0 +1,29 @@
+"""Gymnasium environments, spaces, wrappers and vector envs that follow from a spec."""
+
+from entityspec.env.entity_env import EntityEnv
+from entityspec.env.registration import register
+from entityspec.env.sampling import sample_actions
+from entityspec.env.spaces import action_space, flat_observation_space, observation_space
+from entityspec.env.time_step import StepType, TimeStep, restart, termination, transition, truncation
+from entityspec.env.vector.vector_env import EntityVectorEnv
+from entityspec.env.wrappers import EncodeEntities, FilterEntities, FlattenEntities, PadEntities
+
+__all__ = [
+    "EncodeEntities",
+    "EntityEnv",
+    "EntityVectorEnv",
+    "FilterEntities",
+    "FlattenEntities",
+    "PadEntities",
+    "StepType",
+    "TimeStep",
+    "action_space",
+    "flat_observation_space",
+    "observation_space",
+    "register",
+    "restart",
+    "sample_actions",
+    "termination",
+    "transition",
+    "truncation",
+]

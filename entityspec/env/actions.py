@@ -1,0 +1,272 @@
+"""Reading actions: from the arrays that `step` takes to what `act` gets, in the author's own terms."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.columns import extremes
+from entityspec.encoding.entity import check_array
+from entityspec.encoding.inputs import as_array, is_numeric
+from entityspec.env.scene import Scene
+from entityspec.errors import ActionError, show, suggest
+from entityspec.spec.actions import Choice, Continuous, Select
+from entityspec.spec.categories import Categories
+from entityspec.spec.checks import Misfit
+from entityspec.spec.layout import ActionLayout, Layout
+
+Ids: TypeAlias = dict[str, tuple[Any, ...]]
+Illegal: TypeAlias = dict[str, list[Any]]  # by action, the actors whose choice was masked out
+
+
+class ChoiceAction:
+    """The lists `actors`, `indices` and `labels`, side by side. Iterating gives (actor, label) pairs.
+
+    A global choice has the one actor None, and `index` and `label`, which are None if it was masked out.
+    """
+
+    __slots__ = ("actors", "indices", "labels")
+
+    def __init__(self, actors: list[Any], indices: list[int], labels: list[Any]) -> None:
+        self.actors = actors
+        self.indices = indices
+        self.labels = labels
+
+    @property
+    def index(self) -> int | None:
+        return self._only(self.indices)  # type: ignore[no-any-return]
+
+    @property
+    def label(self) -> Any:
+        return self._only(self.labels)
+
+    def _only(self, values: list[Any]) -> Any:
+        if len(values) > 1:
+            raise ActionError(f"{len(values)} actors chose, so there is no one choice (use .indices or .labels)")
+        return values[0] if values else None
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.actors, self.labels, strict=True)
+
+    def __len__(self) -> int:
+        return len(self.actors)
+
+    def __repr__(self) -> str:
+        return f"ChoiceAction(actors={self.actors}, indices={self.indices}, labels={self.labels})"
+
+
+class SelectAction:
+    """The lists `actors` and `targets`: (entity name, id), or None for no target. Iterating gives pairs."""
+
+    __slots__ = ("actors", "targets")
+
+    def __init__(self, actors: list[Any], targets: list[tuple[str, Any] | None]) -> None:
+        self.actors = actors
+        self.targets = targets
+
+    def __iter__(self) -> Iterator[tuple[Any, tuple[str, Any] | None]]:
+        return zip(self.actors, self.targets, strict=True)
+
+    def __len__(self) -> int:
+        return len(self.actors)
+
+    def __repr__(self) -> str:
+        return f"SelectAction(actors={self.actors}, targets={self.targets})"
+
+
+class ContinuousAction:
+    """`values` is the game's own array: (actors, *shape), or `shape` for a global action. Iterating gives pairs."""
+
+    def __init__(self, actors: Sequence[Any] | None, values: NDArray[Any]) -> None:
+        self._actors = actors
+        self.values = values
+
+    @cached_property
+    def actors(self) -> list[Any]:
+        return [None] if self._actors is None else list(self._actors)
+
+    def __iter__(self) -> Iterator[tuple[Any, NDArray[Any]]]:
+        return zip(self.actors, [self.values] if self._actors is None else self.values, strict=True)
+
+    def __len__(self) -> int:
+        return 1 if self._actors is None else len(self._actors)
+
+    def __repr__(self) -> str:
+        return f"ContinuousAction(actors={self.actors}, values={self.values!r})"
+
+
+class _Reader:
+    """Reads one action for the observation `number` of a scene."""
+
+    def __init__(self, layout: ActionLayout) -> None:
+        self.layout = layout
+        self.name = layout.name
+        self.size = layout.size
+        self.actors = layout.action.actors
+        self.masked = layout.action.masked
+
+    def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> Any:
+        raise NotImplementedError
+
+    def _indices(self, given: Any, count: int) -> list[int]:
+        indices: list[int] | None = None
+        if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind in "iu":
+            indices = given.tolist()
+        elif type(given) is list and {int}.issuperset(map(type, given)):
+            indices = given.copy()
+        elif self.actors is None and type(given) in (int, np.int64):
+            indices = [int(given)]
+        if indices is not None and len(indices) == count:
+            size = self.size
+            for index in indices:
+                if not 0 <= index < size:
+                    break
+            else:
+                return indices
+        return self._indices_carefully(given, count)
+
+    def _indices_carefully(self, given: Any, count: int) -> list[int]:
+        array = self._as_array(given)
+        if array.shape != (count,) and (self.actors or array.ndim):
+            raise self._wrong_count(array, (count,) if self.actors else ())
+        positions, indices = Categories(range(self.size)), []
+        for row, value in enumerate(array.ravel()):
+            try:
+                indices.append(positions.position(value))
+            except Misfit:
+                place = f"{self.name}[{row}]" if self.actors else self.name
+                kind = "a target's number" if self.layout.targets else "the index of a choice"
+                raise ActionError(f"{place} = {show(value)}: expected {positions} (give {kind})") from None
+        return indices
+
+    def _as_array(self, given: Any) -> NDArray[Any]:
+        try:
+            return as_array(given) if hasattr(given, "__array__") else np.array(given, object)
+        except ValueError:
+            raise ActionError(f"{self.name} = {show(given)}: its parts differ in shape (give one array)") from None
+
+    def _wrong_count(self, array: NDArray[Any], shape: tuple[int, ...]) -> ActionError:
+        remedy = f"an entry for each {self.actors} in the last observation" if self.actors else "one, for the whole env"
+        return ActionError(f"{self.name} has shape {array.shape}: expected {shape} (give {remedy})")
+
+    def _first_bit(self, scene: Scene, number: int) -> int:
+        return self.size * (scene.starts[self.actors][number] if self.actors else number)
+
+    def _masked_in(self, indices: list[int], scene: Scene, number: int) -> list[int]:
+        mask, first, size = scene.masks[self.name], self._first_bit(scene, number), self.size
+        return [mask[first + row * size + index] for row, index in enumerate(indices)]
+
+    def _leave_out(
+        self, legal: Sequence[int], actors: list[Any], indices: list[int], illegal: Illegal
+    ) -> tuple[list[Any], list[int]]:
+        illegal[self.name] = [actor for actor, allowed in zip(actors, legal, strict=True) if not allowed]
+        return list(compress(actors, legal)), list(compress(indices, legal))
+
+
+class _ChoiceReader(_Reader):
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__(layout)
+        assert isinstance(layout.action, Choice)
+        # Held here, so that an env's pickle carries the very Enum that its game compares with.
+        self.label_of = layout.action.choices.values.__getitem__
+
+    def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> ChoiceAction:
+        actors: list[Any] = [None]
+        if self.actors:
+            actors = [*(ids.get(self.actors) or range(scene.counts[self.actors][number]))]
+        indices = self._indices(given, len(actors))
+        if self.masked and not all(legal := self._masked_in(indices, scene, number)):
+            actors, indices = self._leave_out(legal, actors, indices, illegal)
+        return ChoiceAction(actors, indices, [*map(self.label_of, indices)])
+
+
+class _SelectReader(_Reader):
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__(layout)
+        assert isinstance(layout.action, Select)
+        self.optional = layout.action.optional
+
+    def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> SelectAction:
+        assert self.actors
+        actors = [*(ids.get(self.actors) or range(scene.counts[self.actors][number]))]
+        indices = self._indices(given, len(actors))
+        targets: dict[int, tuple[str, Any] | None] = {self.size - 1: None} if self.optional else {}
+        present = 0
+        for entity, first in self.layout.targets.items():
+            count = scene.counts[entity][number]
+            names, stop = ids.get(entity) or range(count), first + count
+            targets |= {index: (entity, names[index - first]) for index in indices if first <= index < stop}
+            present += count
+        legal = self._masked_in(indices, scene, number) if self.masked else [index in targets for index in indices]
+        if not all(legal):
+            for row in range(0 if self.optional else len(actors)):
+                start = self._first_bit(scene, number) + row * self.size
+                if not (1 in scene.masks[self.name][start : start + self.size] if self.masked else present):
+                    raise nothing_legal(self.layout, row)
+            actors, indices = self._leave_out(legal, actors, indices, illegal)
+        return SelectAction(actors, [*map(targets.__getitem__, indices)])
+
+
+class _ContinuousReader(_Reader):
+    def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> ContinuousAction:
+        action, rule = self.layout.action, self.layout.rule
+        assert isinstance(action, Continuous) and rule  # noqa: PT018
+        actors = ids.get(self.actors) or range(scene.counts[self.actors][number]) if self.actors else None
+        shape = action.shape if actors is None else (len(actors), *action.shape)
+        array = self._as_array(given)
+        if array.shape != shape and not (array.shape == (0,) == shape[:1]):
+            raise self._wrong_count(array, shape)
+        if array.size and is_numeric(array):
+            least, most = extremes(array)
+            if rule.accept_low <= least and most <= rule.accept_high:
+                return ContinuousAction(actors, array.astype(rule.dtype, "C"))
+        try:
+            values = check_array(rule, shape, array.reshape(shape))
+        except Misfit as misfit:
+            raise ActionError(f"{self.name}{misfit}") from None
+        return ContinuousAction(actors, np.array(values, rule.dtype).reshape(shape))
+
+
+def nothing_legal(layout: ActionLayout, row: int, prefix: str = "") -> ActionError:
+    who = f"{layout.action.actors}[{row}]" if layout.action.actors else "the env"
+    remedy = "declare the Select optional=True" if layout.targets else "leave one unmasked, such as a wait"
+    kind = "target" if layout.targets else "choice"
+    return ActionError(f"{prefix}{who} has no legal {kind} for {layout.name!r} ({remedy})")
+
+
+class ActionReader:
+    """Reads all of a spec's actions. It raises `ActionError` before anything reaches the game."""
+
+    def __init__(self, layout: Layout) -> None:
+        kinds: dict[type, type[_Reader]] = {Choice: _ChoiceReader, Select: _SelectReader, Continuous: _ContinuousReader}
+        self._readers = {name: kinds[type(each.action)](each) for name, each in layout.actions.items()}
+
+    def read(self, given: Any, scene: Scene, number: int, ids: Ids, strict: bool) -> tuple[dict[str, Any], Illegal]:
+        """The actions for `act`, and the actors left out of them. If `strict`, there may be none of those."""
+        if type(given) is not dict or len(given) != len(self._readers):
+            self.check_names(given)
+        actions: dict[str, Any] = {}
+        illegal: Illegal = {}
+        for name, reader in self._readers.items():
+            if name not in given:
+                self.check_names(given)
+            actions[name] = reader.read(given[name], scene, number, ids, illegal)
+        if illegal and strict:
+            name, actors = next(iter(illegal.items()))
+            who = "the choice" if actors == [None] else f"the choice of the actors {show(actors)}"
+            raise ActionError(f'{name}: {who} is masked out (follow the mask, or use on_illegal="ignore")')
+        return actions, illegal
+
+    def check_names(self, given: Any) -> None:
+        names = list(self._readers)
+        if not isinstance(given, Mapping):
+            raise ActionError(f"action = {show(given)}: expected a dict with {names} (PadEntities takes one array)")
+        for name in given:
+            if name not in self._readers:
+                raise ActionError(f"unknown action {show(name)} ({suggest(name, names)})")
+        for name in names:
+            if name not in given:
+                raise ActionError(f"the action {name!r} is missing (give [] when it has no actors)")

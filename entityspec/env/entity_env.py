@@ -1,0 +1,133 @@
+"""The base class of environments: a spec and two methods make a Gymnasium env."""
+
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+
+from entityspec.encoding.inputs import Rows
+from entityspec.env.actions import ActionReader, Ids, Illegal
+from entityspec.env.sampling import legal_actions
+from entityspec.env.scene import Scene, SceneTaker
+from entityspec.env.spaces import action_space, observation_space, sampling_with
+from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
+from entityspec.errors import EncodeError, SpecError, show
+from entityspec.spec.spec import Spec
+
+ILLEGAL_ACTIONS = "illegal_actions"
+
+
+class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
+    """Subclass this with `begin` and `act`, which deal in raw entities; `reset` and `step` encode and check.
+
+    `step` takes a dict with an entry for each action: an array with a value for each row of the acting
+    entity, or one value for a global action. An actor whose choice is masked out is left out of `act` and
+    listed in `info["illegal_actions"]`; with `on_illegal="raise"` the step is refused instead.
+
+    `last_time_step` has the typed reward and discount of the latest step, and `last_ids` the ids of each
+    entity that was given as `Rows`.
+    """
+
+    def __init__(
+        self, spec: Spec, *, on_illegal: Literal["ignore", "raise"] = "ignore", render_mode: str | None = None
+    ) -> None:
+        if not isinstance(spec, Spec):
+            raise SpecError(f"spec = {show(spec)}: expected a Spec")
+        check_on_illegal(on_illegal)
+        if render_mode is not None and render_mode not in (modes := self.metadata.get("render_modes", [])):
+            raise SpecError(f"render_mode = {show(render_mode)}: expected None or one of the metadata's {modes}")
+        self.entity_spec = spec
+        self.on_illegal = on_illegal
+        self.render_mode = render_mode
+        self.observation_space = observation_space(spec)
+        self.action_space = sampling_with(action_space(spec), self._sample_actions)
+        self.last_time_step: TimeStep | None = None
+        self.last_ids: Ids = {}
+        self._encode = spec.compile().encode
+        self._action_reader = ActionReader(spec.layout)
+        self._scene_taker = SceneTaker(spec.layout)
+        self._scene: Scene | None = None
+
+    def begin(self, options: dict[str, Any]) -> TimeStep:
+        """Start an episode, drawing from `self.np_random`, and return `restart(raw observation)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define begin(self, options)")
+
+    def act(self, actions: dict[str, Any]) -> TimeStep:
+        """Apply checked, legal actions, and return a `transition`, `termination` or `truncation`."""
+        raise NotImplementedError(f"{type(self).__name__} must define act(self, actions)")
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict[str, Any], Info]:
+        step = self._publish(self._begin(seed, options))
+        return step.observation, step.info
+
+    def step(self, action: dict[str, Any]) -> tuple[dict[str, Any], Any, bool, bool, Info]:
+        if self._scene is None:
+            raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
+        actions, illegal = self._action_reader.read(action, self._scene, 0, self.last_ids, self.on_illegal == "raise")
+        step_type, reward, _, observation, info, truncated = self._publish(self._act(actions, illegal))
+        # A float, because wrappers that sum float16 rewards stall at 2,048.
+        reward = reward.copy() if type(reward) is np.ndarray and reward.ndim else float(reward)
+        return observation, reward, step_type == LAST and not truncated, truncated, info
+
+    # The vector env calls these two as well, and encodes for all of its envs at once.
+
+    def _begin(self, seed: int | None, options: dict[str, Any] | None) -> TimeStep:
+        self._scene = None
+        if seed is not None:
+            super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+        step = self.begin({} if options is None else options)
+        if type(step) is not TimeStep or step.step_type != FIRST or type(step.info) is not dict:
+            self._check_result(step, "begin", "restart(observation)")
+        self.last_ids = ids_of(step.observation)
+        return step
+
+    def _act(self, actions: dict[str, Any], illegal: Illegal) -> TimeStep:
+        self._scene = None
+        step = self.act(actions)
+        if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
+            self._check_result(step, "act", "transition, termination or truncation(reward, observation)")
+        self.last_ids = ids_of(step.observation)
+        return report_illegal(step, illegal) if illegal else step
+
+    def _check_result(self, step: Any, method: str, expected: str) -> None:
+        place = f"{type(self).__name__}.{method}"
+        if not isinstance(step, TimeStep) or (step.step_type == FIRST) != (method == "begin"):
+            raise EncodeError(f"{place} returned {show(step)}: expected {expected}")
+        if not isinstance(step.info, dict):
+            raise EncodeError(f"{place} gave info = {show(step.info)}: expected a dict")
+
+    def _publish(self, raw: TimeStep) -> TimeStep:
+        step_type, reward, discount, entities, info, truncated = raw
+        observation = self._encode(entities)
+        self._scene = self._scene_taker.single(observation)
+        step = self.last_time_step = tuple.__new__(
+            TimeStep, (step_type, reward, discount, observation, info, truncated)
+        )
+        return step
+
+    def _sample_actions(self, rng: np.random.Generator) -> dict[str, Any] | None:
+        if self._scene is None or self.last_time_step is None:
+            return None
+        return legal_actions(self.entity_spec.layout, self._scene, rng, [self.last_time_step.step_type == LAST])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.action_space = sampling_with(self.action_space, self._sample_actions)
+
+
+def check_on_illegal(on_illegal: object) -> None:
+    if on_illegal not in ("ignore", "raise"):
+        raise SpecError(f'on_illegal = {show(on_illegal)}: expected "ignore" or "raise"')
+
+
+def report_illegal(step: TimeStep, illegal: Illegal) -> TimeStep:
+    return step._replace(info={**step.info, ILLEGAL_ACTIONS: illegal})
+
+
+def ids_of(raw: Any) -> Ids:
+    ids = {}
+    if hasattr(raw, "items"):  # anything else is the encoder's to refuse
+        for name, rows in raw.items():
+            if type(rows) is Rows and rows.ids is not None:
+                ids[name] = rows.ids
+    return ids

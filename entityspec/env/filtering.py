@@ -1,0 +1,61 @@
+"""The part of a spec, and of its observations, that has only chosen entities and features."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from entityspec.encoding.ragged import Ragged
+from entityspec.errors import SpecError, show, suggest
+from entityspec.spec.entity import Entity
+from entityspec.spec.layout import GLOBAL, RowLayout, Slot
+from entityspec.spec.spec import Spec
+
+
+class Filter:
+    def __init__(self, full: Spec, keep: Mapping[str, Iterable[str] | None] | Iterable[str]) -> None:
+        rows = full.layout.rows
+        wanted = keep if isinstance(keep, Mapping) else dict.fromkeys(_names(keep, "entity", rows))
+        _names(wanted, "entity", rows)
+        slots = {name: _kept_slots(layout, wanted[name]) for name, layout in rows.items() if name in wanted}
+        for name, action in full.layout.actions.items():
+            for entity in filter(None, (action.action.actors, *action.targets)):
+                if entity not in slots:
+                    raise SpecError(
+                        f"the action {name!r} refers to the rows of {entity!r} (keep it, with [] to show no features)"
+                    )
+        entities = {
+            name: Entity(*(slot.feature for slot in kept), max_count=rows[name].max_count)
+            for name, kept in slots.items()
+        }
+        self.keep = {name: [slot.feature.name for slot in kept] for name, kept in slots.items()}
+        globals = entities.pop(GLOBAL, ())
+        self.spec = Spec(entities, globals=globals, actions=full.actions, dtype=full.dtype)
+        self._columns = {
+            name: np.array([column for slot in kept for column in range(slot.start, slot.stop)], np.intp)
+            for name, kept in slots.items()
+        }
+
+    def apply(self, observation: Mapping[str, Any]) -> dict[str, Any]:
+        """New arrays, for an observation or a batch."""
+        filtered = {}
+        for key in self.spec.layout.fields:
+            value = observation[key]
+            array = value.values if type(value) is Ragged else value
+            array = array.take(self._columns[key], axis=-1) if key in self._columns else array.copy()
+            filtered[key] = Ragged.unchecked(array, value.offsets.copy()) if type(value) is Ragged else array
+        return filtered
+
+
+def _names(given: Iterable[str], kind: str, known: Iterable[str]) -> list[str]:
+    names, known = [given] if isinstance(given, str) else list(given), list(known)
+    for name in names:
+        if name not in known:
+            raise SpecError(f"keep names the unknown {kind} {show(name)} ({suggest(name, known)})")
+    return names
+
+
+def _kept_slots(layout: RowLayout, features: Iterable[str] | None) -> list[Slot]:
+    known = [slot.feature.name for slot in layout.slots]
+    names = known if features is None else _names(features, f"feature of {layout.name!r}", known)
+    return [slot for slot in layout.slots if slot.feature.name in names]

@@ -1,0 +1,141 @@
+"""Random observations that fit a spec, and random actions that are legal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.inputs import Codes
+from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.structure import Structure, in_observation
+from entityspec.env.actions import nothing_legal
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.scene import Scene, SceneTaker
+from entityspec.spec.actions import Continuous
+from entityspec.spec.categories import Categories
+from entityspec.spec.layout import GLOBAL, ActionLayout, Layout, RowLayout, mask_key
+from entityspec.spec.numbers import NumberRule
+from entityspec.spec.spec import Spec
+
+_MOST_SAMPLED_ROWS = 4096
+
+
+def sample_actions(spec: Spec, observation: Any, rng: np.random.Generator | int | None = None) -> Any:
+    """Uniformly random legal actions for an observation or a batch, in the form that its env takes.
+
+    That is a dict of arrays, or of `Ragged` for a batch. For a padded or flat observation it is what
+    `PadEntities` and `FlattenEntities` take. Raises `ActionError` if an actor has no legal choice.
+    """
+    is_flat = not isinstance(observation, Mapping)
+    is_padded = not is_flat and any(mask_key(name) in observation for name in spec.entities)
+    if is_flat or is_padded:
+        observation = spec.compile().unflatten(observation) if is_flat else spec.compile().unpad(observation)
+    arrays, _, size = Structure(spec.layout).conform(observation)
+    if size is None:
+        scene = SceneTaker(spec.layout).single(arrays)
+    else:
+        batch = {key: _like(observation[key], array) for key, array in arrays.items()}
+        scene = SceneTaker(spec.layout).batch(batch, size)
+    actions = legal_actions(spec.layout, scene, np.random.default_rng(rng))
+    return FixedActions(spec).pad(actions, scene) if is_flat or is_padded else actions
+
+
+def _like(given: Any, values: NDArray[Any]) -> Any:
+    return Ragged.unchecked(values, given.offsets) if isinstance(given, Ragged) else values
+
+
+def legal_actions(layout: Layout, scene: Scene, rng: np.random.Generator, ended: Sequence[Any] = ()) -> dict[str, Any]:
+    """An observation marked in `ended` may leave actors no choice: nothing will be done with its actions."""
+    actions: dict[str, Any] = {}
+    for name, each in layout.actions.items():
+        counts = scene.actor_counts(each)
+        if isinstance(each.action, Continuous):
+            assert each.rule
+            values = sample_numbers(each.rule, (sum(counts), *each.action.shape), rng).astype(each.rule.dtype)
+        else:
+            values = _sample_choices(each, scene, counts, rng, ended)
+        if scene.size is None:
+            actions[name] = values if each.action.actors else values[0]
+        else:
+            actions[name] = Ragged.unchecked(values, offsets_of(counts)) if each.action.actors else values
+    return actions
+
+
+def _sample_choices(
+    layout: ActionLayout, scene: Scene, counts: list[int], rng: np.random.Generator, ended: Sequence[Any]
+) -> NDArray[np.int64]:
+    legal, draws = scene.legal(layout), rng.random(sum(counts))
+    if legal is None:
+        draws *= layout.size
+        return draws.astype(np.int64)
+    # Each actor's legal choices are one run of `options`; pick a place in that run.
+    options = legal.ravel().nonzero()[0]
+    row_starts = np.arange(0, legal.size + 1, layout.size)
+    bounds = options.searchsorted(row_starts)
+    sizes = bounds[1:] - bounds[:-1]
+    if np.count_nonzero(sizes) < len(sizes):
+        offsets = offsets_of(counts)
+        for row in (sizes == 0).nonzero()[0].tolist():
+            number = int(offsets.searchsorted(row, "right")) - 1
+            if not (len(ended) and ended[number]):
+                prefix = in_observation(None if scene.size is None else number)
+                raise nothing_legal(layout, row - offsets.item(number), prefix)
+        options = np.append(options, 0)
+    draws *= sizes
+    picked: NDArray[np.int64] = options[bounds[:-1] + draws.astype(np.int64)] % layout.size
+    return picked
+
+
+def sample_numbers(rule: NumberRule, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+    """Uniform between two bounds. Where the range is as good as endless, near its end or near zero."""
+    low, high = rule.low, rule.high
+    if not rule.bounded or max(-low, high) >= _reach(rule):
+        middle = min(max(0, low), high)
+        low, high = max(low, middle - 100), min(high, middle + 100)
+    if rule.integer:
+        return rng.integers(int(low), int(high), shape, rule.plain_dtype, endpoint=True)
+    values = rng.random(shape)
+    values *= high - low
+    values += low
+    return np.minimum(values, high, out=values)
+
+
+def _reach(rule: NumberRule) -> float:
+    return np.inf if rule.integer else float(np.finfo(np.float64 if rule.normalize else rule.dtype).max) / 2
+
+
+def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
+    """No rows at all is the case that code most often gets wrong, so it comes often."""
+    if max_count is None or rng.random() < 0.5:
+        return min(int(rng.geometric(0.25)) - 1, max_count or _MOST_SAMPLED_ROWS)
+    return int(rng.integers(min(max_count, _MOST_SAMPLED_ROWS), endpoint=True))
+
+
+def sample_rows(layout: RowLayout, count: int, rng: np.random.Generator) -> Any:
+    columns: dict[str, Any] = {}
+    for slot in layout.slots:
+        if isinstance(slot.rule, Categories):
+            columns[slot.feature.name] = Codes(rng.integers(len(slot.rule), size=count))
+        else:
+            columns[slot.feature.name] = sample_numbers(slot.rule, (count, *slot.feature.shape), rng)
+    return columns or [()] * count
+
+
+def sample_raw(layout: Layout, rng: np.random.Generator) -> dict[str, Any]:
+    """A raw observation. Each actor has a legal choice, unless it needs a target and none is present."""
+    raw: dict[str, Any] = {}
+    counts = {name: 1 if name == GLOBAL else sample_count(rows.max_count, rng) for name, rows in layout.rows.items()}
+    for name, rows in layout.rows.items():
+        raw[name] = sample_rows(rows, counts[name], rng)
+    if GLOBAL in raw:
+        raw[GLOBAL] = [
+            slot.rule.labels[column.positions[0]] if isinstance(slot.rule, Categories) else column[0]
+            for slot, column in zip(layout.rows[GLOBAL].slots, raw[GLOBAL].values(), strict=True)
+        ]
+    for name, each in layout.actions.items():
+        if each.action.masked:
+            width = sum(counts[target] for target in each.targets) if each.targets else each.size
+            draws = rng.random((counts[each.action.actors], width) if each.action.actors else width)
+            raw[mask_key(name)] = draws >= np.minimum(0.5, draws.max(-1, keepdims=True, initial=0))
+    return raw

@@ -1,0 +1,154 @@
+"""What a game hands back from `begin` and `act`: one constructor for each event."""
+
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from attrs import evolve
+from numpy.typing import DTypeLike
+
+from entityspec.encoding.entity import check_array
+from entityspec.errors import EncodeError, SpecError, show
+from entityspec.spec.checks import Misfit, check_shape
+from entityspec.spec.numbers import number_rule
+
+Shape: TypeAlias = int | tuple[int, ...]
+Info: TypeAlias = dict[Any, Any]
+
+
+class StepType(IntEnum):
+    FIRST = 0
+    MID = 1
+    LAST = 2
+
+
+FIRST, MID, LAST = StepType
+
+
+class TimeStep(NamedTuple):
+    """`reward` and `discount` are NumPy scalars, or arrays for several agents, in the chosen dtypes."""
+
+    step_type: StepType
+    reward: Any
+    discount: Any
+    observation: Any
+    info: Info
+    truncated: bool = False
+
+    @property
+    def terminated(self) -> Any:
+        return (self.step_type == LAST) > self.truncated  # also right for the arrays of a vector env
+
+
+class _Quantity:
+    """The rule of a reward or a discount."""
+
+    def __init__(self, name: str, option: str, shape: tuple[int, ...], given: Any, bounds: tuple[float, float]):
+        try:
+            dtype = np.dtype(given)
+        except TypeError:
+            dtype = np.dtype(object)
+        if given is None or dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise SpecError(f"{option} = {show(given)}: expected a float, integer or bool dtype")
+        holder, bounds = (np.dtype(np.uint8), (0, 1)) if dtype.kind == "b" else (dtype, bounds)
+        rule = number_rule(name, holder, *bounds, integer=dtype.kind != "f")
+        self.rule = evolve(rule, remedy=f"change it, or choose another {option}")
+        self.name, self.shape, self.dtype = name, shape, dtype
+        # NumPy scalars are slow to make and cannot change, so the usual ones are made once.
+        self.zero, self.one = dtype.type(0), dtype.type(1)
+
+    def __call__(self, value: Any) -> Any:
+        if not self.shape and type(value) in (float, int):
+            if value == 0:
+                return self.zero
+            if value == 1:
+                return self.one
+            if not self.rule.integer and self.rule.accept_low <= value <= self.rule.accept_high:
+                return self.dtype.type(float(value))
+        try:
+            if isinstance(value, list | tuple) or np.ndim(value):
+                if not self.shape:
+                    raise Misfit(value, "one number", "for several agents, give shape=")
+                return np.array(check_array(self.rule, self.shape, value), self.dtype).reshape(self.shape)
+            number = self.rule.check(value)
+            return np.full(self.shape, number, self.dtype) if self.shape else self.dtype.type(number)
+        except Misfit as misfit:
+            raise EncodeError(f"{self.name}{misfit}, as it is stored as {self.dtype}") from None
+
+
+@lru_cache(maxsize=256, typed=True)
+def _cached_quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
+    shape = () if shape == () else check_shape(shape, "reward")
+    reward = _Quantity("reward", "dtype", shape, dtype, (-np.inf, np.inf))
+    discount_dtype = dtype if discount_dtype is None else discount_dtype
+    return reward, _Quantity("discount", "discount_dtype", shape, discount_dtype, (0, 1))
+
+
+def _quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
+    return _cached_quantities(tuple(shape) if type(shape) is list else shape, dtype, discount_dtype)
+
+
+_new = tuple.__new__  # skips the Python-level constructor of a NamedTuple
+
+
+def restart(
+    observation: Any,
+    info: Info | None = None,
+    *,
+    shape: Shape = (),
+    dtype: DTypeLike = np.float32,
+    discount_dtype: DTypeLike | None = None,
+) -> TimeStep:
+    """The first step of an episode: reward 0, discount 1.
+
+    In all four constructors `shape` and `dtype` are those of the reward and the discount, and
+    `discount_dtype` gives the discount a dtype of its own. One number serves every agent of a shape.
+    Values are rounded to the dtype; one that it cannot hold raises `EncodeError`.
+    """
+    rewards, discounts = _quantities(shape, dtype, discount_dtype)
+    return _new(TimeStep, (FIRST, rewards(0), discounts(1), observation, {} if info is None else info, False))
+
+
+def transition(
+    reward: Any,
+    observation: Any,
+    discount: Any = 1,
+    info: Info | None = None,
+    *,
+    shape: Shape = (),
+    dtype: DTypeLike = np.float32,
+    discount_dtype: DTypeLike | None = None,
+) -> TimeStep:
+    """A step after which the episode goes on. The discount lies in 0..1."""
+    rewards, discounts = _quantities(shape, dtype, discount_dtype)
+    return _new(TimeStep, (MID, rewards(reward), discounts(discount), observation, {} if info is None else info, False))
+
+
+def termination(
+    reward: Any,
+    observation: Any,
+    info: Info | None = None,
+    *,
+    shape: Shape = (),
+    dtype: DTypeLike = np.float32,
+    discount_dtype: DTypeLike | None = None,
+) -> TimeStep:
+    """The game is over: discount 0."""
+    rewards, discounts = _quantities(shape, dtype, discount_dtype)
+    return _new(TimeStep, (LAST, rewards(reward), discounts(0), observation, {} if info is None else info, False))
+
+
+def truncation(
+    reward: Any,
+    observation: Any,
+    discount: Any = 1,
+    info: Info | None = None,
+    *,
+    shape: Shape = (),
+    dtype: DTypeLike = np.float32,
+    discount_dtype: DTypeLike | None = None,
+) -> TimeStep:
+    """The episode is cut short, by a time limit or the like, though the game could go on."""
+    rewards, discounts = _quantities(shape, dtype, discount_dtype)
+    return _new(TimeStep, (LAST, rewards(reward), discounts(discount), observation, {} if info is None else info, True))

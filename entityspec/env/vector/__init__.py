@@ -1,0 +1,1 @@
+"""Many envs stepped and encoded as one."""

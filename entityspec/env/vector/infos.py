@@ -1,0 +1,91 @@
+"""Infos in Gymnasium's vector format: an array for each key, and under `_key` which envs have it.
+
+Gymnasium casts every env's value to the type of the first. Here values share a typed array only when they
+share their type, and are otherwise kept as they are in an array of objects.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.errors import EncodeError
+
+_IMMUTABLE = frozenset({bool, int, float, str, bytes, type(None)})
+_PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
+
+
+def snapshot(info: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A copy that the game's next move does not change."""
+    if _IMMUTABLE.issuperset(map(type, info.values())):
+        return dict(info)
+    return {key: _copy(value) for key, value in info.items()}
+
+
+def _copy(value: Any) -> Any:
+    if type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_):
+        return value
+    if type(value) is dict:
+        return snapshot(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy, value))
+    if isinstance(value, np.ndarray | dict | list | set | bytearray):
+        return copy.deepcopy(value)
+    return value  # any other object may be too large to copy, or refuse it
+
+
+def vector_infos(infos: Mapping[int, Mapping[Any, Any]], size: int) -> dict[Any, Any]:
+    """`infos` has the info of each env that gave one, by the env's number."""
+    columns: dict[Any, dict[int, Any]] = {}
+    for number, info in infos.items():
+        for key, value in info.items():
+            try:
+                columns[key][number] = value
+            except KeyError:
+                columns[key] = {number: value}
+    merged = {}
+    for key, column in columns.items():
+        present = f"_{key}"
+        if present in columns or present in merged:
+            raise EncodeError(f"the info key {key!r} needs {present!r} for its mask, which is taken (rename one)")
+        merged[key], merged[present] = _merge(column, size)
+    return merged
+
+
+def _merge(column: dict[int, Any], size: int) -> tuple[Any, NDArray[np.bool_]]:
+    numbers = np.fromiter(column, np.intp, len(column))
+    present = np.zeros(size, bool)
+    present[numbers] = True
+    values = list(column.values())
+    kinds = set(map(type, values))
+    if all(issubclass(kind, dict) for kind in kinds):
+        return vector_infos(column, size), present
+    typed = _typed(values, kinds.pop()) if len(kinds) == 1 else None
+    if typed is None:
+        return objects({number: _copy(value) for number, value in column.items()}, size), present
+    if len(typed) == size:
+        return typed, present
+    array = np.zeros((size, *typed.shape[1:]), typed.dtype)
+    array[numbers] = typed
+    return array, present
+
+
+def _typed(values: list[Any], kind: type) -> NDArray[Any] | None:
+    if kind is np.ndarray:
+        alike = len({(value.dtype, value.shape) for value in values}) == 1 and values[0].dtype.kind in "biufc"
+        return np.array(values) if alike else None
+    if kind in _PYTHON_NUMBERS or (issubclass(kind, np.generic) and values[0].dtype.kind in "biufc"):
+        try:
+            return np.fromiter(values, _PYTHON_NUMBERS.get(kind, kind), len(values))
+        except OverflowError:
+            return None
+    return None
+
+
+def objects(values: Mapping[int, Any], size: int) -> NDArray[Any]:
+    array = np.empty(size, object)
+    for number, value in values.items():
+        array[number] = value
+    return array

@@ -1,0 +1,278 @@
+"""The vector env: what `gymnasium.make_vec` gives for an `EntityEnv`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from entityspec.encoding.ragged import Ragged
+from entityspec.env.actions import ActionReader, Ids
+from entityspec.env.entity_env import EntityEnv
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.sampling import legal_actions
+from entityspec.env.scene import Scene, SceneTaker
+from entityspec.env.spaces import action_space, observation_space, sampling_with
+from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
+from entityspec.env.vector.group import Final, Group, Outcome, join_batches
+from entityspec.env.vector.infos import objects, vector_infos
+from entityspec.env.vector.workers import InProcess, Workers
+from entityspec.errors import ActionError, EncodeError, SpecError, show
+from entityspec.spec.checks import check_count
+
+_MAX_ENVS = 1_000_000
+
+
+class EntityVectorEnv(VectorEnv[Any, Any, Any]):
+    """`num_envs` envs from `make_env`, or one from each of a list of functions, encoded in one pass.
+
+    Observations and actions are batches: a `Ragged` wherever one env has a row for each entity. With `padded`
+    they are those of `PadEntities`, stacked. `workers=N` spreads the envs over N subprocesses. Rewards keep
+    the dtype and shape that the game chose.
+
+    `last_time_step` has the latest step's arrays, discounts included. `last_infos` and `last_ids` have each
+    env's own dict. In same-step mode `final_steps` has (observation, info, ids) for each env that just ended.
+    """
+
+    def __init__(
+        self,
+        make_env: Callable[[], EntityEnv] | Sequence[Callable[[], EntityEnv]],
+        num_envs: int | None = None,
+        *,
+        padded: bool = False,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        workers: int = 0,
+    ) -> None:
+        makers = _makers(make_env, num_envs)
+        self.num_envs = len(makers)
+        self.autoreset_mode = _autoreset_mode(autoreset_mode)
+        if max_episode_steps is not None:
+            max_episode_steps = check_count(max_episode_steps, "max_episode_steps", 2**63)
+        groups = 1 if workers == 0 else min(check_count(workers, "workers, if not 0,", _MAX_ENVS), self.num_envs)
+        self._parts = [slice(*ends) for ends in pairwise(self.num_envs * part // groups for part in range(groups + 1))]
+        make_groups = [
+            partial(Group, makers[part], part.start, self.autoreset_mode, max_episode_steps) for part in self._parts
+        ]
+        self._groups = Workers(make_groups) if workers else InProcess(make_groups[0])
+        try:
+            self._describe(padded)
+        except BaseException:
+            self._groups.close()
+            raise
+        self.last_time_step: TimeStep | None = None
+        self.last_infos: list[Info] = [{} for _ in makers]
+        self.last_ids: list[Ids] = [{} for _ in makers]
+        self.final_steps: dict[int, Final] = {}
+        self._batch: dict[str, Any] | None = None  # a copy, for a reset of some envs only
+        self._scene: Scene | None = None
+        self._ended = np.zeros(self.num_envs, bool)
+        self._moves: tuple[NDArray[Any], NDArray[Any]] | None = None  # the latest rewards and discounts of real steps
+
+    def _describe(self, padded: bool) -> None:
+        descriptions = self._call_all("describe")
+        specs, metadata, self.render_mode = descriptions[0]
+        spec = self.entity_spec = specs[0]
+        if any(other != spec for others, _, _ in descriptions for other in others):
+            raise SpecError("these envs have different specs, so they share no batch (give all the same caps)")
+        self.metadata = metadata | {"autoreset_mode": self.autoreset_mode}
+        self._encoder = spec.compile()
+        self._fixed_actions = FixedActions(spec) if padded else None
+        self._action_reader = ActionReader(spec.layout)
+        self._scene_taker = SceneTaker(spec.layout)
+        self.single_observation_space = observation_space(spec, padded=padded)
+        self.single_action_space = action_space(spec, padded=padded)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = sampling_with(batch_space(self.single_action_space, self.num_envs), self._sample_actions)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, Info]:
+        """Env `i` gets `seed + i`. `options={"reset_mask": bools}` resets only those envs."""
+        seeds, chosen = self._seeds(seed), np.ones(self.num_envs, bool)
+        if options is not None and "reset_mask" in options:
+            options = dict(options)
+            chosen = np.asarray(options.pop("reset_mask"))
+            if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
+                raise ActionError(f"reset_mask = {show(chosen)}: expected {self.num_envs} bools")
+        numbers = chosen.nonzero()[0].tolist()
+        previous = self._batch if len(numbers) < self.num_envs else None
+        if previous is None and len(numbers) < self.num_envs:
+            raise ResetNeeded("reset every env first, without a reset_mask")
+        self._batch = None
+        arguments = [
+            ({number - part.start: seeds[number] for number in numbers if part.start <= number < part.stop}, options)
+            for part in self._parts
+        ]
+        outcomes = self._groups.call("reset", arguments)
+        batch = join_batches([*([previous] if previous else []), *(outcome.batch for outcome in outcomes)])
+        if previous:
+            order = np.where(chosen, self.num_envs + chosen.cumsum() - 1, np.arange(self.num_envs))
+            batch = {key: value[order] for key, value in batch.items()}
+        infos = dict(zip(numbers, (info for outcome in outcomes for info in outcome.infos), strict=True))
+        ids = dict(zip(numbers, (each for outcome in outcomes for each in outcome.ids), strict=True))
+        self.last_infos = [infos.get(number, old) for number, old in enumerate(self.last_infos)]
+        self.last_ids = [ids.get(number, old) for number, old in enumerate(self.last_ids)]
+        self.final_steps = {}
+        self._ended &= ~chosen
+        step = self._restarted(chosen, outcomes, self._observe(batch), vector_infos(infos, self.num_envs))
+        self.last_time_step = step
+        return step.observation, step.info
+
+    def _restarted(self, chosen: NDArray[np.bool_], outcomes: list[Outcome], observation: Any, info: Info) -> TimeStep:
+        """The other envs keep their part of the last time step."""
+        last = self.last_time_step
+        if last is None or chosen.all():
+            step_types = np.full(self.num_envs, FIRST, np.int8)
+            return TimeStep(step_types, *self._stack(step_types, outcomes), observation, info, ~chosen)  # type: ignore[arg-type]
+        step_types, rewards, discounts = np.array(last.step_type), last.reward.copy(), last.discount.copy()
+        step_types[chosen], rewards[chosen], discounts[chosen] = FIRST, 0, 1
+        return TimeStep(step_types, rewards, discounts, observation, info, last.truncated & ~chosen)  # type: ignore[arg-type]
+
+    def _seeds(self, seed: Any) -> Sequence[Any]:
+        if seed is None or isinstance(seed, int | np.integer):
+            return [None if seed is None else int(seed) + number for number in range(self.num_envs)]
+        if len(seed) != self.num_envs:
+            raise ActionError(f"seed = {show(seed)}: expected one integer, or {self.num_envs} of them")
+        return list(seed)
+
+    def step(self, actions: Any) -> tuple[Any, NDArray[Any], NDArray[np.bool_], NDArray[np.bool_], Info]:
+        """A bad action for any env raises `ActionError` before any env moves."""
+        scene = self._current_scene()
+        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
+            ended = show(self._ended.nonzero()[0].tolist())
+            raise ResetNeeded(f'the envs {ended} have ended (call reset(options={{"reset_mask": ended}}))')
+        actions = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, scene))
+        self._groups.call("prepare", [({name: each[part] for name, each in actions.items()},) for part in self._parts])
+        self._batch = None  # if a game raises now, only a full reset makes the envs agree again
+        outcomes = self._call_all("step")
+        batch = outcomes[0].batch if len(outcomes) == 1 else join_batches([outcome.batch for outcome in outcomes])
+        step_types = np.concatenate([outcome.step_types for outcome in outcomes])
+        truncated = np.concatenate([outcome.truncated for outcome in outcomes])
+        rewards, discounts = self._stack(step_types, outcomes)
+        ended = step_types == LAST.value
+        if self.autoreset_mode != AutoresetMode.SAME_STEP:
+            self._ended = ended
+        self.last_infos = [info for outcome in outcomes for info in outcome.infos]
+        self.last_ids = [ids for outcome in outcomes for ids in outcome.ids]
+        info = vector_infos(dict(enumerate(self.last_infos)), self.num_envs) | self._finals(outcomes, ended)
+        observation = self._observe(batch)
+        self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated)  # type: ignore[arg-type]
+        return observation, rewards.copy(), ended > truncated, truncated.copy(), info
+
+    def _current_scene(self) -> Scene:
+        if self._batch is None or self._scene is None:
+            raise ResetNeeded("call reset first, and again after a game or its encoding raised")
+        return self._scene
+
+    def _by_name(self, actions: Any) -> Mapping[str, Any]:
+        self._action_reader.check_names(actions)
+        for name, values in actions.items():
+            if not (isinstance(values, Ragged | list | tuple) or np.ndim(values)) or len(values) != self.num_envs:
+                raise ActionError(
+                    f"{name} = {show(values)}: expected an item for each of the {self.num_envs} envs "
+                    "(give Ragged(values, offsets) with the acting entity's offsets, or a list)"
+                )
+        return actions  # type: ignore[no-any-return]
+
+    def _stack(self, step_types: NDArray[np.int8], outcomes: list[Outcome]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Rewards and discounts. Restarts take the dtypes and shape of real steps, once there has been one."""
+        rewards = [outcome.rewards for outcome in outcomes if outcome.rewards is not None]
+        discounts = [outcome.discounts for outcome in outcomes if outcome.discounts is not None]
+        if len({part.shape[1:] for part in rewards}) > 1:
+            raise EncodeError("the envs' rewards differ in shape (give every time step the same shape=)")
+        if rewards:
+            self._moves = np.concatenate(rewards), np.concatenate(discounts)
+            if len(self._moves[0]) == self.num_envs:
+                return self._moves
+        like = self._moves or [np.array([value]) for value in next(filter(None, (each.restart for each in outcomes)))]
+        all_rewards = np.zeros((self.num_envs, *like[0].shape[1:]), like[0].dtype)
+        all_discounts = np.ones(all_rewards.shape, like[1].dtype)
+        if rewards:
+            moved = step_types != FIRST.value
+            all_rewards[moved], all_discounts[moved] = like
+        return all_rewards, all_discounts
+
+    def _finals(self, outcomes: list[Outcome], ended: NDArray[np.bool_]) -> Info:
+        finals = self.final_steps = {number: final for each in outcomes for number, final in each.finals.items()}
+        if not finals:
+            return {}
+        if self._fixed_actions is not None:
+            finals |= {number: (self._encoder.pad(last), info, ids) for number, (last, info, ids) in finals.items()}
+        return {
+            "final_obs": objects({number: final[0] for number, final in finals.items()}, self.num_envs),
+            "_final_obs": ended.copy(),
+            "final_info": vector_infos({number: final[1] for number, final in finals.items()}, self.num_envs),
+            "_final_info": ended.copy(),
+        }
+
+    def _observe(self, batch: dict[str, Any]) -> Any:
+        self._scene = self._scene_taker.batch(batch, self.num_envs)
+        if self._fixed_actions is not None:
+            self._batch = batch
+            return self._encoder.pad(batch)
+        self._batch = {key: value.copy() for key, value in batch.items()}
+        return batch
+
+    def _sample_actions(self, rng: np.random.Generator) -> Any:
+        if self._scene is None:
+            return None
+        actions = legal_actions(self.entity_spec.layout, self._scene, rng, self._ended.tolist())
+        return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._scene)
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """With `padded`, each env's `PadEntities.action_masks()`, stacked."""
+        if self._fixed_actions is None:
+            raise SpecError("action_masks needs padded=True (a ragged batch has its masks under '<action>_mask')")
+        return self._fixed_actions.masks(self._current_scene())
+
+    def _call_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._groups.call(method, [arguments] * len(self._parts))
+
+    def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        """Call a method of every env, or get an attribute that is not one."""
+        if name in ("reset", "step", "close"):
+            raise SpecError(f"call({name!r}) would put the envs out of step (use the vector env's own {name})")
+        return tuple(result for results in self._call_all("call", name, arguments, keywords) for result in results)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Give each env its item of a list or tuple, or all of them any other value."""
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise SpecError(f"set_attr got {len(values)} values: expected {self.num_envs}, one for each env")
+        self._groups.call("set_attr", [(name, values[part]) for part in self._parts])
+
+    def render(self) -> tuple[Any, ...]:
+        return self.call("render")
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._groups.close()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.action_space = sampling_with(self.action_space, self._sample_actions)
+
+
+def _makers(make_env: Any, num_envs: int | None) -> list[Callable[[], EntityEnv]]:
+    if callable(make_env):
+        return [make_env] * check_count(num_envs, "num_envs", _MAX_ENVS)
+    makers = list(make_env) if isinstance(make_env, Sequence) else []
+    if not makers or not all(map(callable, makers)) or num_envs not in (None, len(makers)):
+        raise SpecError(f"make_env = {show(make_env)}: expected a function that makes an env, or one for each env")
+    return makers
+
+
+def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(given)
+    except ValueError:
+        modes = [mode.value for mode in AutoresetMode]
+        raise SpecError(f"autoreset_mode = {show(given)}: expected an AutoresetMode, or one of {modes}") from None

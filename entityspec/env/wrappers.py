@@ -1,0 +1,202 @@
+"""Wrappers: fixed shapes for trainers, entities for outside envs, and views that hide part of the world."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, SupportsFloat
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+from numpy.typing import NDArray
+
+from entityspec.env.actions import ActionReader, Ids
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, ids_of
+from entityspec.env.filtering import Filter
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.sampling import legal_actions
+from entityspec.env.scene import Scene, SceneTaker
+from entityspec.env.spaces import (
+    ObservationSpace,
+    action_space,
+    flat_observation_space,
+    observation_space,
+    sampling_with,
+)
+from entityspec.env.time_step import Info
+from entityspec.errors import SpecError
+from entityspec.spec.spec import Spec
+
+Step = tuple[Any, SupportsFloat, bool, bool, Info]
+
+
+def _spec_of(env: gymnasium.Env[Any, Any], wrapper: object) -> Spec:
+    space = env.observation_space
+    if not isinstance(space, ObservationSpace):
+        raise SpecError(
+            f"{type(wrapper).__name__} needs ragged entity observations, which {env} does not give (put it "
+            "inside wrappers that change observations, or use EncodeEntities on an env of another kind)"
+        )
+    return space.entity_spec
+
+
+class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Follows the observations, to read and sample actions. Without declared actions it passes them through."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], spec: Spec, actions: gymnasium.Space[Any]) -> None:
+        super().__init__(env)
+        self.entity_spec = spec
+        self._encoder = spec.compile()
+        self._scene_taker = SceneTaker(spec.layout)
+        self._scene: Scene | None = None
+        self._ended = False
+        if spec.actions:
+            self.action_space = sampling_with(actions, self._sample_actions)
+
+    def _observe(self, observation: Any) -> Any:
+        raise NotImplementedError
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._ended = False
+        return self._observe(observation), info
+
+    def _step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._ended = terminated or truncated
+        return self._observe(observation), reward, terminated, truncated, info
+
+    def _current_scene(self) -> Scene:
+        if self._scene is None:
+            raise gymnasium.error.ResetNeeded("call reset first")
+        return self._scene
+
+    def _sample_actions(self, rng: np.random.Generator) -> Any:
+        return self._scene and legal_actions(self.entity_spec.layout, self._scene, rng, [self._ended])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.entity_spec.actions:
+            self.action_space = sampling_with(self.action_space, self._sample_actions)
+
+
+class PadEntities(_ActingWrapper, RecordConstructorArgs):
+    """Fixed shapes made of built-in spaces: observations as `Encoder.pad` gives them, and a slot for each actor.
+
+    The action is one 1-D `MultiDiscrete` if all actions are discrete, one 1-D `Box` if all are continuous,
+    and else a `Dict`. Slots run action by action, row by row. Those of absent rows are ignored.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        RecordConstructorArgs.__init__(self)
+        spec = _spec_of(env, self)
+        self._actions = FixedActions(spec)
+        super().__init__(env, spec, self._actions.space())
+        self.observation_space = self._space()
+
+    def _space(self) -> gymnasium.Space[Any]:
+        return observation_space(self.entity_spec, padded=True)
+
+    def _convert(self, observation: Any) -> Any:
+        return self._encoder.pad(observation)
+
+    def _observe(self, observation: Any) -> Any:
+        converted = self._convert(observation)
+        self._scene = self._scene_taker.single(observation)
+        return converted
+
+    def step(self, action: Any) -> Step:
+        return self._step(self._actions.unpad(action, self._current_scene()) if self._actions.layouts else action)
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """The legal choices of every discrete slot, end to end, as sb3-contrib's MaskablePPO takes them."""
+        return self._actions.masks(self._current_scene())
+
+    def _sample_actions(self, rng: np.random.Generator) -> Any:
+        return self._scene and self._actions.pad(super()._sample_actions(rng), self._scene)
+
+
+class FlattenEntities(PadEntities):
+    """Like `PadEntities`, with each observation as the one vector that `Encoder.flatten` gives."""
+
+    def _space(self) -> gymnasium.Space[Any]:
+        return flat_observation_space(self.entity_spec)
+
+    def _convert(self, observation: Any) -> Any:
+        return self._encoder.flatten(observation)
+
+
+class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
+    """Gives entity observations to a Gymnasium env that cannot subclass `EntityEnv`.
+
+    `observe` turns the env's observation into a raw one; by default it is one already. If the spec declares
+    actions, `act` turns them, as `EntityEnv.act` would get them, into the env's own action.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        spec: Spec,
+        observe: Callable[[Any], Mapping[str, Any]] | None = None,
+        act: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        on_illegal: Literal["ignore", "raise"] = "ignore",
+    ) -> None:
+        RecordConstructorArgs.__init__(
+            self, spec=spec, observe=observe, act=act, on_illegal=on_illegal, _disable_deepcopy=True
+        )
+        check_on_illegal(on_illegal)
+        if bool(spec.actions) != (act is not None):
+            raise SpecError("actions in the spec and act= go together (give both, or neither to keep the env's own)")
+        super().__init__(env, spec, action_space(spec))
+        self.observation_space = observation_space(spec)
+        self.on_illegal = on_illegal
+        self.last_ids: Ids = {}
+        self._to_raw, self._to_action = observe, act
+        self._action_reader = ActionReader(spec.layout)
+
+    def _observe(self, observation: Any) -> Any:
+        self._scene = None
+        raw = observation if self._to_raw is None else self._to_raw(observation)
+        encoded = self._encoder.encode(raw)
+        self._scene, self.last_ids = self._scene_taker.single(encoded), ids_of(raw)
+        return encoded
+
+    def step(self, action: Any) -> Step:
+        if self._to_action is None:
+            return self._step(action)
+        strict = self.on_illegal == "raise"
+        actions, illegal = self._action_reader.read(action, self._current_scene(), 0, self.last_ids, strict)
+        observation, reward, terminated, truncated, info = self._step(self._to_action(actions))
+        return observation, reward, terminated, truncated, {**info, ILLEGAL_ACTIONS: illegal} if illegal else info
+
+
+class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+    """Keeps only some entities and features: `keep={"food": None, "unit": ["x", "y"], "global": None}`.
+
+    None keeps every feature. Declared order stays. An entity that acts or is a target must be kept, if only
+    with no features. `full_observation` has the latest observation unfiltered, for a critic, and
+    `observation(full)` filters any observation or batch.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], keep: Mapping[str, Iterable[str] | None] | Iterable[str]) -> None:
+        self._filter = Filter(_spec_of(env, self), keep)
+        RecordConstructorArgs.__init__(self, keep=self._filter.keep)
+        super().__init__(env)
+        self.entity_spec = self._filter.spec
+        self.observation_space = observation_space(self.entity_spec)
+        self.full_observation: dict[str, Any] | None = None
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        return self._filter.apply(observation)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+        self.full_observation, info = self.env.reset(seed=seed, options=options)
+        return self.observation(self.full_observation), info
+
+    def step(self, action: Any) -> Step:
+        self.full_observation, reward, terminated, truncated, info = self.env.step(action)
+        return self.observation(self.full_observation), reward, terminated, truncated, info
+
+    @property
+    def last_ids(self) -> Ids:
+        ids = self.env.get_wrapper_attr("last_ids")
+        return {name: each for name, each in ids.items() if name in self.entity_spec.entities}
