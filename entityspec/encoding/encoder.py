@@ -22,6 +22,7 @@ from entityspec.spec.layout import GLOBAL, Field
 from entityspec.spec.spec import Spec
 
 _SEQUENCES = frozenset({list, tuple})
+_NO_ROWS: list[Any] = []
 
 
 class Encoder:
@@ -53,7 +54,7 @@ class Encoder:
             self._check_keys(raw, "")
         observation: Arrays = {}
         for name, entity, packers in self._entities:
-            rows = raw.get(name, ())
+            rows = raw.get(name, _NO_ROWS)
             if type(rows) is list:  # the common case, a call sooner
                 try:
                     packers[len(rows)](rows, observation)
@@ -62,9 +63,10 @@ class Encoder:
                     pass
             entity.encode(rows, observation)
         if self._globals is not None:
-            self._globals.encode([self._required(raw, GLOBAL, "")], observation)
-            for key in self._globals.layout.fields:
-                observation[key] = observation[key][0, ...]
+            try:
+                self._globals.packers[1]((raw[GLOBAL],), observation)
+            except Exception:
+                self._globals.encode([self._required(raw, GLOBAL, "")], observation)
         for mask in self._masks:
             counts = {name: len(observation[name]) for name in mask.entities}
             observation[mask.key] = mask.encode(self._required(raw, mask.key, ""), counts)
@@ -91,13 +93,13 @@ class Encoder:
 
     def _encode_entity(self, entity: EntityEncoder, raws: list[Any], batch: dict[str, Any]) -> list[int]:
         name = entity.name
-        tables = [raw.get(name, ()) for raw in raws]
+        tables = [raw.get(name, _NO_ROWS) for raw in raws]
         only_rows = _SEQUENCES.issuperset(map(type, tables))
         if not only_rows:
             tables = [entity.table(table, number) for number, table in enumerate(tables)]
             only_rows = _SEQUENCES.issuperset(map(type, tables))
         counts = list(map(len, tables))
-        if (most := max(counts, default=0)) > entity.max_count:
+        if entity.layout.max_count and (most := max(counts, default=0)) > entity.max_count:
             raise too_many_rows(in_observation(counts.index(most)) + name, most, entity.max_count)
         offsets = offsets_of(counts)
         arrays = entity.allocate(offsets.item(-1))

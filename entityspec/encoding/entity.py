@@ -49,21 +49,21 @@ class EntityEncoder:
         return GLOBAL if self.name == GLOBAL else f"{self.name}[{row}]"
 
     def encode(self, given: Any, observation: Arrays) -> None:
-        """Add this entity's arrays to `observation`."""
+        """Add this entity's arrays to `observation`. Those of the globals have no row axis."""
         table = given if type(given) is list else self.table(given)
         count = len(table)
         if count > self.max_count:
             raise too_many_rows(self.name, count, self.max_count)
-        if count <= self._few_rows and isinstance(table, Matrix | Columns):
+        if count <= self._few_rows and isinstance(table, (Matrix, Columns)):
             table = table.rows(slice(None))
-        if count <= self._packer_rows and isinstance(table, list | tuple):
+        if count <= self._packer_rows and isinstance(table, (list, tuple)):
             try:
                 return self._packer(count)(table, observation)
             except Exception:  # whatever it was, the careful path meets it again and knows its place
                 pass
         arrays = self.allocate(count)
         self.fill(table, arrays, 0, self.place)
-        observation.update(arrays)
+        observation.update({key: array[0, ...] for key, array in arrays.items()} if self.name == GLOBAL else arrays)
         return None
 
     def table(self, given: Any, number: int | None = None) -> Table:
@@ -79,11 +79,11 @@ class EntityEncoder:
 
     def fill(self, table: Table, arrays: Arrays, start: int, place: Place) -> None:
         """Encode `table` into arrays from `allocate`, from their row `start` on."""
-        count, is_rows = len(table), isinstance(table, list | tuple)
+        count, is_rows = len(table), isinstance(table, (list, tuple))
         size = min(self._block_rows, _BULK_BLOCK_ROWS) if is_rows else self._block_rows
         for first in range(0, count, size):
             block = slice(first, min(first + size, count))
-            if isinstance(table, list | tuple):
+            if isinstance(table, (list, tuple)):
                 self._fill_rows(table[block], arrays, start + first, place)
             elif not self._write(table, block, arrays, start + first):
                 self._fill_carefully(table.rows(block), arrays, start + first, place)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from entityspec.encoding.columns import Arrays, NumberRun
 from entityspec.encoding.inputs import InputReader, as_array, is_numeric
 from entityspec.spec.categories import Categories
-from entityspec.spec.layout import RowLayout, Slot
+from entityspec.spec.layout import GLOBAL, RowLayout, Slot
 from entityspec.spec.numbers import NumberRule
 
 _MAX_ROWS = 32
@@ -184,7 +184,10 @@ class _Source:
         yield "    start = 0"
         for number, (key, field) in enumerate(self.layout.fields.items()):
             self.namespace |= {f"key{number}": key, f"dtype{number}": field.dtype}
-            yield f"    arrays[key{number}] = array{number} = empty({(self.count, *field.shape)}, dtype{number})"
+            shape = field.shape if field.entity is None else (self.count, *field.shape)
+            yield f"    arrays[key{number}] = array{number} = empty({shape}, dtype{number})"
+        if self.afterwards and self.layout.name == GLOBAL:
+            yield "    array0 = array0[None]"
         yield "else:"
         for number in range(len(self.layout.fields)):
             yield f"    array{number} = arrays[key{number}]"

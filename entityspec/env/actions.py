@@ -21,6 +21,8 @@ from entityspec.spec.layout import ActionLayout, Layout
 Ids: TypeAlias = dict[str, tuple[Any, ...]]
 Illegal: TypeAlias = dict[str, list[Any]]  # by action, the actors whose choice was masked out
 
+_ndarray = np.ndarray  # looked up once: this is in every step
+
 
 class ChoiceAction:
     """The lists `actors`, `indices` and `labels`, side by side. Iterating gives (actor, label) pairs.
@@ -30,10 +32,9 @@ class ChoiceAction:
 
     __slots__ = ("actors", "indices", "labels")
 
-    def __init__(self, actors: list[Any], indices: list[int], labels: list[Any]) -> None:
-        self.actors = actors
-        self.indices = indices
-        self.labels = labels
+    actors: list[Any]
+    indices: list[int]
+    labels: list[Any]
 
     @property
     def index(self) -> int | None:
@@ -49,7 +50,7 @@ class ChoiceAction:
         return values[0] if values else None
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return zip(self.actors, self.labels, strict=True)
+        return zip(self.actors, self.labels)  # noqa: B905 - they are equally long, and a keyword doubles the cost
 
     def __len__(self) -> int:
         return len(self.actors)
@@ -112,17 +113,19 @@ class _Reader:
         raise NotImplementedError
 
     def _indices(self, given: Any, count: int) -> list[int]:
-        indices: list[int] | None = None
-        if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind in "iu":
+        indices: Any = given
+        if type(given) is _ndarray and given.dtype.kind in "iu":
             indices = given.tolist()
-        elif type(given) is list and {int}.issuperset(map(type, given)):
+        elif type(given) is list:
             indices = given.copy()
-        elif self.actors is None and type(given) in (int, np.int64):
-            indices = [int(given)]
-        if indices is not None and len(indices) == count:
+        elif type(given) is np.int64:
+            indices = int(given)
+        if type(indices) is int and self.actors is None:
+            indices = [indices]
+        if type(indices) is list and len(indices) == count:
             size = self.size
             for index in indices:
-                if not 0 <= index < size:
+                if type(index) is not int or index < 0 or index >= size:
                     break
             else:
                 return indices
@@ -171,7 +174,7 @@ class _ChoiceReader(_Reader):
         super().__init__(layout)
         assert isinstance(layout.action, Choice)
         # Held here, so that an env's pickle carries the very Enum that its game compares with.
-        self.label_of = layout.action.choices.values.__getitem__
+        self.labels = layout.action.choices.values
 
     def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> ChoiceAction:
         actors: list[Any] = [None]
@@ -180,7 +183,11 @@ class _ChoiceReader(_Reader):
         indices = self._indices(given, len(actors))
         if self.masked and not all(legal := self._masked_in(indices, scene, number)):
             actors, indices = self._leave_out(legal, actors, indices, illegal)
-        return ChoiceAction(actors, indices, [*map(self.label_of, indices)])
+        action = ChoiceAction()
+        action.actors, action.indices, action.labels = actors, indices, []
+        for index in indices:  # for a few actors, quicker than a comprehension
+            action.labels.append(self.labels[index])
+        return action
 
 
 class _SelectReader(_Reader):

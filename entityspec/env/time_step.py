@@ -58,9 +58,9 @@ class _Quantity:
         # NumPy scalars are slow to make and cannot change, so the usual ones are made once.
         self.zero, self.one = dtype.type(0), dtype.type(1)
 
-    def __call__(self, value: Any) -> Any:
-        if not self.shape and type(value) in (float, int):
-            if value == 0:
+    def typed(self, value: Any) -> Any:
+        if (type(value) is int or type(value) is float) and not self.shape:
+            if not value:
                 return self.zero
             if value == 1:
                 return self.one
@@ -85,7 +85,13 @@ def _cached_quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Qu
     return reward, _Quantity("discount", "discount_dtype", shape, discount_dtype, (0, 1))
 
 
+_FLOAT32: Any = np.float32
+_DEFAULTS = _cached_quantities((), _FLOAT32, None)
+
+
 def _quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
+    if dtype is _FLOAT32 and discount_dtype is None and shape == ():
+        return _DEFAULTS
     return _cached_quantities(tuple(shape) if type(shape) is list else shape, dtype, discount_dtype)
 
 
@@ -107,48 +113,58 @@ def restart(
     Values are rounded to the dtype; one that it cannot hold raises `EncodeError`.
     """
     rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(TimeStep, (FIRST, rewards(0), discounts(1), observation, {} if info is None else info, False))
+    return _new(
+        TimeStep, (FIRST, rewards.typed(0), discounts.typed(1), observation, {} if info is None else info, False)
+    )
 
 
 def transition(
     reward: Any,
     observation: Any,
     discount: Any = 1,
-    info: Info | None = None,
     *,
+    info: Info | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """A step after which the episode goes on. The discount lies in 0..1."""
     rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(TimeStep, (MID, rewards(reward), discounts(discount), observation, {} if info is None else info, False))
+    return _new(
+        TimeStep,
+        (MID, rewards.typed(reward), discounts.typed(discount), observation, {} if info is None else info, False),
+    )
 
 
 def termination(
     reward: Any,
     observation: Any,
-    info: Info | None = None,
     *,
+    info: Info | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The game is over: discount 0."""
     rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(TimeStep, (LAST, rewards(reward), discounts(0), observation, {} if info is None else info, False))
+    return _new(
+        TimeStep, (LAST, rewards.typed(reward), discounts.typed(0), observation, {} if info is None else info, False)
+    )
 
 
 def truncation(
     reward: Any,
     observation: Any,
     discount: Any = 1,
-    info: Info | None = None,
     *,
+    info: Info | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The episode is cut short, by a time limit or the like, though the game could go on."""
     rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(TimeStep, (LAST, rewards(reward), discounts(discount), observation, {} if info is None else info, True))
+    return _new(
+        TimeStep,
+        (LAST, rewards.typed(reward), discounts.typed(discount), observation, {} if info is None else info, True),
+    )

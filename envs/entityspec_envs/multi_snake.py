@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import entityspec as es
 
 Cell = tuple[int, int]
+Row = tuple[int, int, int]  # x, y and colour
 
 MOVES = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 PIXELS = 16  # along one side of a cell
@@ -75,30 +76,33 @@ class MultiSnake(es.EntityEnv):
         return es.restart(self.observe(), {"num_snakes": self.num_snakes})
 
     def act(self, actions: dict[str, Any]) -> es.TimeStep:
-        self.steps += 1
+        if self.steps < self.max_steps:  # play may go on after a truncation
+            self.steps += 1
         eaten, grown, outcome = [], 0, None
+        size, snake_cells, food = self.board_size, self.snake_cells, self.food
         for color, move in actions["move"]:
             snake = self.snakes[color]
             (x, y), (dx, dy) = snake[0], MOVES[move]
             cell = x, y = x + dx, y + dy
-            if not (0 <= x < self.board_size and 0 <= y < self.board_size):
+            on_food = cell in food
+            if not (0 <= x < size and 0 <= y < size):
                 outcome = "wall"
-            elif cell in self.snake_cells:
+            elif cell in snake_cells:
                 outcome = "snake"
-            elif self.food.get(cell, color) != color:
+            elif on_food and food[cell] != color:
                 outcome = "wrong food"
             else:
                 snake.insert(0, cell)
-                self.snake_cells.add(cell)
-                if ate := cell in self.food:
-                    eaten.append(self.food.pop(cell))
-                if ate and len(snake) <= self.max_length:
+                snake_cells.add(cell)
+                if on_food:
+                    eaten.append(food.pop(cell))
+                if on_food and len(snake) <= self.max_length:
                     grown += 1
                 else:
-                    self.snake_cells.remove(snake.pop())
+                    snake_cells.remove(snake.pop())
         for color in eaten:
-            if len(self.snake_cells) + len(self.food) < self.board_size**2:
-                self.food[self.free_cell()] = color
+            if len(snake_cells) + len(food) < size * size:
+                food[self.free_cell()] = color
         return self.conclude(len(eaten), grown, outcome)
 
     def conclude(self, eaten: int, grown: int, outcome: str | None) -> es.TimeStep:
@@ -113,13 +117,17 @@ class MultiSnake(es.EntityEnv):
         return (es.termination if outcome else es.truncation)(reward, self.observe(), info=info)
 
     def observe(self) -> dict[str, Any]:
-        heads, bodies = [], []
+        heads: list[Row] = []
+        bodies: list[Row] = []
+        food: list[Row] = []
         for color, snake in enumerate(self.snakes):
-            heads.append((*snake[0], color))
-            for x, y in snake[1:]:
-                bodies.append((x, y, color))
-        food = [(x, y, color) for (x, y), color in self.food.items()]
-        return {"head": heads, "body": bodies, "food": food, "global": (min(self.steps, self.max_steps),)}
+            rows = heads
+            for x, y in snake:
+                rows.append((x, y, color))
+                rows = bodies
+        for (x, y), color in self.food.items():
+            food.append((x, y, color))
+        return {"head": heads, "body": bodies, "food": food, "global": (self.steps,)}
 
     def free_cell(self) -> Cell:
         while True:

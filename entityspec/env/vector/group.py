@@ -1,9 +1,11 @@
 """Some envs in one process, stepped in turn and encoded in one pass."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from attrs import Factory, define
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
@@ -16,21 +18,31 @@ from entityspec.env.vector.infos import snapshot
 from entityspec.errors import ActionError, EncodeError, SpecError
 from entityspec.spec.spec import Spec
 
-Final = tuple[dict[str, Any], Info, Ids]
+_FIRST, _LAST = int(FIRST), int(LAST)  # NumPy is slow to compare with an Enum
 
 
-class Outcome(NamedTuple):
-    """Of the envs that were stepped or reset, in order."""
+class Finals(NamedTuple):
+    """The last steps of the envs that ended and were reset in the same step."""
 
     batch: dict[str, Any]
+    infos: list[Info]
+    ids: list[Ids]
+
+
+@define
+class Outcome:
+    """Of the envs that were stepped or reset, in order."""
+
     step_types: NDArray[np.int8]
+    terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     rewards: NDArray[Any] | None  # of the steps that are not FIRST, if there are any
     discounts: NDArray[Any] | None
     restart: tuple[Any, Any] | None  # the reward and discount of a FIRST step, if there is one
-    infos: list[Info]
-    ids: list[Ids]
-    finals: dict[int, Final]  # in same-step mode: the last step of each env that ended, by its number
+    batch: dict[str, Any] = Factory(dict)
+    infos: list[Info] = Factory(list)
+    ids: list[Ids] = Factory(list)
+    finals: Finals | None = None
 
 
 class Group:
@@ -50,7 +62,7 @@ class Group:
         self.scene_taker = SceneTaker(spec.layout)
         # Each env's latest observation, as a scene and its place in that scene's batch.
         self.scenes: list[tuple[Scene, int]] = [(Scene(), 0)] * len(self.envs)
-        self.lengths = [0] * len(self.envs)
+        self.lengths = np.zeros(len(self.envs), np.int64)
         self.ended = [False] * len(self.envs)
         self.prepared: list[tuple[dict[str, Any], Illegal] | None] = []
 
@@ -64,7 +76,7 @@ class Group:
         for place, seed in seeds.items():
             self.lengths[place], self.ended[place] = 0, False
             steps.append(self.envs[place]._begin(seed, options))
-        return self._outcome(list(seeds), steps, [step.observation for step in steps], {})
+        return self._observe(list(seeds), steps, self._outcome(steps))
 
     def prepare(self, actions: dict[str, Any]) -> None:
         """Read every env's actions, so that one bad action is refused before any env moves."""
@@ -82,61 +94,54 @@ class Group:
         self.prepared = prepared
 
     def step(self) -> Outcome:
-        steps, raws, finals = [], [], {}
-        lengths, limit = self.lengths, self.max_episode_steps
-        for place, (env, actions) in enumerate(zip(self.envs, self.prepared, strict=True)):
-            if actions is None:
-                step, lengths[place], self.ended[place] = env._begin(None, None), 0, False
-            else:
-                step = env._act(*actions)
-                lengths[place] += 1
-                if limit and lengths[place] >= limit and not step.truncated:
-                    step = _out_of_time(step)
-                if step.step_type == LAST and self.same_step:
-                    # Both are taken now: the reset will change the lists that they refer to.
-                    finals[self.first + place] = (
-                        self._encode(place, step.observation),
-                        snapshot(step.info),
-                        env.last_ids,
-                    )
-                    start, lengths[place] = env._begin(None, None), 0
-                    step = step._replace(observation=start.observation, info=start.info)
-                elif step.step_type == LAST:
-                    self.ended[place] = True
-            steps.append(step)
-            raws.append(step.observation)
-        return self._outcome(range(len(steps)), steps, raws, finals)
+        steps = [
+            env._begin(None, None) if actions is None else env._act(*actions)
+            for env, actions in zip(self.envs, self.prepared, strict=True)
+        ]
+        outcome = self._outcome(steps)
+        self.lengths = (self.lengths + 1) * (outcome.step_types != _FIRST)
+        if self.max_episode_steps is not None:
+            out_of_time = self.lengths >= self.max_episode_steps
+            outcome.truncated[out_of_time], outcome.step_types[out_of_time] = True, _LAST
+        ended = outcome.step_types == _LAST
+        if not self.same_step:
+            self.ended = ended.tolist()
+        elif places := ended.nonzero()[0].tolist():
+            # Taken first: a reset changes the lists and dicts that the last steps refer to.
+            outcome.finals = Finals(
+                self._encode(places, [steps[place] for place in places]),
+                [snapshot(steps[place].info) for place in places],
+                [self.envs[place].last_ids for place in places],
+            )
+            self.lengths[ended] = 0
+            for place in places:
+                steps[place] = self.envs[place]._begin(None, None)
+        return self._observe(range(len(steps)), steps, outcome)
 
-    def _encode(self, place: int, raw: Any) -> dict[str, Any]:
-        try:
-            return self.encoder.encode(raw)
-        except EncodeError as error:
-            raise EncodeError(f"env {self.first + place}: {error}") from None
+    def _outcome(self, steps: list[TimeStep]) -> Outcome:
+        step_types, rewards, discounts, _, _, truncated = zip(*steps, strict=True) if steps else [()] * 6
+        kinds, cut_short = np.frombuffer(bytearray(step_types), np.int8), np.frombuffer(bytearray(truncated), bool)
+        restart = None
+        if FIRST in step_types:
+            restart = rewards[step_types.index(FIRST)], discounts[step_types.index(FIRST)]
+            rewards, discounts = tuple(compress(rewards, step_types)), tuple(compress(discounts, step_types))
+        return Outcome(kinds, (kinds == _LAST) > cut_short, cut_short, _stack(rewards), _stack(discounts), restart)
 
-    def _outcome(
-        self, places: Sequence[int], steps: list[TimeStep], raws: list[Any], finals: dict[int, Final]
-    ) -> Outcome:
+    def _observe(self, places: Sequence[int], steps: list[TimeStep], outcome: Outcome) -> Outcome:
+        outcome.batch = self._encode(places, steps)
+        outcome.infos = [step.info for step in steps]
+        outcome.ids = [self.envs[place].last_ids for place in places]
+        scene = self.scene_taker.batch(outcome.batch, len(steps))
+        for number, place in enumerate(places):
+            self.scenes[place] = scene, number
+        return outcome
+
+    def _encode(self, places: Sequence[int], steps: list[TimeStep]) -> dict[str, Any]:
         try:
-            batch = self.encoder.encode_batch(raws)
+            return self.encoder.encode_batch([step.observation for step in steps])
         except EncodeError as error:
             position, _, message = str(error).removeprefix("observation ").partition(": ")
             raise EncodeError(f"env {self.first + places[int(position)]}: {message}") from None
-        scene = self.scene_taker.batch(batch, len(raws))
-        for number, place in enumerate(places):
-            self.scenes[place] = scene, number
-        moves = [step for step in steps if step.step_type != FIRST]
-        restart = next(((step.reward, step.discount) for step in steps if step.step_type == FIRST), None)
-        return Outcome(
-            batch,
-            np.array(bytearray([step.step_type for step in steps]), np.int8),
-            np.array([step.truncated for step in steps], bool),
-            _stack([step.reward for step in moves]),
-            _stack([step.discount for step in moves]),
-            restart,
-            [step.info for step in steps],
-            [self.envs[place].last_ids for place in places],
-            finals,
-        )
 
     def call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         found = [getattr(env, name) for env in self.envs]
@@ -169,11 +174,7 @@ def _is_overridden(env: EntityEnv, method: str) -> bool:
     return getattr(getattr(env, method), "__func__", None) is not getattr(EntityEnv, method)
 
 
-def _out_of_time(step: TimeStep) -> TimeStep:
-    return step if step.step_type == LAST else step._replace(step_type=LAST, truncated=True)
-
-
-def _stack(values: list[Any]) -> NDArray[Any] | None:
+def _stack(values: Sequence[Any]) -> NDArray[Any] | None:
     try:
         return np.array(values) if values else None
     except ValueError:
@@ -181,6 +182,8 @@ def _stack(values: list[Any]) -> NDArray[Any] | None:
 
 
 def join_batches(batches: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    if len(batches) == 1:
+        return batches[0]
     return {
         key: (Ragged.concatenate if type(first) is Ragged else np.concatenate)([batch[key] for batch in batches])
         for key, first in batches[0].items()

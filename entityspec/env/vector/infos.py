@@ -5,7 +5,9 @@ share their type, and are otherwise kept as they are in an array of objects.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, compress, repeat
+from operator import contains, itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,39 +38,33 @@ def _copy(value: Any) -> Any:
     return value  # any other object may be too large to copy, or refuse it
 
 
-def vector_infos(infos: Mapping[int, Mapping[Any, Any]], size: int) -> dict[Any, Any]:
-    """`infos` has the info of each env that gave one, by the env's number."""
-    columns: dict[Any, dict[int, Any]] = {}
-    for number, info in infos.items():
-        for key, value in info.items():
-            try:
-                columns[key][number] = value
-            except KeyError:
-                columns[key] = {number: value}
+def vector_infos(numbers: Sequence[int], infos: Sequence[Mapping[Any, Any]], size: int) -> dict[Any, Any]:
+    """`infos` are those of the envs `numbers`, in rising order, out of `size` envs."""
     merged = {}
-    for key, column in columns.items():
+    keys = dict.fromkeys(chain.from_iterable(infos))
+    for key in keys:
         present = f"_{key}"
-        if present in columns or present in merged:
+        if present in keys or present in merged:
             raise EncodeError(f"the info key {key!r} needs {present!r} for its mask, which is taken (rename one)")
-        merged[key], merged[present] = _merge(column, size)
+        has_key = [*map(contains, infos, repeat(key))]
+        values = [*map(itemgetter(key), compress(infos, has_key))]
+        merged[key], merged[present] = _merge([*compress(numbers, has_key)], values, size)
     return merged
 
 
-def _merge(column: dict[int, Any], size: int) -> tuple[Any, NDArray[np.bool_]]:
-    numbers = np.fromiter(column, np.intp, len(column))
+def _merge(numbers: list[int], values: list[Any], size: int) -> tuple[Any, NDArray[np.bool_]]:
     present = np.zeros(size, bool)
-    present[numbers] = True
-    values = list(column.values())
+    present[... if len(numbers) == size else numbers] = True
     kinds = set(map(type, values))
     if all(issubclass(kind, dict) for kind in kinds):
-        return vector_infos(column, size), present
-    typed = _typed(values, kinds.pop()) if len(kinds) == 1 else None
+        return vector_infos(numbers, values, size), present
+    typed = _typed(values, *kinds) if len(kinds) == 1 else None
     if typed is None:
-        return objects({number: _copy(value) for number, value in column.items()}, size), present
+        return objects(numbers, values if kinds <= _IMMUTABLE else map(_copy, values), size), present
     if len(typed) == size:
         return typed, present
     array = np.zeros((size, *typed.shape[1:]), typed.dtype)
-    array[numbers] = typed
+    array[present] = typed
     return array, present
 
 
@@ -84,8 +80,8 @@ def _typed(values: list[Any], kind: type) -> NDArray[Any] | None:
     return None
 
 
-def objects(values: Mapping[int, Any], size: int) -> NDArray[Any]:
+def objects(numbers: Sequence[int], values: Iterable[Any], size: int) -> NDArray[Any]:
     array = np.empty(size, object)
-    for number, value in values.items():
+    for number, value in zip(numbers, values, strict=True):
         array[number] = value
     return array

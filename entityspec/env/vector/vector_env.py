@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.sampling import legal_actions
 from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
-from entityspec.env.vector.group import Final, Group, Outcome, join_batches
+from entityspec.env.time_step import FIRST, Info, TimeStep
+from entityspec.env.vector.group import Group, Outcome, join_batches
 from entityspec.env.vector.infos import objects, vector_infos
 from entityspec.env.vector.workers import InProcess, Workers
 from entityspec.errors import ActionError, EncodeError, SpecError, show
@@ -68,7 +68,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_time_step: TimeStep | None = None
         self.last_infos: list[Info] = [{} for _ in makers]
         self.last_ids: list[Ids] = [{} for _ in makers]
-        self.final_steps: dict[int, Final] = {}
+        self.final_steps: dict[int, tuple[dict[str, Any], Info, Ids]] = {}
         self._batch: dict[str, Any] | None = None  # a copy, for a reset of some envs only
         self._scene: Scene | None = None
         self._ended = np.zeros(self.num_envs, bool)
@@ -120,7 +120,9 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_ids = [ids.get(number, old) for number, old in enumerate(self.last_ids)]
         self.final_steps = {}
         self._ended &= ~chosen
-        step = self._restarted(chosen, outcomes, self._observe(batch), vector_infos(infos, self.num_envs))
+        step = self._restarted(
+            chosen, outcomes, self._observe(batch), vector_infos(numbers, list(infos.values()), self.num_envs)
+        )
         self.last_time_step = step
         return step.observation, step.info
 
@@ -151,19 +153,21 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self._groups.call("prepare", [({name: each[part] for name, each in actions.items()},) for part in self._parts])
         self._batch = None  # if a game raises now, only a full reset makes the envs agree again
         outcomes = self._call_all("step")
-        batch = outcomes[0].batch if len(outcomes) == 1 else join_batches([outcome.batch for outcome in outcomes])
-        step_types = np.concatenate([outcome.step_types for outcome in outcomes])
-        truncated = np.concatenate([outcome.truncated for outcome in outcomes])
+        step_types, terminated, truncated = (
+            np.concatenate([getattr(outcome, name) for outcome in outcomes])
+            for name in ("step_types", "terminated", "truncated")
+        )
         rewards, discounts = self._stack(step_types, outcomes)
-        ended = step_types == LAST.value
+        ended = terminated | truncated
         if self.autoreset_mode != AutoresetMode.SAME_STEP:
             self._ended = ended
-        self.last_infos = [info for outcome in outcomes for info in outcome.infos]
-        self.last_ids = [ids for outcome in outcomes for ids in outcome.ids]
-        info = vector_infos(dict(enumerate(self.last_infos)), self.num_envs) | self._finals(outcomes, ended)
-        observation = self._observe(batch)
-        self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated)  # type: ignore[arg-type]
-        return observation, rewards.copy(), ended > truncated, truncated.copy(), info
+        self.last_infos = [*chain.from_iterable(outcome.infos for outcome in outcomes)]
+        self.last_ids = [*chain.from_iterable(outcome.ids for outcome in outcomes)]
+        info = vector_infos(range(self.num_envs), self.last_infos, self.num_envs) | self._finals(outcomes, ended)
+        observation = self._observe(join_batches([outcome.batch for outcome in outcomes]))
+        # A game that ends just as time runs out is both to Gymnasium, and a termination as a time step.
+        self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated > terminated)  # type: ignore[arg-type]
+        return observation, rewards.copy(), terminated, truncated, info
 
     def _current_scene(self) -> Scene:
         if self._batch is None or self._scene is None:
@@ -199,15 +203,19 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         return all_rewards, all_discounts
 
     def _finals(self, outcomes: list[Outcome], ended: NDArray[np.bool_]) -> Info:
-        finals = self.final_steps = {number: final for each in outcomes for number, final in each.finals.items()}
-        if not finals:
+        parts = [outcome.finals for outcome in outcomes if outcome.finals is not None]
+        self.final_steps = {}
+        if not parts:
             return {}
-        if self._fixed_actions is not None:
-            finals |= {number: (self._encoder.pad(last), info, ids) for number, (last, info, ids) in finals.items()}
+        batch = join_batches([part.batch for part in parts])
+        observations = _unbatch(batch if self._fixed_actions is None else self._encoder.pad(batch))
+        infos, ids = [info for part in parts for info in part.infos], [ids for part in parts for ids in part.ids]
+        numbers = ended.nonzero()[0].tolist()
+        self.final_steps = dict(zip(numbers, zip(observations, infos, ids, strict=True), strict=True))
         return {
-            "final_obs": objects({number: final[0] for number, final in finals.items()}, self.num_envs),
+            "final_obs": objects(numbers, observations, self.num_envs),
             "_final_obs": ended.copy(),
-            "final_info": vector_infos({number: final[1] for number, final in finals.items()}, self.num_envs),
+            "final_info": vector_infos(numbers, infos, self.num_envs),
             "_final_info": ended.copy(),
         }
 
@@ -259,6 +267,16 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.action_space = sampling_with(self.action_space, self._sample_actions)
+
+
+def _unbatch(batch: dict[str, Any]) -> list[dict[str, Any]]:
+    size = len(next(iter(batch.values())))
+    observations: list[dict[str, Any]] = [{} for _ in range(size)]
+    for key, value in batch.items():
+        items = value if type(value) is Ragged or value.ndim > 1 else map(np.array, value)
+        for observation, item in zip(observations, items, strict=True):
+            observation[key] = item
+    return observations
 
 
 def _makers(make_env: Any, num_envs: int | None) -> list[Callable[[], EntityEnv]]:
