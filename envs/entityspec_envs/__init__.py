@@ -6,3 +6,7 @@ Each has a `scripted_policy(observation)` that gives a decent action for a ragge
 import entityspec as es
 
 es.register("MultiSnake-v0", "entityspec_envs.multi_snake:MultiSnake")
+es.register("Minefield-v0", "entityspec_envs.minefield:Minefield")
+es.register("Skirmish-v0", "entityspec_envs.skirmish:Skirmish")
+es.register("Swarm-v0", "entityspec_envs.swarm:Swarm")
+es.register("TreasureHunt-v0", "entityspec_envs.treasure_hunt:TreasureHunt")
