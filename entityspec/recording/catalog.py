@@ -1,0 +1,204 @@
+"""Which episodes a folder holds, and where their pieces lie. Built from frame headers alone."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.ragged import offsets_of
+from entityspec.errors import RecordingError
+from entityspec.recording import frames, pieces
+from entityspec.recording.batches import ranges
+from entityspec.recording.description import (
+    Description,
+    Schema,
+    opened,
+    read_description,
+    recordings_in,
+    require_same,
+)
+from entityspec.recording.frames import HEADER, HEADER_BYTES, Damage
+from entityspec.recording.values import MALFORMED, Misfit
+
+Positions = NDArray[np.int64]
+ENDED = frames.TERMINATED | frames.TRUNCATED
+
+
+class File(NamedTuple):
+    path: Path
+    description: Description
+    offsets: Positions  # of its pieces, episode by episode
+    headers: NDArray[Any]
+
+
+class Catalog:
+    """Pieces are numbered episode by episode, so an episode is a run of them. It holds no open file.
+
+    With `thorough`, every frame is decoded and the index is not relied on. What is damaged is then left out
+    and listed in `damage`; otherwise it raises.
+    """
+
+    def __init__(self, path: Path, thorough: bool) -> None:
+        self.path, self._thorough = path, thorough
+        self.damage: list[Damage] = []
+        self.unsealed: list[Path] = []
+        self._schema: tuple[Schema, bytes, Path] | None = None
+        if not (paths := recordings_in(path)):
+            raise RecordingError(f"{path} holds no *{frames.SUFFIX} file (give the folder that was recorded into)")
+        self.file_count = len(paths)
+        files = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
+        self.files = [(file.path, file.description) for file in files]
+        self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.offsets) for file in files])
+        self.offsets = np.concatenate([np.empty(0, np.int64), *(file.offsets for file in files)])
+        self.headers = np.frombuffer(b"".join(file.headers for file in files), HEADER)
+        self.step_offsets = offsets_of(self.headers["steps"])
+        # Episode `i` is the pieces `bounds[i]:bounds[i + 1]`.
+        self.bounds = np.append(np.flatnonzero(self.headers["ordinal"] == 0), len(self.headers))
+        self.lengths = np.diff(self.step_offsets[self.bounds])
+        self.flags = self.headers["flags"][self.bounds[1:] - 1]
+        self.keys = self.headers["key"][self.bounds[:-1]]
+        self.returns = np.add.reduceat(self.headers["reward"], self.bounds[:-1]) + 0.0
+
+    @property
+    def schema(self) -> Schema:
+        if self._schema is None:
+            why = self.damage[0] if self.damage else "its writer stopped before it stored anything"
+            raise RecordingError(f"{self.path} holds no readable recording: {why}")
+        return self._schema[0]
+
+    def _report(self, damage: Damage) -> None:
+        if not self._thorough:
+            raise damage.error()
+        if damage not in self.damage[-4:]:  # the start of a file is scanned twice
+            self.damage.append(damage)
+
+    def _list_file(self, path: Path) -> File | None:
+        with opened(path) as file:
+            description, damage = read_description(file, path)
+            if description is None or not self._adopt(description.schema, path):
+                for each in damage:
+                    self._report(each)
+                if not damage:
+                    self.unsealed.append(path)
+                return None
+            for each in () if self._thorough else damage:
+                self._report(each)
+            index = None if self._thorough else frames.read_index(file)
+            offsets, headers = index or self._scan(file, path)
+        sealed = index is not None or frames.SEAL in headers["kind"][-1:]
+        if not sealed:
+            self.unsealed.append(path)
+        chosen = self._in_episodes(path, offsets, headers)
+        return File(path, description, offsets[chosen], headers.take(chosen))
+
+    def _adopt(self, packed: bytes, path: Path) -> bool:
+        if self._schema is not None:
+            require_same(self._schema[1], self._schema[2], packed, path)
+            return True
+        try:
+            self._schema = Schema.unpack(packed), packed, path
+        except (*MALFORMED, RecordingError) as error:
+            self._report(Damage(path, len(frames.PREAMBLE), f"its spaces cannot be read: {error}"))
+        return self._schema is not None
+
+    def _scan(self, file: BinaryIO, path: Path) -> tuple[Positions, NDArray[Any]]:
+        offsets, headers = [], bytearray()
+        for found in frames.scan(file, path):
+            if isinstance(found, Damage):
+                self._report(found)
+            elif not self._thorough or self._is_sound(file, path, *found):
+                offsets.append(found[0])
+                headers += found[1]
+        return np.array(offsets, np.int64), np.frombuffer(headers, HEADER)
+
+    def _is_sound(self, file: BinaryIO, path: Path, offset: int, raw_header: bytes) -> bool:
+        header = np.frombuffer(raw_header, HEADER)[0]
+        try:
+            if header["kind"] != frames.SEAL:
+                content = frames.decode(frames.read_frame(file, offset, int(header["size"])))
+            if header["kind"] == frames.PIECE:
+                pieces.decode_all(self.schema, pieces.parse(content), int(header["steps"]))
+        except (*MALFORMED, Misfit) as error:
+            lost = "no steps are lost"
+            if header["kind"] == frames.PIECE:
+                lost = f"{header['steps']} steps of the episode with key {header['key'].tobytes().hex()} are lost"
+            self._report(Damage(path, offset, f"frame {header['number']} cannot be read: {error}; {lost}"))
+            return False
+        return True
+
+    def _in_episodes(self, path: Path, offsets: Positions, headers: NDArray[Any]) -> Positions:
+        """The pieces among a file's frames, episode by episode, without any that follow a missing one."""
+        chosen = np.flatnonzero(headers["kind"] == frames.PIECE)
+        chosen = chosen[np.argsort(headers["head"][chosen], kind="stable")]
+        heads, steps = headers["head"][chosen], headers["steps"][chosen]
+        first = heads.searchsorted(heads)  # the position of each piece's first
+        sound = (headers["ordinal"][chosen] == np.arange(len(chosen)) - first) & (steps > 0)
+        sound &= steps <= pieces.MAX_STEPS
+        faults = offsets_of(~sound)
+        sound = faults[1:] == faults[first]
+        if not sound.all():
+            problem = f"{steps[~sound].sum()} steps are lost, as they follow a missing part of their episode"
+            self._report(Damage(path, int(offsets[chosen[sound.argmin()]]), problem))
+        return chosen[sound]
+
+    def distinct(self) -> Positions:
+        """One episode for each id: the first complete one, or else the longest."""
+        folded = np.sort(self.keys[:, 0] ^ self.keys[:, 1])
+        if (folded[1:] != folded[:-1]).all():
+            return np.arange(len(self.keys))
+        complete = self.flags & ENDED != 0
+        order = np.lexsort((np.where(complete, 0, -self.lengths), ~complete, *self.keys.T))
+        repeated = np.append(False, (self.keys[order[1:]] == self.keys[order[:-1]]).all(axis=1))
+        copy, earlier = order[repeated], order[np.flatnonzero(repeated) - 1]
+        same_return = np.isclose(self.returns[copy], self.returns[earlier], equal_nan=True)
+        if conflicts := (complete[copy] & ~(same_return & (self.lengths[copy] == self.lengths[earlier]))).sum():
+            warnings.warn(
+                f"{self.path}: {conflicts} complete episodes have the id of an earlier, different one, and "
+                "are left out (give each episode its own id; open a single file to read them)",
+                stacklevel=3,
+            )
+        return np.sort(order[~repeated])
+
+    def pieces_of(self, episodes: Positions) -> Positions:
+        return ranges(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes])
+
+    def contents(self, numbers: Positions | slice) -> Iterator[bytes]:
+        """The decoded content of these pieces, in the order given."""
+        headers = self.headers[numbers]
+        expected = headers.tobytes()
+        places = zip(
+            self.file_numbers[numbers].tolist(), self.offsets[numbers].tolist(), headers["size"].tolist(), strict=True
+        )
+        position = 0
+        for file_number, run in groupby(places, lambda place: place[0]):
+            path = self.files[file_number][0]
+            with opened(path, 0) as file:
+                for _, offset, size in run:
+                    frame = frames.read_frame(file, offset, size)
+                    try:
+                        if not frame.startswith(expected[position : position + HEADER_BYTES]):
+                            raise ValueError("it is not the one that was listed")
+                        content = frames.decode(frame)
+                    except ValueError as error:
+                        raise Damage(path, offset, f"a frame cannot be read: {error}").error() from None
+                    position += HEADER_BYTES
+                    yield content
+
+    def malformed(self, numbers: Iterable[int], error: Exception) -> RecordingError:
+        """The error for pieces whose checksums hold, and which still make no sense."""
+        if isinstance(error, Misfit):
+            return RecordingError(f"{self.path}: {error}")
+        for number in numbers:
+            try:
+                (content,) = self.contents(slice(number, number + 1))
+                pieces.decode_all(self.schema, pieces.parse(content), int(self.headers["steps"][number]))
+            except (*MALFORMED, Misfit) as cause:
+                path = self.files[self.file_numbers[number]][0]
+                return Damage(path, int(self.offsets[number]), f"a frame is malformed: {cause!r}").error()
+        return RecordingError(f"{self.path} cannot be read: {error!r}")

@@ -1,0 +1,167 @@
+"""What a file says about itself, and the rule that all files of a dataset say the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from entityspec import env
+from entityspec.errors import RecordingError, SpecError, show
+from entityspec.recording import frames, values
+from entityspec.recording.frames import Damage
+from entityspec.recording.spaces import rebuild, walk
+from entityspec.spec import Spec
+
+Form = Literal["ragged", "padded", "flat"]
+COPIES = 2  # a file starts with its description twice, as nothing can be salvaged without it
+
+
+class Schema:
+    """A dataset's spaces and entity spec, with the columns that store their values."""
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], spec: Spec | None, form: Form | None
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.spec, self.form = spec, form
+        self.observations, observation = walk(observation_space, "observation", "exact" if spec else "never")
+        self.actions, action = walk(action_space, "action", "if exact")
+        self._plain = {
+            "entity_spec": spec and spec.to_dict(),
+            "form": form,
+            "observation_space": observation,
+            "action_space": action,
+        }
+
+    @cached_property
+    def packed(self) -> bytes:
+        try:
+            return values.packer()(self._plain, "the spaces")
+        except values.Misfit as misfit:
+            raise RecordingError(str(misfit)) from None
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Schema:
+        plain = values.unpack(packed)
+        spec = None if plain["entity_spec"] is None else Spec.from_dict(plain["entity_spec"])
+        if plain["form"] not in (("ragged", "padded", "flat") if spec else (None,)):
+            raise ValueError(f"unknown form {show(plain['form'])}")
+        observation_space, action_space = rebuild(plain["observation_space"]), rebuild(plain["action_space"])
+        if spec and plain["form"] == "ragged":  # give back our own subclasses, which know their batches
+            observation_space = _prefer(env.observation_space(spec), observation_space)
+            action_space = _prefer(env.action_space(spec), action_space) if spec.actions else action_space
+        return cls(observation_space, action_space, spec, plain["form"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema.unpack, (self.packed,)
+
+
+def _same_space(first: Space[Any], second: Space[Any]) -> bool:
+    """Gymnasium's own equality is approximate, and ignores the order of keys."""
+    return _difference(*(walk(space, "space", "never")[1] for space in (first, second)), "") is None
+
+
+def _prefer(ours: Space[Any], stored: Space[Any]) -> Space[Any]:
+    return ours if _same_space(ours, stored) else stored
+
+
+def form_of(spec: Spec, observation_space: Space[Any]) -> Form | None:
+    """Which form of the spec's observations the space holds, if any."""
+    if _same_space(env.observation_space(spec), observation_space):
+        return "ragged"
+    try:
+        if _same_space(env.observation_space(spec, padded=True), observation_space):
+            return "padded"
+        return "flat" if _same_space(env.flat_observation_space(spec), observation_space) else None
+    except SpecError:  # it has no fixed shape
+        return None
+
+
+class Description(NamedTuple):
+    """The content of a file's first frame. Only `schema` must agree between the files of a dataset."""
+
+    schema: bytes
+    created: int  # nanoseconds since 1970, which put the files in order
+    env_id: str | None
+    metadata: dict[Any, Any]
+
+
+def recordings_in(path: Path) -> list[Path]:
+    """The files of the dataset at `path`. Names with a leading dot are what macOS and rsync leave around."""
+    if path.is_file():
+        return [path]
+    return sorted(file for file in path.glob(f"*{frames.SUFFIX}") if not file.name.startswith("."))
+
+
+@contextmanager
+def opened(path: Path, buffering: int = -1) -> Iterator[BinaryIO]:
+    try:
+        with open(path, "rb", buffering) as file:
+            yield file
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error}") from error
+
+
+def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, list[Damage]]:
+    """The first intact copy and any damage before it. A file that was cut this early has neither."""
+    damage = []
+    for found in islice(frames.scan(file, path), 2 * COPIES):
+        if isinstance(found, Damage):
+            damage.append(found)
+            continue
+        offset, header = found[0], np.frombuffer(found[1], frames.HEADER)[0]
+        try:
+            if header["kind"] != frames.DESCRIPTION:
+                return None, damage or [Damage(path, offset, "the file has no description")]
+            plain = values.unpack(frames.decode(frames.read_frame(file, offset, int(header["size"]))))
+            match description := Description(**plain):
+                case (bytes(), int(), str() | None, dict()):
+                    return description, damage
+            raise ValueError("a field has the wrong type")
+        except values.MALFORMED as error:
+            damage.append(Damage(path, offset, f"the description cannot be read: {error}"))
+    return None, damage
+
+
+def require_same(first: bytes, first_name: object, second: bytes, second_name: object) -> None:
+    """Raise, naming the difference, unless two packed schemas are the same."""
+    if first == second:
+        return
+    try:
+        difference = _difference(values.unpack(first), values.unpack(second), "")
+    except values.MALFORMED:
+        difference = "one of them is malformed"
+    if difference is not None:
+        raise RecordingError(
+            f"{first_name} and {second_name} cannot share a dataset: {difference} (keep them in separate folders)"
+        )
+
+
+def _difference(first: Any, second: Any, path: str) -> str | None:
+    if type(first) is type(second) is dict:
+        if list(first) != list(second):
+            if first.get("type") != second.get("type"):
+                return _difference(first.get("type"), second.get("type"), f"{path}.type")
+            return _difference(list(first), list(second), f"the key order of {path}")
+        children = [(first[key], second[key], f"{path}.{key}" if path else key) for key in first]
+    elif type(first) is type(second) is list and len(first) == len(second):
+        children = [(item, second[index], f"{path}[{index}]") for index, item in enumerate(first)]
+    elif type(first) is type(second) is np.ndarray:
+        children = [
+            (first.dtype.name, second.dtype.name, f"{path}.dtype"),
+            (first.shape, second.shape, f"{path}.shape"),
+        ]
+        if first.shape == second.shape and (unequal := np.flatnonzero(first != second)).size:
+            children.append((first.item(unequal[0]), second.item(unequal[0]), f"{path}[{unequal[0]}]"))
+    elif type(first) is type(second) and first == second:
+        return None
+    else:
+        return f"{path} is {show(first)} in the first and {show(second)} in the second"
+    return next(filter(None, (_difference(*child) for child in children)), None)

@@ -1,0 +1,127 @@
+"""One recorded episode, read when it is first looked into."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.recording import batches, frames, pieces
+from entityspec.recording.blocks import Block
+from entityspec.recording.catalog import ENDED, Catalog
+from entityspec.recording.infos import Infos
+from entityspec.recording.values import MALFORMED
+
+
+class Episode:
+    """`len(episode)` is its number of steps, T. Its length, ending and return are known without reading it.
+
+    `observations`, `infos` and `ids` have T+1 items; `actions`, `rewards`, `discounts` and `extras` have T.
+    The arrays belong to this object alone.
+    """
+
+    def __init__(self, catalog: Catalog, number: int) -> None:
+        self._catalog, self._number = catalog, number
+
+    def __len__(self) -> int:
+        return self._catalog.lengths.item(self._number)
+
+    @property
+    def terminated(self) -> bool:
+        return bool(self._catalog.flags.item(self._number) & frames.TERMINATED)
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self._catalog.flags.item(self._number) & frames.TRUNCATED)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the env ended it. If not, a reset, a close, a refused step or a crash cut it short."""
+        return bool(self._catalog.flags.item(self._number) & ENDED)
+
+    @property
+    def total_reward(self) -> Any:
+        """The rewards summed in float64: a float, or an array for vector rewards."""
+        if self._catalog.flags.item(self._number) & frames.VECTOR_REWARDS:
+            return self.rewards.sum(axis=0, dtype=np.float64)
+        return self._catalog.returns.item(self._number)
+
+    @cached_property
+    def _block(self) -> Block:
+        bounds = self._catalog.bounds
+        return Block(self._catalog, slice(bounds.item(self._number), bounds.item(self._number + 1)))
+
+    def _states(self, name: str) -> Any:
+        """A field that has an item for each observation, without those that two pieces share."""
+        block = self._block
+        if len(block.steps) > 1:
+            counts = np.add(block.steps, 1)
+            kept = np.delete(np.arange(counts.sum()), counts.cumsum()[:-1])
+            return batches.take(block.unpack(name), kept)
+        return block.unpack(name)
+
+    @cached_property
+    def observations(self) -> Any:
+        """As a batch: arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
+        return self._states("observations")
+
+    @cached_property
+    def actions(self) -> Any:
+        return self._block.unpack("actions")
+
+    @cached_property
+    def rewards(self) -> NDArray[Any]:
+        return self._block.unpack("rewards")  # type: ignore[no-any-return]
+
+    @cached_property
+    def discounts(self) -> NDArray[Any]:
+        """As the env gave them. Where it gave none, they are 1, and 0 at a termination."""
+        return self._block.unpack("discounts")  # type: ignore[no-any-return]
+
+    @cached_property
+    def infos(self) -> Infos:
+        return self._states("infos")  # type: ignore[no-any-return]
+
+    @cached_property
+    def ids(self) -> Infos:
+        """For each observation, the ids of each entity's rows, where the env gave them."""
+        return self._states("ids")  # type: ignore[no-any-return]
+
+    @cached_property
+    def extras(self) -> Infos:
+        return self._block.unpack("extras")  # type: ignore[no-any-return]
+
+    @cached_property
+    def _start(self) -> dict[str, Any]:
+        first = self._catalog.bounds.item(self._number)
+        is_short = self._catalog.bounds.item(self._number + 1) == first + 1
+        block = self._block if is_short else Block(self._catalog, slice(first, first + 1))
+        try:
+            return pieces.unpack_start(block.pieces[0])
+        except MALFORMED as error:
+            raise block.malformed(error) from None
+
+    @property
+    def id(self) -> str | int:
+        """The id that its writer was given, or else 32 hex digits. It stays the same in every copy."""
+        return self._start.get("id", self._catalog.keys[self._number].tobytes().hex())  # type: ignore[no-any-return]
+
+    @property
+    def seed(self) -> int | None:
+        return self._start.get("seed")
+
+    @property
+    def options(self) -> dict[Any, Any] | None:
+        return self._start.get("options")
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """That of its writer, and then its own."""
+        _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
+        return description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        ending = "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"
+        return f"<Episode of {len(self)} steps, {ending}>"

@@ -1,0 +1,301 @@
+"""The container: an append-only file of numbered, checksummed, compressed frames. See docs/file-format.md."""
+
+import os
+import secrets
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+from zlib import crc32
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from entityspec.errors import RecordingError
+
+VERSION = 1
+SUFFIX = ".esrec"
+MAX_FRAME_BYTES = 1 << 28  # decoded
+
+DESCRIPTION, PIECE, INDEX, SEAL = range(4)  # the kinds of frame
+TERMINATED, TRUNCATED, VECTOR_REWARDS = 1, 2, 4  # the flags of a piece
+
+_FIELDS = {
+    "sync": ("2s", "V2"),
+    "kind": ("B", "u1"),
+    "number": ("I", "<u4"),
+    "size": ("I", "<u4"),
+    "checksum": ("I", "<u4"),
+    # The rest summarises a piece of an episode, so that listing episodes needs no payload.
+    "key": ("16s", "(2,)<u8"),
+    "head": ("I", "<u4"),
+    "ordinal": ("I", "<u4"),
+    "steps": ("H", "<u2"),
+    "flags": ("B", "u1"),
+    "reward": ("d", "<f8"),
+}
+_HEADER = struct.Struct("<" + "".join(code for code, _ in _FIELDS.values()))
+HEADER = np.dtype([*((name, dtype) for name, (_, dtype) in _FIELDS.items()), ("own_checksum", "<u4")])
+HEADER_BYTES = HEADER.itemsize
+_SYNC = b"\xe5\x9c"
+_MAGIC = b"\x89ESREC\r\n"
+_INDEX_EVERY = 256  # frames; the writer remembers no more headers than this
+_BINARY = getattr(os, "O_BINARY", 0)
+_thread = threading.local()
+
+
+def _checksummed(data: bytes) -> bytes:
+    return data + crc32(data).to_bytes(4, "little")
+
+
+def _is_intact(data: bytes) -> bool:
+    return crc32(data) == 0x2144DF1C  # what any bytes followed by their own CRC-32 give
+
+
+PREAMBLE = _checksummed(_MAGIC + VERSION.to_bytes(4, "little"))
+
+
+class Damage(NamedTuple):
+    """A stretch of a file that cannot be read, and what is lost with it."""
+
+    path: Path
+    offset: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.path}, byte {self.offset}: {self.problem}"
+
+    def error(self) -> RecordingError:
+        return RecordingError(f"{self} (open_dataset(..., salvage=True) reads what is intact)")
+
+
+class FrameWriter:
+    """Appends frames to a new file in `folder`. A write that fails leaves nothing behind it."""
+
+    def __init__(self, folder: Path, fsync: bool) -> None:
+        self.created = time.time_ns()
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(self.created // 10**9))
+        self.path = folder / f"{stamp}-{secrets.token_hex(8)}{SUFFIX}"
+        self.count = 0  # frames so far, which is the number of the next one
+        self.pieces = 0
+        self._fsync, self._process = fsync, os.getpid()
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._end = 0
+        self._unindexed = bytearray()
+        self._unsettled: tuple[bytes, int] | None = None  # the header and size of a write under way
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | _BINARY
+            self._descriptor = os.open(self.path, flags, 0o666)
+            if fsync and os.name == "posix":
+                _sync_folder(folder)
+        except OSError as error:
+            raise RecordingError(f"cannot record into {folder}: {error} (give a writable folder)") from error
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked copy, which must leave the file to its parent."""
+        return os.getpid() != self._process
+
+    def append(
+        self,
+        kind: int,
+        content: bytes,
+        key: bytes = b"",
+        head: int | None = None,
+        ordinal: int = 0,
+        steps: int = 0,
+        flags: int = 0,
+        reward: float = 0.0,
+    ) -> int:
+        """Hand one frame to the OS. Returns its `head`, which by default is its own number."""
+        if self.inherited:
+            raise RecordingError(f"{self.path} belongs to another process (make a recorder in each process)")
+        try:
+            if self._unsettled:
+                self.settle()
+            if kind == PIECE and len(self._unindexed) >= _INDEX_EVERY * HEADER_BYTES:
+                self._append_index()
+            payload = self._compress(content) if content else b""
+            number = self.count
+            head = number if head is None else head
+            header = _checksummed(
+                _HEADER.pack(
+                    _SYNC, kind, number, len(payload), crc32(payload), key, head, ordinal, steps, flags, reward
+                )
+            )
+            data = header + payload if number else PREAMBLE + header + payload
+            self._unsettled = header, len(data)
+            written = os.write(self._descriptor, data)
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+            if self._fsync:
+                os.fsync(self._descriptor)
+            self._commit(header, written)
+        except OSError as error:
+            raise self._failure(error) from error
+        return head
+
+    def _commit(self, header: bytes, size: int) -> None:
+        # No calls here, so Ctrl-C cannot come between these lines.
+        self._end += size
+        self.count += 1
+        self.pieces += header[2] == PIECE
+        self._unindexed += header
+        self._unsettled = None
+
+    def settle(self) -> None:
+        """After an interrupted write, keep the frame if it is whole, as a reader may have seen it."""
+        if self._unsettled is None:
+            return
+        header, size = self._unsettled
+        try:
+            if os.fstat(self._descriptor).st_size == self._end + size:
+                self._commit(header, size)
+            else:
+                os.ftruncate(self._descriptor, self._end)
+                self._unsettled = None
+        except OSError as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: OSError) -> RecordingError:
+        return RecordingError(
+            f"cannot write to {self.path}: {error} (earlier episodes are safe; mend the cause and reset)"
+        )
+
+    def _append_index(self) -> None:
+        # An index starts with the header of the index before it, so readers can follow them backwards.
+        headers = np.frombuffer(bytes(self._unindexed), np.uint8).reshape(-1, HEADER_BYTES)
+        self.append(INDEX, headers.T.tobytes(), head=0)  # like bytes side by side compress better
+        del self._unindexed[: headers.size]
+
+    def close(self) -> None:
+        """Add the last index and the seal."""
+        try:
+            if not self.inherited:
+                self.settle()
+                start = self._end
+                self._append_index()
+                self.append(SEAL, b"", head=self._end - start)
+        finally:
+            os.close(self._descriptor)
+
+    def discard(self) -> None:
+        os.close(self._descriptor)
+        self.path.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def decode(frame: bytes) -> bytes:
+    """The content of a whole frame. Raises `ValueError` if it is damaged."""
+    header, payload = frame[:HEADER_BYTES], frame[HEADER_BYTES:]
+    if not _is_intact(header) or _HEADER.unpack_from(header)[3:5] != (len(payload), crc32(payload)):
+        raise ValueError("its checksum fails")
+    if not hasattr(_thread, "decompress"):
+        _thread.decompress = zstandard.ZstdDecompressor().decompress
+    try:
+        size = zstandard.frame_content_size(payload)
+        if not 0 < size <= MAX_FRAME_BYTES:
+            raise ValueError(f"it claims {size:,} decoded bytes, and the limit is {MAX_FRAME_BYTES:,}")
+        return _thread.decompress(payload)  # type: ignore[no-any-return]
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None
+
+
+def read_frame(file: BinaryIO, offset: int, size: int) -> bytes:
+    """The frame at `offset` whose payload has `size` bytes."""
+    file.seek(offset)
+    return file.read(HEADER_BYTES + size)
+
+
+def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
+    """The offset and header of each whole frame, and any damage between them. A torn tail is neither."""
+    end = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    preamble = file.read(len(PREAMBLE))
+    if preamble.startswith(_MAGIC) and preamble != PREAMBLE and _is_intact(preamble):
+        raise RecordingError(
+            f"{path} has format version {int.from_bytes(preamble[8:12], 'little')}, and this entityspec "
+            f"reads version {VERSION} (upgrade it: pip install --upgrade entityspec)"
+        )
+    if not PREAMBLE.startswith(preamble) and not _only_zeros(file, 0):
+        yield Damage(path, 0, "it does not start as a recording does")
+    offset, expected, problem = len(PREAMBLE), 0, None
+    while offset + HEADER_BYTES <= end:
+        file.seek(offset)
+        header = file.read(HEADER_BYTES)
+        if len(header) < HEADER_BYTES:  # a live writer took back a failed write
+            break
+        _, kind, number, size = _HEADER.unpack_from(header)[:4]
+        if not _is_intact(header) or number < expected or kind > SEAL or size > 2 * MAX_FRAME_BYTES:
+            if problem is None and _only_zeros(file, offset):  # as some file systems leave after a power cut
+                break
+            problem = offset if problem is None else problem
+            offset = _next_sync(file, offset + 1, end)
+            continue
+        if problem is not None or number != expected:
+            lost = f"{number - expected} frames are damaged or missing before frame {number}"
+            yield Damage(path, offset if problem is None else problem, lost)
+            problem = None
+        if offset + HEADER_BYTES + size > end:
+            break
+        yield offset, header
+        offset, expected = offset + HEADER_BYTES + size, number + 1
+        if kind == SEAL and offset < end:
+            yield Damage(path, offset, f"{end - offset} bytes follow the seal")
+            break
+    if problem is not None:
+        yield Damage(path, problem, f"everything from frame {expected} on is damaged")
+
+
+def _blocks(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """The rest of the file in blocks that overlap by one byte."""
+    for start in count(offset, size):
+        file.seek(start)
+        if not (block := file.read(size + 1)):
+            return
+        yield start, block
+
+
+def _only_zeros(file: BinaryIO, offset: int) -> bool:
+    return not any(block.strip(b"\0") for _, block in _blocks(file, offset, 4096))
+
+
+def _next_sync(file: BinaryIO, offset: int, end: int) -> int:
+    found = (start + block.find(_SYNC) for start, block in _blocks(file, offset, 4096) if _SYNC in block)
+    return next(found, end)
+
+
+def read_index(file: BinaryIO) -> tuple[NDArray[np.int64], NDArray[Any]] | None:
+    """The offsets and headers of a sealed file's frames, or None if it has no usable index."""
+    seal_offset = file.seek(0, os.SEEK_END) - HEADER_BYTES
+    if seal_offset < len(PREAMBLE) or not _is_intact(seal := read_frame(file, seal_offset, 0)):
+        return None
+    _, kind, number, _, _, _, size, *_ = _HEADER.unpack_from(seal)
+    blocks, end, size = [], seal_offset, size - HEADER_BYTES
+    try:
+        while kind in (SEAL, INDEX) and 0 < size < end:
+            start = end - size - HEADER_BYTES
+            content = np.frombuffer(decode(read_frame(file, max(start, 0), size)), np.uint8)
+            block = content.reshape(HEADER_BYTES, -1).T.copy().view(HEADER)[:, 0]
+            blocks.append(block)
+            kind, size = block["kind"][0], int(block["size"][0])
+            end = start - int(block["size"][1:].sum()) - HEADER_BYTES * (len(block) - 1)
+    except ValueError:
+        return None
+    headers = np.frombuffer(b"".join(reversed(blocks)), HEADER)
+    ends = len(PREAMBLE) + np.cumsum(headers["size"].astype(np.int64) + HEADER_BYTES)
+    if not blocks or kind != DESCRIPTION or ends[0] != end or len(headers) != number - 1:
+        return None
+    return ends - headers["size"] - HEADER_BYTES, headers

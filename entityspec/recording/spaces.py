@@ -1,0 +1,167 @@
+"""The one walk over Gymnasium spaces, which gives a column and a description, and the way back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording.columns import Array, Column, Convert, Group, Integer, Plain, Rows, Slip
+from entityspec.recording.values import Misfit
+
+MAX_SPACE_NESTING = 64
+
+
+class CustomSpace(spaces.Space[Any]):
+    """Stands for a space that Gymnasium does not have: a recording holds only the name of its class."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def contains(self, x: Any) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CustomSpace) and other.name == self.name
+
+    def __repr__(self) -> str:
+        return f"CustomSpace({self.name!r})"
+
+
+def walk(space: Any, field: str, convert: Convert, depth: int = 0) -> tuple[Column, dict[str, Any]]:
+    """The column that stores values of `space`, and plain data from which `rebuild` makes it again."""
+    if depth > MAX_SPACE_NESTING or not isinstance(space, spaces.Space):
+        raise RecordingError(
+            f"the space of {field} is {show(type(space))} at depth {depth}: expected a gymnasium.Space, "
+            f"nested at most {MAX_SPACE_NESTING} deep"
+        )
+    inner = partial(walk, convert=convert, depth=depth + 1)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        is_dict = isinstance(space, spaces.Dict)
+        children: Any = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        walked = {key: inner(child, f"{field}[{show(key)}]") for key, child in children}
+        group = Group(field, {key: column for key, (column, _) in walked.items()}, dict if is_dict else tuple)
+        described = {key: description for key, (_, description) in walked.items()}
+        if is_dict:
+            return group, {"type": "Dict", "spaces": described}
+        return group, {"type": "Tuple", "spaces": list(described.values())}
+    if isinstance(space, spaces.Sequence):
+        item, described = inner(space.feature_space, field)
+        description = {"type": "Sequence", "space": described, "stack": bool(space.stack)}
+        if space.stack and isinstance(item, Array):
+            max_count = getattr(space, "max_count", None)
+            return Rows(item, max_count), description | {"max_count": max_count}
+        return Plain(field, partial(_inspect_items, item, stacked=space.stack)), description
+    if isinstance(space, spaces.OneOf):
+        options, descriptions = zip(*[inner(child, f"{field}[1]") for child in space.spaces], strict=True)
+        description = {"type": "OneOf", "spaces": list(descriptions)}
+        return Plain(field, partial(_inspect_one_of, field, options)), description
+    if isinstance(space, spaces.Graph):
+        nodes, node_space = inner(space.node_space, f"{field}.nodes")
+        edges, edge_space = (None, None) if space.edge_space is None else inner(space.edge_space, f"{field}.edges")
+        description = {"type": "Graph", "nodes": node_space, "edges": edge_space}
+        return Plain(field, partial(_inspect_graph, field, nodes, edges)), description
+    return _leaf(space, field, convert)
+
+
+def _leaf(space: Any, field: str, convert: Convert) -> tuple[Column, dict[str, Any]]:
+    if isinstance(space, spaces.Box):
+        if convert == "if exact" and space.low.dtype.kind == "f":
+            convert = "never"
+        return Array(field, space.low, space.high, convert), {"type": "Box", "low": space.low, "high": space.high}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low, high = np.asarray(space.start, space.dtype), np.asarray(space.start + (count - 1), space.dtype)
+        if isinstance(space, spaces.Discrete):
+            return Integer(field, low, high), {"type": "Discrete", "low": low, "high": high}
+        return Array(field, low, high, "exact"), {"type": "MultiDiscrete", "low": low, "high": high}
+    if isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+        flat = not isinstance(space.n, tuple)  # Gymnasium tells MultiBinary(3) from MultiBinary([3])
+        return Array(field, low, high, "exact"), {"type": "MultiBinary", "low": low, "flat": flat}
+    if isinstance(space, spaces.Text):
+        lengths = {"min_length": space.min_length, "max_length": space.max_length}
+        description = {"type": "Text", **lengths, "charset": "".join(sorted(space.character_set))}
+    else:
+        name = space.name if isinstance(space, CustomSpace) else type(space).__qualname__
+        description = {"type": "Custom", "name": name}
+    return Plain(field, partial(_inspect_by_contains, field, space)), description
+
+
+def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
+    """The space that `walk` described. Raises one of `values.MALFORMED` for other data."""
+    return _BUILDERS[description["type"]](**{key: description[key] for key in description.keys() - {"type"}})
+
+
+def _sequence(space: Any, stack: bool, max_count: int | None = None) -> spaces.Space[Any]:
+    sequence = spaces.Sequence(rebuild(space), stack=stack)
+    sequence.max_count = max_count  # type: ignore[attr-defined]
+    return sequence
+
+
+def _discrete(low: Any, high: Any) -> spaces.Space[Any]:
+    dtype = {} if low.dtype == np.int64 else {"dtype": low.dtype}  # Gymnasium 1.2.0 has no such keyword
+    return spaces.Discrete(int(high) - int(low) + 1, start=int(low), **dtype)
+
+
+_Dict, _Tuple, _OneOf = spaces.Dict, spaces.Tuple, spaces.OneOf
+_BUILDERS: dict[str, Callable[..., spaces.Space[Any]]] = {
+    "Box": lambda low, high: spaces.Box(low, high, low.shape, low.dtype),
+    "Discrete": _discrete,
+    "MultiDiscrete": lambda low, high: spaces.MultiDiscrete(high - low + 1, low.dtype, start=low),
+    "MultiBinary": lambda low, flat: spaces.MultiBinary(len(low) if flat else low.shape),
+    "Text": spaces.Text,
+    "Dict": lambda spaces: _Dict([(key, rebuild(child)) for key, child in spaces.items()]),
+    "Tuple": lambda spaces: _Tuple(map(rebuild, spaces)),
+    "OneOf": lambda spaces: _OneOf([rebuild(child) for child in spaces]),
+    "Sequence": _sequence,
+    "Graph": lambda nodes, edges: spaces.Graph(rebuild(nodes), edges and rebuild(edges)),
+    "Custom": CustomSpace,
+}
+
+
+def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[Slip]:
+    return column.check(column.pack(snapshots), len(snapshots)) if snapshots else iter(())
+
+
+def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[Slip]:
+    return inspect_snapshots(item, item.split(value) if stacked else Column.split(item, value))
+
+
+def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[Slip]:
+    match value:
+        case (int() | np.integer() as index, chosen) if 0 <= index < len(options):
+            return inspect_snapshots(options[index], [options[index].snapshot(chosen)])
+    raise Misfit(f"{field} = {show(value)}: expected (an index below {len(options)}, a value of that space)")
+
+
+def _inspect_graph(field: str, nodes: Column, edges: Column | None, value: Any) -> Iterator[Slip]:
+    if not isinstance(value, spaces.GraphInstance):
+        raise Misfit(f"{field} = {show(value)}: expected a gymnasium.spaces.GraphInstance")
+    node_snapshots = nodes.split(value.nodes)
+    yield from inspect_snapshots(nodes, node_snapshots)
+    if value.edges is None and value.edge_links is None:
+        return
+    if edges is None:
+        raise Misfit(f"{field} has edges, and its space has none (give the Graph an edge_space)")
+    edge_snapshots = edges.split(value.edges)
+    yield from inspect_snapshots(edges, edge_snapshots)
+    last_node = np.full((len(edge_snapshots), 2), len(node_snapshots) - 1)
+    links = Array(f"{field}.edge_links", np.zeros_like(last_node), last_node, "exact")
+    yield from inspect_snapshots(links, [links.snapshot(value.edge_links)])
+
+
+def _inspect_by_contains(field: str, space: spaces.Space[Any], value: Any) -> Iterator[Slip]:
+    if isinstance(space, spaces.Text) and not isinstance(value, str):
+        raise Misfit(f"{field} = {show(value)}: expected text (mend the value or its space)")
+    try:
+        inside = space.contains(value)
+    except NotImplementedError:
+        return
+    except Exception:  # a custom space is free to choke on a value that is not in it
+        inside = False
+    if not inside:
+        yield Slip(field, f"holds {show(value)}, which is not in its {type(space).__name__}")

@@ -1,0 +1,192 @@
+"""Plain data to bytes and back, exactly: MessagePack, with tags for the types that it would blur."""
+
+import re
+import struct
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgpack
+import numpy as np
+from gymnasium.spaces import GraphInstance
+from numpy.typing import NDArray
+
+from entityspec.encoding.ragged import Ragged
+from entityspec.errors import show
+
+# What parsing bytes that we did not write can raise, from MessagePack, NumPy, Gymnasium or our own code.
+MALFORMED = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    msgpack.UnpackException,
+    struct.error,
+)
+
+_INTEGER, _SCALAR, _ARRAY, _MARK = range(101, 105)
+_DTYPE = re.compile(r"[<>|][biufcSU]\d{1,8}|[<>][Mm]8(\[\w+\])?")
+_UNCHECKED_BYTES = 1 << 14
+
+
+class Misfit(Exception):
+    """A value cannot be stored. The message starts with its field; the writer adds episode and step."""
+
+
+def _object_array(items: list[Any]) -> NDArray[np.object_]:
+    return np.fromiter(items[1:], object, len(items) - 1).reshape(items[0])
+
+
+# A type that MessagePack lacks is a list that starts with a mark: its position here. Only ever append.
+_MARKED: list[tuple[type, Callable[[Any], Any], Callable[[list[Any]], Any]]] = [
+    (tuple, iter, tuple),
+    (set, iter, set),
+    (frozenset, iter, frozenset),
+    (complex, lambda value: (value.real, value.imag), lambda parts: complex(*parts)),
+    (np.str_, lambda value: [str.__str__(value)], lambda parts: np.str_(str.__str__(*parts))),
+    (np.bytes_, lambda value: [b"".join([value])], lambda parts: np.bytes_(b"".join(parts))),
+    (GraphInstance, iter, lambda parts: GraphInstance(*parts)),
+    (np.ndarray, lambda value: [list(value.shape), *value.flat], _object_array),
+]
+_MARKS = {kind: (msgpack.ExtType(_MARK, bytes([position])), parts) for position, (kind, parts, _) in enumerate(_MARKED)}
+
+
+class _Mark(int):
+    """A mark as read back, which no stored value can pass for."""
+
+
+class _Unstorable(Exception):
+    pass
+
+
+def _extension(code: int, data: bytes) -> Any:
+    return tuple.__new__(msgpack.ExtType, (code, data))  # its own constructor costs more than the packing
+
+
+@lru_cache(256)
+def _array_prefix(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return dtype.str.encode() + struct.pack(f"<xB{len(shape)}Q", len(shape), *shape)
+
+
+_SCALAR_PREFIXES = {np.dtype(code).type: np.dtype(code).str.encode() + b"\0" for code in "?bhilqBHILQefdgFDG"}
+
+
+def _tag(value: Any) -> Any:
+    kind = type(value)
+    if kind in _SCALAR_PREFIXES:
+        return _extension(_SCALAR, _SCALAR_PREFIXES[kind] + value.data)
+    if kind is np.ndarray and value.dtype.kind != "O":
+        if value.dtype.kind not in "biufcSUMm" or not value.itemsize:
+            raise _Unstorable(value)
+        return _extension(_ARRAY, _array_prefix(value.dtype, value.shape) + value.tobytes())
+    if kind in _MARKS:
+        mark, parts = _MARKS[kind]
+        return [mark, *parts(value)]
+    if kind is int:
+        return _extension(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return _extension(_SCALAR, value.dtype.str.encode() + b"\0" + value.tobytes())
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, tuple):
+        return _tag(tuple(value))
+    raise _Unstorable(value)
+
+
+@lru_cache(256)
+def parse_dtype(text: str) -> np.dtype[Any]:
+    """The dtype that `dtype.str` names. Never one that holds objects."""
+    if not _DTYPE.fullmatch(text):
+        raise ValueError(f"unknown dtype {show(text)}")
+    return np.dtype(text)
+
+
+def _untag(code: int, data: bytes) -> Any:
+    if code == _MARK:
+        return _Mark(data[0])
+    if code == _INTEGER:
+        return int.from_bytes(data, "little", signed=True)
+    if code not in (_SCALAR, _ARRAY):
+        return msgpack.ExtType(code, data)
+    end = data.index(0)
+    dtype = parse_dtype(data[:end].decode())
+    if code == _SCALAR:
+        return np.frombuffer(data, dtype, offset=end + 1)[0]
+    shape = struct.unpack_from(f"<{data[end + 1]}Q", data, end + 2)
+    return np.frombuffer(data, dtype, offset=end + 2 + 8 * len(shape)).reshape(shape).copy()
+
+
+def _unmark(items: list[Any]) -> Any:
+    if items and type(items[0]) is _Mark:
+        return _MARKED[items[0]][2](items[1:])
+    return items
+
+
+def packer() -> Callable[[Any, str], bytes]:
+    """A function, for one thread, from a value and the name of its field to bytes. It raises `Misfit`."""
+    to_bytes = msgpack.Packer(default=_tag, strict_types=True, unicode_errors="surrogatepass").pack
+
+    def pack(value: Any, field: str) -> bytes:
+        try:
+            return to_bytes(value)  # type: ignore[no-any-return]
+        except _Unstorable as error:
+            culprit = error.args[0]
+            raise Misfit(
+                f"{_path_to(culprit, value, field)} = {show(culprit)}: a {type(culprit).__name__} is not "
+                "plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in transform=)"
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise Misfit(
+                f"{field} is too large, is nested too deeply or contains itself: {error} "
+                "(flatten it, or drop it, in transform=)"
+            ) from None
+
+    return pack
+
+
+def _path_to(culprit: Any, root: Any, field: str) -> str:
+    queue, seen = deque([(root, field)]), set()
+    while queue:
+        value, path = queue.popleft()
+        if value is culprit:
+            return path
+        if id(value) not in seen and isinstance(value, dict | list | tuple):
+            seen.add(id(value))
+            children = value.items() if isinstance(value, dict) else enumerate(value)
+            queue.extend((child, f"{path}[{show(key)}]") for key, child in children)
+    return f"a key or member in {field}"
+
+
+def check_structure(data: bytes) -> None:
+    """Walk long MessagePack without building it, as lists that claim false lengths would be allocated."""
+    if len(data) > _UNCHECKED_BYTES:
+        walker = msgpack.Unpacker(max_buffer_size=len(data))
+        walker.feed(data)
+        walker.skip()
+
+
+def unpack(data: bytes) -> Any:
+    """The value that `packer()` made `data` from. Raises one of `MALFORMED` for other bytes."""
+    check_structure(data)
+    return msgpack.unpackb(
+        data, ext_hook=_untag, list_hook=_unmark, strict_map_key=False, unicode_errors="surrogatepass"
+    )
+
+
+def copy_containers(value: Any) -> Any:
+    """A copy of every array, dict, list and tuple in `value`. Other objects are shared."""
+    kind = type(value)
+    if kind is np.ndarray or kind is Ragged:
+        return value.copy()
+    if isinstance(value, dict):
+        return {key: copy_containers(child) for key, child in value.items()}
+    if kind is list or kind is tuple:
+        return kind(map(copy_containers, value))
+    if kind is GraphInstance:
+        return GraphInstance(*map(copy_containers, value))
+    return value.copy() if kind is set else value

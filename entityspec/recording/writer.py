@@ -1,0 +1,209 @@
+"""Writing episodes, with no env."""
+
+from __future__ import annotations
+
+import atexit
+import operator
+import os
+import secrets
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgpack
+import numpy as np
+from gymnasium import Space
+from numpy.typing import DTypeLike
+
+from entityspec import env
+from entityspec.errors import RecordingError, show
+from entityspec.recording import values
+from entityspec.recording.checks import InfoCheck, ValueCheck
+from entityspec.recording.description import Schema, form_of
+from entityspec.recording.episode_writer import EpisodeWriter, Step
+from entityspec.recording.folder import new_file
+from entityspec.recording.pieces import key_of
+from entityspec.spec import Spec
+
+if TYPE_CHECKING:
+    from entityspec.env import TimeStep
+
+_open_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+
+
+class Writer:
+    """Adds episodes to the dataset in the folder `path`, in a file of its own. For one thread at a time.
+
+    Give the two spaces, or an `entity_spec` (whose ragged spaces are the default), or both.
+
+    - `infos`, `ids`: whether to keep infos and entity ids.
+    - `info_space`: a dict of spaces that every info must fit; it may lack the keys in `optional_infos`.
+    - `transform`: called with each `Step` before it is stored, to edit it or return another.
+    - `reward_dtype`: narrows rewards, which are otherwise exact.
+    - `metadata`, `env_id`: plain data about this recording.
+    - `fsync`: wait for the disk after each episode, so that it outlives a power cut as well as a crash.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+        *,
+        entity_spec: Spec | None = None,
+        infos: bool = True,
+        ids: bool = True,
+        info_space: Mapping[Any, Space[Any]] | None = None,
+        optional_infos: Iterable[Any] = (),
+        transform: Callable[[Step], Step | None] | None = None,
+        reward_dtype: DTypeLike | None = None,
+        metadata: Mapping[Any, Any] | None = None,
+        env_id: str | None = None,
+        fsync: bool = False,
+    ) -> None:
+        self.closed = True
+        self.path = Path(path).expanduser().absolute()
+        self.schema = _schema(observation_space, action_space, entity_spec)
+        self.keeps_infos, self.keeps_ids, self.transform = infos, ids, transform
+        self.reward_dtype = None if reward_dtype is None else _check_reward_dtype(reward_dtype)
+        self.check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
+        self.check_values: ValueCheck | None = ValueCheck(self.schema)
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of rewards and discounts, once one is seen
+        self.reward_type: type | None = None  # scalars of these types need no snapshot and no check
+        self.discount_type: type = type(None)
+        self.pack_value, self.pack_piece = values.packer(), msgpack.Packer().pack
+        self.open_episodes: dict[EpisodeWriter, None] = {}
+        self._last_key = secrets.randbits(127)
+        self._current: EpisodeWriter | None = None
+        self.file = new_file(self.path, self.schema.packed, env_id, metadata, fsync)
+        self.closed = False
+        _open_writers.add(self)
+
+    def begin(
+        self,
+        observation: Any,
+        info: Mapping[Any, Any] | None = None,
+        *,
+        id: str | int | None = None,
+        seed: int | None = None,
+        options: Mapping[Any, Any] | None = None,
+        metadata: Mapping[Any, Any] | None = None,
+        ids: Mapping[str, Sequence[int | str]] | None = None,
+    ) -> EpisodeWriter:
+        """Start an episode at its first observation. Any number of episodes can be open at once.
+
+        Readers show one episode for each `id`, so work that is done again adds nothing.
+        """
+        episode = self.new_episode(id)
+        episode.begin(observation, info, ids, seed, options, metadata)
+        return episode
+
+    def new_episode(self, id: str | int | None = None) -> EpisodeWriter:
+        """An episode that still needs its first observation."""
+        if self.closed:
+            raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+        if id is None:
+            self._last_key += 1
+            return EpisodeWriter(self, self._last_key.to_bytes(16), None)
+        if not isinstance(id, str | int | np.integer):
+            raise RecordingError(f"episode id = {show(id)}: expected text or an integer")
+        id = str.__str__(id) if isinstance(id, str) else operator.index(id)
+        return EpisodeWriter(self, key_of(id), id)
+
+    def add(self, time_step: TimeStep, action: Any = None, **keywords: Any) -> None:
+        """Add an encoded time step and the action that led to it.
+
+        A first step takes the keywords of `begin`, and any other those of `EpisodeWriter.step`.
+        """
+        kind, reward, discount, observation, info, truncated = time_step
+        if kind == env.StepType.FIRST:
+            if self._current is not None:
+                self._current.close()
+            self._current = self.begin(observation, info, **keywords)
+        elif self._current is None:
+            raise RecordingError("a time step came before any episode began (add a first time step)")
+        else:
+            ending = time_step.terminated, truncated
+            self._current.step(action, observation, reward, *ending, info, discount=discount, **keywords)
+
+    def add_episode(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        *,
+        terminated: bool = False,
+        truncated: bool = False,
+        infos: Sequence[Mapping[Any, Any]] | None = None,
+        discounts: Any = None,
+        ids: Sequence[Mapping[str, Sequence[int | str]]] | None = None,
+        extras: Sequence[Mapping[Any, Any]] | None = None,
+        id: str | int | None = None,
+        seed: int | None = None,
+        options: Mapping[Any, Any] | None = None,
+        metadata: Mapping[Any, Any] | None = None,
+    ) -> None:
+        """Add T steps at once, as an `Episode` holds them, or as lists of single values.
+
+        There are T+1 observations, infos and ids, and T of the rest. An episode that is neither
+        `terminated` nor `truncated` is incomplete.
+        """
+        self.new_episode(id).write_whole(
+            (observations, infos, ids),
+            (actions, rewards, discounts, extras),
+            (terminated, truncated),
+            (seed, options, metadata),
+        )
+
+    def close(self) -> None:
+        """Store open episodes as incomplete, and seal the file."""
+        if self.closed:
+            return
+        self.closed = True
+        with ExitStack() as stack:  # which runs them all, last first, whatever fails
+            stack.callback(self.file.close)
+            if not self.file.inherited:
+                for episode in reversed(self.open_episodes):
+                    stack.callback(episode.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if not getattr(self, "closed", True):
+            self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise RecordingError("a recording in progress cannot be copied or pickled (make one in each process)")
+
+
+@atexit.register
+def _close_forgotten() -> None:
+    with ExitStack() as stack:
+        for writer in _open_writers:
+            stack.callback(writer.close)
+
+
+def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Schema:
+    if spec is None:
+        return Schema(observation_space, action_space, None, None)
+    if not isinstance(spec, Spec):
+        raise RecordingError(f"entity_spec = {show(spec)}: expected a Spec")
+    observation_space = env.observation_space(spec) if observation_space is None else observation_space
+    if (form := form_of(spec, observation_space)) is None:
+        raise RecordingError(
+            "observation_space is not the ragged, padded or flat space of entity_spec (give only one of them)"
+        )
+    return Schema(observation_space, env.action_space(spec) if action_space is None else action_space, spec, form)
+
+
+def _check_reward_dtype(given: DTypeLike) -> np.dtype[Any]:
+    with suppress(TypeError, ValueError):
+        if (dtype := np.dtype(given)).kind in "iuf":
+            return dtype
+    raise RecordingError(f"reward_dtype = {show(given)}: expected a float or integer dtype")
