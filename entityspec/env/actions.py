@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import extremes
+from entityspec.encoding.columns import extremes, positions_in
 from entityspec.encoding.entity import check_array
 from entityspec.encoding.inputs import as_array, is_numeric
+from entityspec.encoding.ragged import Ragged
 from entityspec.env.scene import Scene
 from entityspec.errors import ActionError, show, suggest
 from entityspec.spec.actions import Choice, Continuous, Select
@@ -111,6 +112,21 @@ class _Reader:
 
     def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> Any:
         raise NotImplementedError
+
+    def plainly_fits(self, given: Any, scene: Scene) -> bool:
+        """Whether `read` is sure to take each env's part of a batch whole. False settles nothing."""
+        if self.actors:
+            if type(given) is not Ragged or given.offsets.tolist() != scene.starts[self.actors]:
+                return False
+            given = given.values
+        return type(given) is _ndarray and is_numeric(given) and self._values_fit(given, scene)
+
+    def _values_fit(self, values: NDArray[Any], scene: Scene) -> bool:
+        indices = positions_in(range(self.size), values) if values.ndim == 1 else None
+        if indices is None:
+            return False
+        legal = scene.legal(self.layout)
+        return legal is None or bool(legal[np.arange(len(indices)), indices].all())
 
     def _indices(self, given: Any, count: int) -> list[int]:
         indices: Any = given
@@ -218,18 +234,30 @@ class _SelectReader(_Reader):
 
 
 class _ContinuousReader(_Reader):
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__(layout)
+        assert isinstance(layout.action, Continuous)
+        assert layout.rule
+        self.shape, self.rule = layout.action.shape, layout.rule
+
+    def _values_fit(self, values: NDArray[Any], scene: Scene) -> bool:
+        return values.shape[1:] == self.shape and self._in_bounds(values)
+
+    def _in_bounds(self, values: NDArray[Any]) -> bool:
+        if not values.size:
+            return True
+        least, most = extremes(values)
+        return self.rule.accept_low <= least and most <= self.rule.accept_high
+
     def read(self, given: Any, scene: Scene, number: int, ids: Ids, illegal: Illegal) -> ContinuousAction:
-        action, rule = self.layout.action, self.layout.rule
-        assert isinstance(action, Continuous) and rule  # noqa: PT018
+        rule = self.rule
         actors = ids.get(self.actors) or range(scene.counts[self.actors][number]) if self.actors else None
-        shape = action.shape if actors is None else (len(actors), *action.shape)
+        shape = self.shape if actors is None else (len(actors), *self.shape)
         array = self._as_array(given)
         if array.shape != shape and not (array.shape == (0,) == shape[:1]):
             raise self._wrong_count(array, shape)
-        if array.size and is_numeric(array):
-            least, most = extremes(array)
-            if rule.accept_low <= least and most <= rule.accept_high:
-                return ContinuousAction(actors, array.astype(rule.dtype, "C"))
+        if array.size and is_numeric(array) and self._in_bounds(array):
+            return ContinuousAction(actors, array.astype(rule.dtype, "C"))
         try:
             values = check_array(rule, shape, array.reshape(shape))
         except Misfit as misfit:
@@ -266,6 +294,9 @@ class ActionReader:
             who = "the choice" if actors == [None] else f"the choice of the actors {show(actors)}"
             raise ActionError(f'{name}: {who} is masked out (follow the mask, or use on_illegal="ignore")')
         return actions, illegal
+
+    def plainly_fit(self, batch: Mapping[str, Any], scene: Scene) -> bool:
+        return all(reader.plainly_fits(batch[name], scene) for name, reader in self._readers.items())
 
     def check_names(self, given: Any) -> None:
         names = list(self._readers)

@@ -106,10 +106,11 @@ def _reach(rule: NumberRule) -> float:
 
 
 def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
-    """No rows at all is the case that code most often gets wrong, so it comes often."""
-    if max_count is None or rng.random() < 0.5:
-        return min(int(rng.geometric(0.25)) - 1, max_count or _MOST_SAMPLED_ROWS)
-    return int(rng.integers(min(max_count, _MOST_SAMPLED_ROWS), endpoint=True))
+    """No rows and all rows are the cases that code most often gets wrong, so they come often."""
+    if max_count is None:
+        return int(rng.geometric(0.25)) - 1
+    most = min(max_count, _MOST_SAMPLED_ROWS)
+    return min(max(round(rng.uniform(-0.2, 1.2) * most), 0), most)
 
 
 def sample_rows(layout: RowLayout, count: int, rng: np.random.Generator) -> Any:

@@ -19,7 +19,8 @@ def print_table(suite):
         target = ""
         if result.target is not None:
             target = f"{result.target:.3g}x {'met' if result.ratio >= result.target else 'MISSED'}"
-        print(f"| {result.work} | {result.against} | {costs} | {result.ratio:.2f}x | {target} |", flush=True)
+        against = result.against + "".join(f"; {cost / result.ours:.2f}x {name}" for name, cost in result.others)
+        print(f"| {result.work} | {against} | {costs} | {result.ratio:.2f}x | {target} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ class Result(NamedTuple):
     theirs: float
     target: float | None = None
     unit: str = "s"  # or "B", for bytes
+    others: tuple[tuple[str, float], ...] = ()  # further costs to compare with, by name
 
     @property
     def ratio(self):

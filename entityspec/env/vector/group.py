@@ -93,7 +93,10 @@ class Group:
             raise ActionError(f"env {self.first + len(prepared)}: {error}") from None
         self.prepared = prepared
 
-    def step(self) -> Outcome:
+    def step(self, given: dict[str, Any] | None) -> Outcome:
+        """With no actions given, play the prepared ones."""
+        if given is not None:
+            self.prepare(given)
         steps = [
             env._begin(None, None) if actions is None else env._act(*actions)
             for env, actions in zip(self.envs, self.prepared, strict=True)
