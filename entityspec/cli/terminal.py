@@ -1,0 +1,64 @@
+"""Tables and progress bars. All text is shown as it is, never read as markup."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from entityspec.cli.failures import printable
+
+
+def heading(text: str) -> None:
+    click.secho(f"\n{printable(text)}", bold=True)
+
+
+def lines(text: object) -> None:
+    click.echo("\n".join(map(printable, str(text).split("\n"))))
+
+
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD if header else None, show_header=bool(header), show_edge=False, header_style="dim")
+    rows = list(rows)
+    for name in header or [""] * len(rows[0]):
+        grid.add_column(Text(printable(name)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200  # so that a log or a pipe gets whole lines
+    console.print(grid)
+
+
+def number(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(number, value))}]"
+    if isinstance(value, float):
+        return f"{value:.4g}" if not 1e4 <= abs(value) < 1e12 else f"{value:,.0f}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the amount that is done. The bar is on stderr, if that is a terminal."""
+    if not click.get_text_stream("stderr").isatty():
+        yield lambda done: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns: list[Any] = [title, progress.BarColumn()]
+    if total is None:
+        columns += [progress.TimeElapsedColumn()]
+    else:
+        columns += [progress.MofNCompleteColumn(), progress.TimeRemainingColumn(elapsed_when_finished=True)]
+    with progress.Progress(
+        *columns, console=Console(stderr=True), redirect_stdout=False, transient=total is None
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)
