@@ -3,8 +3,8 @@
 from entityspec.recording.blocks import Transitions
 from entityspec.recording.dataset import Dataset, open_dataset
 from entityspec.recording.episode import Episode
-from entityspec.recording.episode_writer import Step
 from entityspec.recording.recorder import Recorder
+from entityspec.recording.snapshots import Step
 from entityspec.recording.vector_recorder import VectorRecorder
 from entityspec.recording.verify import verify_dataset
 from entityspec.recording.writer import Writer

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from entityspec.errors import EncodeError, RecordingError, show, suggest
 from entityspec.recording.batches import map_leaves
-from entityspec.recording.columns import Slip
+from entityspec.recording.columns import Integer, Slip
 from entityspec.recording.description import Schema
 from entityspec.recording.spaces import inspect_snapshots, walk
 from entityspec.recording.values import Misfit
@@ -19,8 +19,17 @@ class ValueCheck:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._encoder = schema.spec and schema.spec.compile()
+        self._encoder = None if schema.spec is None else schema.spec.compile()
+        # A Discrete was checked at its step, and a padded action's unused slots may hold anything.
+        self._checks_actions = not isinstance(schema.actions, Integer) and schema.form in (None, "ragged")
         self._warned: set[str] = set()
+
+    def __call__(self, observations: Any, actions: Any, steps: int) -> list[Slip]:
+        """Takes the stored forms of one piece."""
+        slips = self.observations(observations, steps + 1)
+        if self._checks_actions:
+            slips += [slip for slip in self._schema.actions.check(actions, steps) if not slip.only_dtype]
+        return slips
 
     def observations(self, stored: Any, count: int) -> list[Slip]:
         if self._encoder is None:
@@ -35,11 +44,6 @@ class ValueCheck:
         except EncodeError as error:
             raise Misfit(str(error)) from None
         return []
-
-    def actions(self, stored: Any, count: int) -> list[Slip]:
-        if self._schema.form in ("padded", "flat"):  # padded slots may hold anything
-            return []
-        return [slip for slip in self._schema.actions.check(stored, count) if not slip.only_dtype]
 
     def warn(self, slips: list[Slip], episode_id: object) -> None:
         if new := [slip for slip in dict.fromkeys(slips) if slip.field not in self._warned]:

@@ -19,7 +19,7 @@ from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
 from entityspec.recording.frames import MAX_FRAME_BYTES
 from entityspec.recording.infos import promote
-from entityspec.recording.values import Misfit, packer, parse_dtype, unpack
+from entityspec.recording.values import Misfit, Packer, as_numbers, parse_dtype, unpack
 
 # When a value of another dtype becomes the space's. "exact": it must, unchanged, or it is refused.
 # "if exact": where that changes nothing. "never": arrays keep their dtype. Lists have none to keep.
@@ -28,6 +28,7 @@ Convert = Literal["exact", "if exact", "never"]
 
 # The values in a batch of empty dicts or tuples, such as the actions of a spec that has none: any number.
 UNSIZED: Any = repeat(())
+_TILE_SIZE = 512
 
 
 class Slip(NamedTuple):
@@ -36,6 +37,12 @@ class Slip(NamedTuple):
     field: str
     problem: str
     only_dtype: bool = False
+
+
+def as_sequence(batch: Any, field: str) -> Sequence[Any]:
+    if isinstance(batch, str | Mapping) or not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0:
+        raise Misfit(f"{field} = {show(batch)}: expected a sequence of values")
+    return batch  # type: ignore[no-any-return]
 
 
 class Column(ABC):
@@ -47,9 +54,7 @@ class Column(ABC):
 
     def items(self, batch: Any) -> Sequence[Any]:
         """The single values in a batch."""
-        if isinstance(batch, str | Mapping) or not np.iterable(batch):
-            raise Misfit(f"{self.field} = {show(batch)}: expected a sequence of values")
-        return list(batch)
+        return as_sequence(batch, self.field)
 
     def split(self, batch: Any) -> Sequence[Any]:
         """A snapshot of each value in a batch."""
@@ -82,6 +87,8 @@ class Array(Column):
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any], convert: Convert) -> None:
         self.field, self.low, self.high, self.convert = field, low, high, convert
         self.dtype, self.shape = low.dtype, low.shape
+        copies = _TILE_SIZE // max(low.size, 1)
+        self._tiled_low, self._tiled_high = np.tile(low.ravel(), copies), np.tile(high.ravel(), copies)
         self._any_value_fits = self.dtype.kind == "b" and not low.any() and high.all()
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
@@ -99,12 +106,7 @@ class Array(Column):
         return Misfit(f"{self.field} has shape {given}: expected {expected} (mend the value or its space)")
 
     def _as_array(self, value: Any) -> NDArray[Any]:
-        try:
-            array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError):  # uneven lists; a tensor on a GPU or with a gradient
-            array = np.asarray(None)
-        if array.dtype.kind not in "biuf" or np.ma.is_masked(value):
-            raise Misfit(f"{self.field} = {show(value)}: expected numbers (mend the value or its space)")
+        array = as_numbers(value, self.field)
         if array.dtype == self.dtype or (self.convert == "never" and hasattr(value, "dtype") and array.size):
             return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
         with np.errstate(all="ignore"):
@@ -138,11 +140,13 @@ class Array(Column):
         return [None if values.dtype == self.dtype else values.dtype.str, values.tobytes()]
 
     def _join(self, stored: Sequence[Any]) -> NDArray[Any]:
+        if len(stored) == 1 and stored[0][0] is None:
+            return np.frombuffer(bytearray().join(stored[0][1:2]), self.dtype)
         dtypes = {name: self.dtype if name is None else parse_dtype(name) for name in {part[0] for part in stored}}
         if any(dtype.kind not in "biuf" for dtype in dtypes.values()):
             raise ValueError(f"{self.field} is not numeric")
         if len(dtypes) == 1:
-            return np.frombuffer(bytearray().join([part[1] for part in stored]), *dtypes.values())
+            return np.frombuffer(bytearray().join([part[1] for part in stored]), dtypes[stored[0][0]])
         return promote([np.frombuffer(part[1], dtypes[part[0]]) for part in stored])
 
     def unpack(self, stored: Sequence[Any], count: int) -> Any:
@@ -152,13 +156,18 @@ class Array(Column):
         name, data = stored[:2]
         if not data or (name is None and self._any_value_fits):
             return
+        if name is None and len(data) <= self._tiled_low.nbytes:  # broadcasting would take longer than this
+            flat = np.frombuffer(data, self.dtype)
+            above, below = flat >= self._tiled_low[: len(flat)], flat <= self._tiled_high[: len(flat)]
+            if b"\0" not in above.tobytes() + below.tobytes():
+                return
         values = np.frombuffer(data, name or self.dtype).reshape(-1, *self.shape)
         if name is not None:
             yield Slip(self.field, f"is {values.dtype} where its space says {self.dtype}", only_dtype=True)
         inside = (values >= self.low) & (values <= self.high)
         if name is not None and values.dtype.kind == "f" and self.dtype.kind != "f":
             inside &= values == np.floor(values)
-        if b"\0" in inside.tobytes():  # quicker than all()
+        if not inside.all():
             place = np.unravel_index(inside.argmin(), inside.shape)
             problem = (
                 f"holds {show(values[place])} where its space takes {self.dtype} values from "
@@ -234,7 +243,10 @@ class Rows(Array):
 
     def pack(self, snapshots: Sequence[Any]) -> Any:
         size = self._row_bytes
-        lengths = [len(each) // size if type(each) is bytes else each.rows for each in snapshots]
+        try:
+            return [None, b"".join(snapshots), [len(each) // size for each in snapshots]]
+        except TypeError:  # some are odd
+            lengths = [len(each) // size if type(each) is bytes else each.rows for each in snapshots]
         return [*super().pack(snapshots), lengths]
 
     def unpack(self, stored: Sequence[Any], count: int) -> Any:
@@ -254,7 +266,8 @@ class Group(Column):
     """Dict, or Tuple, whose keys are positions. Stored as a list of what its children store."""
 
     def __init__(self, field: str, children: dict[Any, Column], kind: type) -> None:
-        self.field, self.children, self.kind = field, children, kind
+        self.field, self.children = field, children
+        self.kind: Any = kind
         self._snapshots = [(key, child.snapshot) for key, child in children.items()]
 
     def snapshot(self, value: Any) -> Any:
@@ -266,9 +279,16 @@ class Group(Column):
         self._check_keys(value)
         return [snapshot(value[key]) for key, snapshot in self._snapshots]
 
+    def unchecked_snapshot(self) -> Callable[[Any], Any]:
+        """A quicker `snapshot`, for values that are known to be arrays of the right dtypes and shapes."""
+        if not all(isinstance(child, Array) and child.low.size for child in self.children.values()):
+            return self.snapshot
+        keys = list(self.children)
+        return lambda value: [value[key].tobytes() for key in keys]
+
     def _check_keys(self, value: Any) -> None:
         if self.kind is tuple:
-            is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0)
+            is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
             if not is_sequence or len(value) != len(self.children):
                 raise Misfit(f"{self.field} = {show(value)}: expected a tuple of {len(self.children)} values")
         elif not self.children and (value is None or (isinstance(value, tuple) and not value)):
@@ -325,7 +345,7 @@ class Plain(Column):
 
     def __init__(self, field: str, inspect: Callable[[Any], Iterator[Slip]]) -> None:
         self.field, self._inspect = field, inspect
-        self._pack = packer()
+        self._pack = Packer()
 
     def snapshot(self, value: Any) -> Any:
         return self._pack(value, self.field)

@@ -137,12 +137,12 @@ class Dataset(Sequence[Episode]):
     @property
     def infos(self) -> InfoStream:
         """The T+1 infos of each episode, end to end."""
-        return InfoStream(lambda: (packed for episode in self for packed in episode.infos.packed))
+        return InfoStream(lambda: (episode.infos for episode in self))
 
     @property
     def extras(self) -> InfoStream:
         """The T extras of each episode, end to end."""
-        return InfoStream(lambda: (packed for episode in self for packed in episode.extras.packed))
+        return InfoStream(lambda: (episode.extras for episode in self))
 
     def filter(self, keep: Callable[[Episode], object]) -> Dataset:
         return self[np.fromiter((bool(keep(episode)) for episode in self), bool, len(self))]

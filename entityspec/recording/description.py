@@ -43,7 +43,7 @@ class Schema:
     @cached_property
     def packed(self) -> bytes:
         try:
-            return values.packer()(self._plain, "the spaces")
+            return values.Packer()(self._plain, "the spaces")
         except values.Misfit as misfit:
             raise RecordingError(str(misfit)) from None
 

@@ -20,7 +20,7 @@ def new_file(
     folder: Path, schema: bytes, env_id: str | None, metadata: Mapping[Any, Any] | None, fsync: bool
 ) -> frames.FrameWriter:
     """Start a file with its description, unless the folder holds recordings of something else."""
-    pack = values.packer()
+    pack = values.Packer()
     if not isinstance(metadata, Mapping | None) or not isinstance(env_id, str | None):
         raise RecordingError(f"metadata = {show(metadata)}, env_id = {show(env_id)}: expected a dict and text")
     if folder.is_file():

@@ -83,7 +83,7 @@ class FrameWriter:
         self.count = 0  # frames so far, which is the number of the next one
         self.pieces = 0
         self._fsync, self._process = fsync, os.getpid()
-        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._compress = zstandard.ZstdCompressor(level=-1).compress  # the next level up costs twice as much a frame
         self._end = 0
         self._unindexed = bytearray()
         self._unsettled: tuple[bytes, int] | None = None  # the header and size of a write under way

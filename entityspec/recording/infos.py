@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.errors import RecordingError
-from entityspec.recording.values import MALFORMED, unpack
+from entityspec.recording.values import MALFORMED, unpack_each
 
 EMPTY = b"\x80"  # a packed {}
 _ABSENT = object()
@@ -20,14 +21,14 @@ EXACT_IN_FLOAT64 = 2**53
 class InfoStream:
     """Dicts that are decoded one at a time, as they are iterated."""
 
-    def __init__(self, packed: Callable[[], Iterator[bytes]]) -> None:
-        self._source = packed
+    def __init__(self, parts: Callable[[], Iterator[Infos]]) -> None:
+        self._parts = parts
 
-    def _stream(self) -> Iterator[bytes]:
-        return self._source()
+    def _dicts(self) -> Iterator[Any]:
+        return chain.from_iterable(self._parts())
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
-        return map(_decode, self._stream())
+        return self._dicts()
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         """The value under `path`, one key for each level of nesting, in every dict; masked where absent.
@@ -38,7 +39,7 @@ class InfoStream:
         if not path:
             raise TypeError('column() needs a key, or one for each level: column("episode", "r")')
         values, present = [], []
-        for value in map(_decode, self._stream()):
+        for value in self._dicts():
             for key in path:
                 value = value.get(key, _ABSENT) if type(value) is dict else _ABSENT
             present.append(value is not _ABSENT)
@@ -53,7 +54,7 @@ class InfoStream:
     def paths(self) -> Counter[tuple[Hashable, ...]]:
         """Each path that leads to something other than a filled dict, and how many of the dicts have it."""
         counts: Counter[tuple[Hashable, ...]] = Counter()
-        for info in map(_decode, self._stream()):
+        for info in self._dicts():
             pending: list[tuple[tuple[Hashable, ...], Any]] = [((), info)] if type(info) is dict else []
             for prefix, level in pending:
                 for key, value in level.items():
@@ -71,10 +72,10 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         self.packed = packed
 
     def __iter__(self) -> Iterator[Any]:
-        return map(_decode if self.packed.ndim == 1 else Infos, self.packed)
+        return self._dicts() if self.packed.ndim == 1 else map(Infos, self.packed)
 
-    def _stream(self) -> Iterator[bytes]:
-        return self.packed.flat
+    def _dicts(self) -> Iterator[Any]:
+        return _decode(self.packed.ravel().tolist())
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         column = super().column(*path)
@@ -89,7 +90,7 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     def __getitem__(self, index: slice | NDArray[Any]) -> Infos: ...
     def __getitem__(self, index: Any) -> Any:
         packed = self.packed[index]
-        return Infos(packed) if isinstance(packed, np.ndarray) else _decode(packed)
+        return Infos(packed) if isinstance(packed, np.ndarray) else next(_decode([packed]))
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Infos):
@@ -100,9 +101,9 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return f"Infos({len(self)} dicts)"
 
 
-def _decode(packed: bytes) -> Any:
+def _decode(packed: list[bytes]) -> Iterator[Any]:
     try:
-        return unpack(packed)
+        yield from unpack_each(packed)
     except MALFORMED as error:
         raise RecordingError(
             f"a stored dict is malformed: {error!r} (open_dataset(..., salvage=True) reads what is intact)"

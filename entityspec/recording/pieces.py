@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Sequence
 from itertools import chain
+from types import NoneType
 from typing import Any, NamedTuple
 
 import msgpack
@@ -12,14 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.errors import show
-from entityspec.recording import batches, values
+from entityspec.recording import batches, frames, values
 from entityspec.recording.description import Schema
-from entityspec.recording.infos import EMPTY, EXACT_IN_FLOAT64, Infos, promote, too_big_for_floats
+from entityspec.recording.infos import EMPTY, Infos, promote
+from entityspec.recording.snapshots import Row
 from entityspec.recording.values import Misfit
 
 MAX_STEPS = 256
 UNEVEN_REWARDS = "rewards or discounts differ in shape between episodes (filter() for one shape)"
 _FLOAT64 = np.dtype(np.float64).str
+_FLOAT_NAMES = {kind: np.dtype(kind).str for kind in (np.float16, np.float32, np.float64)}
 _KEY_IN_HEX = re.compile("[0-9a-f]{32}")
 
 
@@ -44,35 +47,61 @@ def key_of(episode_id: str | int) -> bytes:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
-def snapshot_number(value: Any, field: str, shape: tuple[int, ...] | None) -> Any:
-    """A reward or discount as a float, a NumPy scalar or an array of our own."""
-    if not shape and isinstance(value, int | np.integer) and abs(int(value)) <= EXACT_IN_FLOAT64:
-        return float(value) if isinstance(value, int) else value
-    try:
-        array = np.array(value)
-    except (ValueError, TypeError, RuntimeError):
-        array = np.array(None)
-    if array.dtype.kind not in "biuf" or too_big_for_floats(array):
-        raise Misfit(f"{field} = {show(value)}: expected a number or an array of them, exact in float64")
-    if shape is not None and array.shape != shape:
-        raise Misfit(f"{field} has shape {array.shape}: expected {shape}, as before")
-    return array
+def pack(
+    schema: Schema, rows: list[Row], reward_dtype: np.dtype[Any] | None, flags: int, start: bytes | None
+) -> tuple[tuple[Any, ...], float]:
+    """The fields of a `Piece`, and the sum of its rewards if they are scalars."""
+    steps = len(rows) - 1
+    observations, infos, ids, actions, rewards, discounts, extras = zip(*rows)  # noqa: B905
+    rewards, discounts, extras = rewards[1:], discounts[1:], extras[1:]
+    if reward_dtype is not None:
+        rewards = _narrowed(np.array(rewards), reward_dtype)
+    stored_rewards = _pack_numbers(rewards)
+    piece = (
+        schema.observations.pack(observations),
+        None if infos[-1] == EMPTY and infos.count(EMPTY) > steps else infos,
+        None if ids.count(EMPTY) > steps else ids,
+        schema.actions.pack(actions[1:]),
+        stored_rewards,
+        _pack_discounts(discounts, flags),
+        None if extras.count(EMPTY) == steps else extras,
+        start,
+    )
+    if len(stored_rewards) > 2:
+        return piece, 0.0
+    return piece, sum(rewards if stored_rewards[0] is _FLOAT64 else map(float, rewards))
 
 
-def pack_numbers(snapshots: Sequence[Any], dtype: np.dtype[Any] | None = None) -> tuple[list[Any], float]:
-    """Rewards or discounts as [dtype, bytes, *shape of one], and their sum in float64 if they are scalars."""
-    if dtype is None and set(map(type, snapshots)) == {float}:
-        return [_FLOAT64, struct.pack(f"{len(snapshots)}d", *snapshots)], sum(snapshots)
+def _narrowed(rewards: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    with np.errstate(all="ignore"):
+        narrowed = rewards.astype(dtype)
+    lost = np.isinf(narrowed) & ~np.isinf(rewards) if dtype.kind == "f" else narrowed != rewards
+    if lost.any():
+        raise Misfit(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
+    return narrowed
+
+
+def _pack_numbers(snapshots: Sequence[Any]) -> list[Any]:
+    """Rewards or discounts as [dtype, bytes, *the shape of one]."""
+    kind, *others = set(map(type, snapshots))
+    if not others and kind is float:
+        return [_FLOAT64, struct.pack(f"{len(snapshots)}d", *snapshots)]
+    if not others and kind in _FLOAT_NAMES:
+        return [_FLOAT_NAMES[kind], b"".join(snapshots)]
     numbers = np.array(snapshots)
-    if dtype is not None:
-        with np.errstate(all="ignore"):
-            narrowed = numbers.astype(dtype)
-        lost = np.isinf(narrowed) & ~np.isinf(numbers) if dtype.kind == "f" else narrowed != numbers
-        if lost.any():
-            raise Misfit(f"reward = {show(numbers[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
-        numbers = narrowed
-    total = sum(numbers.tolist()) if numbers.ndim == 1 else 0.0
-    return [numbers.dtype.str, numbers.tobytes(), *numbers.shape[1:]], total
+    return [numbers.dtype.str, numbers.tobytes(), *numbers.shape[1:]]
+
+
+def _pack_discounts(discounts: Sequence[Any], flags: int) -> list[Any] | None:
+    kinds = set(map(type, discounts))
+    if NoneType not in kinds:
+        return _pack_numbers(discounts)
+    if len(kinds) == 1:
+        return None
+    one = np.ones(np.shape(next(given for given in discounts if given is not None)))
+    defaults = [one] * (len(discounts) - 1) + [one * (not flags & frames.TERMINATED)]
+    pairs = zip(discounts, defaults, strict=True)
+    return _pack_numbers([default if given is None else given for given, default in pairs])
 
 
 def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
@@ -119,7 +148,7 @@ def unpack_field(name: str, schema: Schema, pieces: Sequence[Piece], steps: list
             return discounts
         case "discounts":
             stored = [
-                part or pack_numbers([1.0] * (count - 1) + [0.0 if terminated else 1.0])[0]
+                part or _pack_numbers([1.0] * (count - 1) + [0.0 if terminated else 1.0])
                 for part, count, terminated in zip(stored, steps, ended, strict=True)
             ]
     return unpack_numbers(stored, sum(steps))

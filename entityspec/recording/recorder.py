@@ -12,10 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording.episode_writer import EpisodeWriter
+from entityspec.recording.infos import EMPTY
 from entityspec.recording.sources import Source, layers_of
-from entityspec.recording.values import copy_containers
-
-_IMMUTABLE = frozenset({int, float, bool, np.int64, np.int32})
+from entityspec.recording.values import Misfit, copy_containers
 
 
 class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -30,11 +29,13 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._source = Source(env, (env.observation_space, env.action_space), path, options)
         self.writer = self._source.writer
-        self._entities = self._source.entities
+        self._snapshots = self.writer.snapshots
+        self._knows_more = self._source.entities is not None or self.writer.schema.spec is not None
         self._autoreset: Any = next(
             (layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.Autoreset)), None
         )
-        self._episode: EpisodeWriter | None = None  # until the first reset
+        self._careful = self._autoreset is not None or self.writer.transform is not None
+        self._episode, self._was_reset = self.writer.new_episode(), False
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -44,7 +45,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     @property
     def episode_id(self) -> str | int | None:
         """The id of the episode in progress, or of the one that has just ended."""
-        return None if self._episode is None else self._episode.id
+        return self._episode.id if self._was_reset else None
 
     def reset(
         self,
@@ -55,9 +56,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
         """Readers show one episode for each `episode_id`, which is random by default."""
-        if self._episode is not None:
-            self._episode.close()
-        episode = self._episode = self.writer.new_episode(episode_id)
+        episode = self._renew(episode_id)
         kept_options = options and copy_containers(options)  # envs pop their options
         observation, info = result = self.env.reset(seed=seed, options=options)
         episode.begin(observation, info, self._source.ids(), seed, kept_options, metadata)
@@ -67,41 +66,68 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self, action: Any, *, extras: Mapping[Any, Any] | None = None
     ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """`extras` is plain data to keep beside the action, such as the policy's logits."""
-        episode = self._episode
-        if episode is None or not episode.rows or self._autoreset is not None:
-            if self._autoreset is not None and self._autoreset.autoreset:
-                return self._step_that_resets(action)
-            if (episode := self._episode_to_continue()).closed:  # the rest of one that was refused
-                return self.env.step(action)
-        kept = action if type(action) in _IMMUTABLE else copy_containers(action)  # envs clip in place
+        episode, snapshots = self._episode, self._snapshots
+        if not episode.rows or self._careful:
+            return self._step_carefully(action, extras)
+        try:
+            frozen_action = snapshots.action(action)  # beforehand, as envs clip actions in place
+        except Misfit:
+            return self._step_carefully(action, extras)
         observation, reward, terminated, truncated, info = result = self.env.step(action)
-        if self._entities is None:
-            episode.step(kept, observation, reward, terminated, truncated, info, None, None, extras)
-        else:
-            typed = self._entities.last_time_step
-            if type(reward) is float and type(typed.reward) is not np.ndarray and float(typed.reward) == reward:
-                reward = typed.reward
-            episode.step(
-                kept, observation, reward, terminated, truncated, info, typed.discount, self._source.ids(), extras
+        rows, discount, ids = episode.rows, None, EMPTY
+        try:  # as `EpisodeWriter.step` does, with fewer calls
+            if self._knows_more:
+                reward, discount, given_ids = self._more(reward)
+                if discount is not None and type(discount) is not snapshots.discount.usual_type:
+                    discount = snapshots.discount(discount)
+                ids = snapshots.ids(given_ids) if given_ids else EMPTY
+            try:
+                packed_info = snapshots.quick_info(info)
+            except Exception:
+                packed_info = snapshots.info(info)  # raises, in words
+            if type(reward) is not snapshots.reward.usual_type:
+                reward = snapshots.reward(reward)
+            packed_extras = EMPTY if extras is None else snapshots.pack(extras, "extras")
+            rows.append(
+                (snapshots.observation(observation), packed_info, ids, frozen_action, reward, discount, packed_extras)
             )
+        except BaseException as error:
+            episode.abandon(error)
+        if terminated or truncated or len(rows) > episode.room:
+            episode.settle(terminated, truncated)
         return result
 
-    def _episode_to_continue(self) -> EpisodeWriter:
-        if self._episode is None:
+    def _more(self, reward: Any) -> tuple[Any, Any, Any]:
+        """The reward in the env's own dtype, unless a wrapper has changed it; the discount; and the ids."""
+        if self._source.entities is None:
+            return reward, None, self._source.ids()
+        _, typed, discount, _, _, _ = self._source.entities.last_time_step
+        if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
+            reward = typed
+        return reward, discount, self._source.ids()
+
+    def _step_carefully(self, action: Any, extras: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._autoreset is not None and self._autoreset.autoreset:  # this step is a reset
+            episode = self._renew(None)
+            observation, *_, info = result = self.env.step(action)
+            episode.begin(observation, info, self._source.ids())
+            return result
+        if not self._was_reset:
             raise RecordingError("step() came before reset(): the recorder must see an episode's start")
         if (last := self._episode.last) is not None or self.writer.closed:  # stepping on past an ending
-            self._episode = self.writer.new_episode()
-            assert last
-            self._episode.resume(last)
-        return self._episode
-
-    def _step_that_resets(self, action: Any) -> Any:
-        if self._episode is not None:
-            self._episode.close()
-        episode = self._episode = self.writer.new_episode()
-        observation, *_, info = result = self.env.step(action)
-        episode.begin(observation, info, self._source.ids(), None, None, None)
+            self._renew(None).begin_at(last or ())
+        kept = copy_containers(action)
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._episode.rows:  # else it was refused, and waits for a reset
+            reward, discount, ids = self._more(reward)
+            self._episode.step(kept, observation, reward, terminated, truncated, info, discount, ids, extras)
         return result
+
+    def _renew(self, episode_id: str | int | None) -> EpisodeWriter:
+        if self._episode.rows:
+            self._episode.close()
+        self._episode, self._was_reset = self.writer.new_episode(episode_id), True
+        return self._episode
 
     def close(self) -> None:
         try:

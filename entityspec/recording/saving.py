@@ -12,7 +12,7 @@ from entityspec.recording.folder import new_file
 
 def save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None) -> None:
     """The new file takes the metadata on which the old ones agree, and each episode takes the rest of its own."""
-    pack = values.packer()
+    pack = values.Packer()
     sources = set(catalog.file_numbers[catalog.bounds[episodes]].tolist()) or range(len(catalog.files))
     metadata = {number: catalog.files[number][1].metadata for number in sources}
     packed = [{key: pack(value, "metadata") for key, value in each.items()} for each in metadata.values()]

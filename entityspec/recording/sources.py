@@ -1,12 +1,14 @@
 """What a recorder can learn from the env that it wraps, and from the wrappers in between."""
 
 import os
+from operator import is_
 from typing import Any
 
 import gymnasium
 from gymnasium import Space, wrappers
 
 from entityspec import env as entity_env
+from entityspec.recording.columns import Group
 from entityspec.recording.description import form_of
 from entityspec.recording.writer import Writer
 
@@ -64,8 +66,12 @@ class Source:
         moves_rows = gymnasium.ObservationWrapper | gymnasium.vector.VectorObservationWrapper
         knows_rows = writer.schema.spec and not any(isinstance(layer, moves_rows) for layer in foreign)
         self._with_ids = next((layer for layer in layers if knows_rows and hasattr(layer, "last_ids")), None)
-        if is_entity_env and not foreign and writer.transform is None and writer.schema.spec == spec:
-            writer.check_values = None  # the env has checked them, and again would double the cost
+        as_given = (writer.schema.observation_space, writer.schema.action_space)
+        unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
+        if is_entity_env and unchanged and not foreign:  # it has checked them, and again would cost as much
+            writer.check = None
+            if isinstance(writer.schema.observations, Group):
+                writer.snapshots.observation = writer.schema.observations.unchecked_snapshot()
 
     def ids(self) -> Any:
         """The ids in the latest observation: a dict, a list of them for a vector env, or None."""

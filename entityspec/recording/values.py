@@ -3,8 +3,8 @@
 import re
 import struct
 from collections import deque
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 import msgpack
@@ -127,13 +127,16 @@ def _unmark(items: list[Any]) -> Any:
     return items
 
 
-def packer() -> Callable[[Any, str], bytes]:
-    """A function, for one thread, from a value and the name of its field to bytes. It raises `Misfit`."""
-    to_bytes = msgpack.Packer(default=_tag, strict_types=True, unicode_errors="surrogatepass").pack
+class Packer:
+    """Turns plain data into bytes, for one thread. `bare` does so sooner, and fails with any exception."""
 
-    def pack(value: Any, field: str) -> bytes:
+    def __init__(self) -> None:
+        packer = msgpack.Packer(default=_tag, strict_types=True, unicode_errors="surrogatepass")
+        self.bare: Callable[[Any], bytes] = packer.pack
+
+    def __call__(self, value: Any, field: str) -> bytes:
         try:
-            return to_bytes(value)  # type: ignore[no-any-return]
+            return self.bare(value)
         except _Unstorable as error:
             culprit = error.args[0]
             raise Misfit(
@@ -145,8 +148,6 @@ def packer() -> Callable[[Any, str], bytes]:
                 f"{field} is too large, is nested too deeply or contains itself: {error} "
                 "(flatten it, or drop it, in transform=)"
             ) from None
-
-    return pack
 
 
 def _path_to(culprit: Any, root: Any, field: str) -> str:
@@ -170,12 +171,29 @@ def check_structure(data: bytes) -> None:
         walker.skip()
 
 
+_unpack = partial(
+    msgpack.unpackb, ext_hook=_untag, list_hook=_unmark, strict_map_key=False, unicode_errors="surrogatepass"
+)
+
+
 def unpack(data: bytes) -> Any:
-    """The value that `packer()` made `data` from. Raises one of `MALFORMED` for other bytes."""
+    """The value that a `Packer` made `data` from. Raises one of `MALFORMED` for other bytes."""
     check_structure(data)
-    return msgpack.unpackb(
-        data, ext_hook=_untag, list_hook=_unmark, strict_map_key=False, unicode_errors="surrogatepass"
-    )
+    return _unpack(data)
+
+
+def unpack_each(items: list[bytes]) -> Iterator[Any]:
+    return map(unpack if max(map(len, items), default=0) > _UNCHECKED_BYTES else _unpack, items)
+
+
+def as_numbers(value: Any, field: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):  # uneven lists; a tensor on a GPU or with a gradient
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or (type(value) is not np.ndarray and np.ma.is_masked(value)):
+        raise Misfit(f"{field} = {show(value)}: expected a number or an array of numbers (convert it)")
+    return array
 
 
 def copy_containers(value: Any) -> Any:

@@ -17,7 +17,7 @@ def split_infos(infos: Any, size: int) -> list[Any]:
             continue
         if isinstance(column, Mapping):
             column = split_infos(column, size)
-        elif not (isinstance(column, list | tuple) or getattr(column, "ndim", 0)) or len(column) != size:
+        elif not (isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0) or len(column) != size:
             column = [column] * size
         mask = infos.get(f"_{key}")
         for number in range(size) if mask is None else np.flatnonzero(mask).tolist():

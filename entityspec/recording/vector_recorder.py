@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import os
-from collections.abc import Mapping, Sequence
-from operator import length_hint
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,9 @@ from entityspec.recording.episode_writer import EpisodeWriter
 from entityspec.recording.sources import Source
 from entityspec.recording.values import Misfit, copy_containers
 from entityspec.recording.vector_infos import restore_types, split_infos
+
+# A method of `EpisodeWriter`, and its arguments for each env.
+Calls = tuple[Callable[..., None], list[Any]]
 
 
 class VectorRecorder(VectorWrapper):
@@ -46,169 +49,153 @@ class VectorRecorder(VectorWrapper):
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
         self._source = Source(env, (env.single_observation_space, env.single_action_space), path, options)
         self.writer = self._source.writer
-        self._episodes: list[EpisodeWriter | None] = [None] * env.num_envs
-        self._ended = [False] * env.num_envs
+        self._entities: Any = self._source.entities
+        self._is_direct: bool = self._entities is env  # so its own infos are the ones to record
+        self._episodes = [self.writer.new_episode() for _ in range(env.num_envs)]
+        self._never_reset = set(range(env.num_envs))
+        self._waiting: set[int] = set()  # the envs whose next step is a reset
         self._nothing = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        kept_options, numbers = copy_containers(options), range(self.num_envs)
+        kept_options, numbers = copy_containers(options), list(range(self.num_envs))
         if kept_options and "reset_mask" in kept_options:
             numbers = np.flatnonzero(kept_options.pop("reset_mask")).tolist()
             kept_options = kept_options or None
+        errors: list[Exception] = []
+        self._renew(numbers, errors)
         observations, infos = result = self.env.reset(seed=seed, options=options)
-        observed = self._items(self.writer.schema.observations, observations)
-        each_info, ids, seeds = self._infos(infos), self._source.ids() or self._nothing, self._seeds(seed)
-        errors = []
-        for number in numbers:
-            try:
-                self._restart(number).begin(
-                    observed[number], each_info[number], ids[number], seeds[number], kept_options, None
-                )
-            except Exception as error:
-                errors.append(error)
+        self._never_reset.difference_update(numbers)
+        self._waiting.difference_update(numbers)
+        arguments = zip(
+            self._items(self.writer.schema.observations, observations),
+            self._infos(infos) or self._nothing,
+            self._source.ids() or self._nothing,
+            self._seeds(seed),
+            [kept_options] * self.num_envs,
+            strict=False,
+        )
+        self._call(EpisodeWriter.begin, list(arguments), numbers, errors)
         _raise_first(errors)
         return result
 
-    def _seeds(self, seed: Any) -> Sequence[Any]:
+    def _seeds(self, seed: Any) -> Iterable[Any]:
         if np.iterable(seed):
-            return list(seed)
+            return seed
         # Other vector envs may draw every sub-env from one generator, and then no episode has a seed.
         if seed is None or not isinstance(self.unwrapped, EntityVectorEnv | SyncVectorEnv | AsyncVectorEnv):
             return self._nothing
         return range(int(seed), int(seed) + self.num_envs)
 
-    def _restart(self, number: int) -> EpisodeWriter:
-        earlier, self._ended[number] = self._episodes[number], False
-        episode = self._episodes[number] = self.writer.new_episode()
-        if earlier is not None:
-            earlier.close()
-        return episode
-
     def step(self, actions: Any, *, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
         """`extras` is plain data to keep beside the actions: a dict of batches, or a dict for each env."""
-        if None in self._episodes or self.writer.closed:
+        if self._never_reset or self.writer.closed:
             raise RecordingError("step() needs an open recorder that has seen every env's reset()")
-        kept = copy_containers(actions)
-        each_extras = self._nothing if extras is None else split_infos(extras, self.num_envs)
-        if len(each_extras) != self.num_envs:
-            raise RecordingError(f"extras has {len(each_extras)} items: expected one for each env")
+        if extras is not None and len(extras := split_infos(extras, self.num_envs)) != self.num_envs:
+            raise RecordingError(f"extras has {len(extras)} items: expected one for each of {self.num_envs} envs")
+        kept, errors = copy_containers(actions), list[Exception]()
         try:
             result = self.env.step(actions)
-            errors = self._record(kept, each_extras, *result)
+            self._record(errors, kept, extras, *result)
         except ActionError:  # no env has moved
             raise
         except BaseException:  # some have, so the next step may not follow from the last one recorded
-            for episode in filter(None, self._episodes):
-                episode.close()
+            self._call(EpisodeWriter.close, [()] * self.num_envs, range(self.num_envs), errors)
             raise
         _raise_first(errors)
         return result
 
-    def _record(
-        self, actions: Any, extras: Any, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
-    ) -> list[Exception]:
-        """One env's trouble must not cost the others their episodes, so errors are collected."""
-        frozen, actions, observed = self._each(actions, observations)
-        begin = EpisodeWriter.begin_with if frozen else EpisodeWriter.begin
-        step = EpisodeWriter.step_with if frozen else EpisodeWriter.step
-        each_info, ids = self._infos(infos), self._source.ids() or self._nothing
-        entities = self._source.entities
-        discounts = self._nothing if entities is None else entities.last_time_step.discount
-        terminated, truncated = np.asarray(terminated, bool).tolist(), np.asarray(truncated, bool).tolist()
-        finals = self._finals(infos, terminated, truncated) if self._mode == AutoresetMode.SAME_STEP else {}
-        restarts = self._ended if self._mode == AutoresetMode.NEXT_STEP else self._nothing
-        errors = []
-        rows = zip(
-            self._episodes,
-            actions,
-            observed,
-            rewards,
-            terminated,
-            truncated,
-            each_info,
-            discounts,
-            ids,
-            extras,
-            strict=False,
-        )
-        for number, (episode, action, observation, reward, ends, cut, info, discount, own_ids, extra) in enumerate(
-            rows
-        ):
-            restart = restarts[number]
-            try:
-                if number in finals:
-                    restart = True
-                    self._finish(episode, frozen, action, reward, ends, cut, discount, extra, *finals[number])
-                elif not restart:
-                    self._ended[number] = ends or cut
-                    if episode.rows:  # else it was refused, and waits for its reset
-                        step(episode, action, observation, reward, ends, cut, info, discount, own_ids, extra)
-            except Exception as error:
-                errors.append(error)
-            try:
-                if restart:
-                    begin(self._restart(number), observation, info, own_ids, None, None, None)
-            except Exception as error:
-                errors.append(error)
-        return errors
+    def _record(self, errors: list[Exception], actions: Any, extras: Any, *result: Any) -> None:
+        observations, rewards, terminated, truncated, infos = result
+        endings = np.asarray(terminated, bool).tolist(), np.asarray(truncated, bool).tolist()
+        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
+        finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
+        states = observations, self._infos(infos), self._source.ids()
+        moves = actions, rewards, self._entities and self._entities.last_time_step.discount, extras
+        steps, starts = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
+        waiting = self._waiting
+        self._waiting = set(ended) - waiting if self._mode == AutoresetMode.NEXT_STEP else set()
+        # An episode with no rows was refused, or has ended, and is left alone until its env is reset.
+        moved = [number for number, episode in enumerate(self._episodes) if episode.rows and number not in waiting]
+        self._call(*steps, moved, errors)
+        self._renew(starting := [*finals, *sorted(waiting)], errors)
+        self._call(*starts, starting, errors)
 
-    def _finish(self, episode: EpisodeWriter, frozen: bool, action: Any, *rest: Any) -> None:
-        reward, terminated, truncated, discount, extras, observation, info, ids = rest
-        if episode.closed:
-            return
-        if frozen:
-            try:
-                observation = self.writer.schema.observations.snapshot(observation)
-            except Misfit as misfit:
-                episode.abandon(misfit)
-        step = episode.step_with if frozen else episode.step
-        step(action, observation, reward, terminated, truncated, info, discount, ids, extras)
+    def _as_rows(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Calls, Calls] | None:
+        """The quick way, all envs at once. It gives up if anything does not fit."""
+        if self.writer.transform is not None:
+            return None
+        snapshots = self.writer.snapshots
+        try:
+            rows = list(map(operator.add, snapshots.states(*states), snapshots.moves(*moves)))
+            if len(rows) != self.num_envs:
+                return None
+            starts = list(zip(rows))
+            for number, final in finals.items():
+                rows[number] = snapshots.state(*final) + rows[number][3:]
+        except Misfit:
+            return None
+        return (EpisodeWriter.add, list(zip(rows, *endings, strict=True))), (EpisodeWriter.begin_at, starts)
 
-    def _each(self, actions: Any, observations: Any) -> tuple[bool, Any, Any]:
-        """Each env's action and observation, and whether they are snapshots, which is quicker."""
+    def _as_given(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Calls, Calls]:
+        """Env by env, to transform each step, or to refuse only the one that is to blame."""
         schema = self.writer.schema
-        if self.writer.transform is None:
+        infos, ids, discounts, extras = (self._nothing if part is None else part for part in (*states[1:], *moves[2:]))
+        starts = list(zip(self._items(schema.observations, states[0]), infos, ids, strict=False))
+        steps = []
+        for number, action in zip(range(self.num_envs), self._items(schema.actions, moves[0]), strict=False):
+            observation, info, own_ids = finals.get(number, starts[number])
+            ending = endings[0][number], endings[1][number]
+            steps.append(
+                (action, observation, moves[1][number], *ending, info, discounts[number], own_ids, extras[number])
+            )
+        return (EpisodeWriter.step, steps), (EpisodeWriter.begin, starts)
+
+    def _call(
+        self, method: Callable[..., None], arguments: list[Any], numbers: Iterable[int], errors: list[Exception]
+    ) -> None:
+        """One env's trouble must not cost the others their episodes, so errors are only collected."""
+        episodes = self._episodes
+        for number in numbers:
             try:
-                observed = schema.observations.split(observations)
-                if len(observed) == self.num_envs:
-                    return True, schema.actions.split(actions), observed
-            except Misfit:  # env by env, then, to refuse only the one that is to blame
-                pass
-        return False, self._items(schema.actions, actions), self._items(schema.observations, observations)
+                method(episodes[number], *arguments[number])
+            except Exception as error:
+                errors.append(error)
+
+    def _renew(self, numbers: list[int], errors: list[Exception]) -> None:
+        self._call(EpisodeWriter.close, [()] * self.num_envs, numbers, errors)
+        for number in numbers:
+            self._episodes[number] = self.writer.new_episode()
 
     def _items(self, column: Column, batch: Any) -> Sequence[Any]:
         try:
             items = column.items(batch)
         except Misfit as misfit:
             raise RecordingError(f"in the vector env's batch, {misfit}") from None
-        if length_hint(items, self.num_envs) != self.num_envs:
+        if operator.length_hint(items, self.num_envs) != self.num_envs:
             raise RecordingError(f"the {column.field} batch has {len(items)} items: expected {self.num_envs}")
         return items
 
-    def _infos(self, infos: Any) -> Sequence[Any]:
-        entities = self._source.entities
-        if entities is self.env:
-            return entities.last_infos  # type: ignore[no-any-return]
-        if not (self.writer.keeps_infos or self.writer.transform or self.writer.check_info):
-            return self._nothing
+    def _infos(self, infos: Any) -> Any:
+        if self._is_direct:
+            return self._entities.last_infos
+        if not self.writer.snapshots.reads_infos and self.writer.transform is None:
+            return None
         split = split_infos(infos, self.num_envs)
         if self._mode == AutoresetMode.SAME_STEP:
             split = [{key: info[key] for key in info if key not in ("final_obs", "final_info")} for info in split]
-        return split if entities is None else list(map(restore_types, split, entities.last_infos))
+        return split if self._entities is None else list(map(restore_types, split, self._entities.last_infos))
 
-    def _finals(self, infos: Any, terminated: list[bool], truncated: list[bool]) -> dict[int, Any]:
+    def _finals(self, infos: Any, ended: list[int]) -> dict[int, Any]:
         """The last observation, info and ids of each env that has ended and been reset in one step."""
-        entities = self._source.entities
-        if entities is self.env:
-            return entities.final_steps  # type: ignore[no-any-return]
-        ended = np.flatnonzero(np.logical_or(terminated, truncated)).tolist()
+        if self._is_direct:
+            return self._entities.final_steps  # type: ignore[no-any-return]
         split, finals = split_infos(infos, self.num_envs) if ended else [], {}
         for number in ended:
             if "final_obs" not in split[number]:
                 raise RecordingError(f"env {number} ended with no final_obs in its info (check autoreset_mode)")
             info, ids = split[number].get("final_info"), None
-            if entities is not None:
-                _, original, own_ids = entities.final_steps[number]
+            if self._entities is not None:
+                _, original, own_ids = self._entities.final_steps[number]
                 info, ids = restore_types(info, original), own_ids if self._source.ids() else None
             finals[number] = split[number]["final_obs"], info, ids
         return finals

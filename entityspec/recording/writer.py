@@ -9,6 +9,7 @@ import secrets
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,12 +20,14 @@ from numpy.typing import DTypeLike
 
 from entityspec import env
 from entityspec.errors import RecordingError, show
-from entityspec.recording import values
 from entityspec.recording.checks import InfoCheck, ValueCheck
+from entityspec.recording.columns import as_sequence
 from entityspec.recording.description import Schema, form_of
-from entityspec.recording.episode_writer import EpisodeWriter, Step
+from entityspec.recording.episode_writer import EpisodeWriter, Ids
 from entityspec.recording.folder import new_file
 from entityspec.recording.pieces import key_of
+from entityspec.recording.snapshots import NO_MOVE, Snapshots, Transform
+from entityspec.recording.values import Misfit
 from entityspec.spec import Spec
 
 if TYPE_CHECKING:
@@ -57,7 +60,7 @@ class Writer:
         ids: bool = True,
         info_space: Mapping[Any, Space[Any]] | None = None,
         optional_infos: Iterable[Any] = (),
-        transform: Callable[[Step], Step | None] | None = None,
+        transform: Transform | None = None,
         reward_dtype: DTypeLike | None = None,
         metadata: Mapping[Any, Any] | None = None,
         env_id: str | None = None,
@@ -66,14 +69,13 @@ class Writer:
         self.closed = True
         self.path = Path(path).expanduser().absolute()
         self.schema = _schema(observation_space, action_space, entity_spec)
-        self.keeps_infos, self.keeps_ids, self.transform = infos, ids, transform
+        self.transform = transform
         self.reward_dtype = None if reward_dtype is None else _check_reward_dtype(reward_dtype)
-        self.check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
-        self.check_values: ValueCheck | None = ValueCheck(self.schema)
-        self.shapes: dict[str, tuple[int, ...]] = {}  # of rewards and discounts, once one is seen
-        self.reward_type: type | None = None  # scalars of these types need no snapshot and no check
-        self.discount_type: type = type(None)
-        self.pack_value, self.pack_piece = values.packer(), msgpack.Packer().pack
+        check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
+        self.snapshots = Snapshots(self.schema, infos, ids, check_info)
+        self.check: ValueCheck | None = ValueCheck(self.schema)
+        self.pack_piece: Callable[[Any], bytes] = msgpack.Packer().pack
+        self.first_room = 1  # nothing is known of the size of a step yet
         self.open_episodes: dict[EpisodeWriter, None] = {}
         self._last_key = secrets.randbits(127)
         self._current: EpisodeWriter | None = None
@@ -90,7 +92,7 @@ class Writer:
         seed: int | None = None,
         options: Mapping[Any, Any] | None = None,
         metadata: Mapping[Any, Any] | None = None,
-        ids: Mapping[str, Sequence[int | str]] | None = None,
+        ids: Ids | None = None,
     ) -> EpisodeWriter:
         """Start an episode at its first observation. Any number of episodes can be open at once.
 
@@ -138,7 +140,7 @@ class Writer:
         truncated: bool = False,
         infos: Sequence[Mapping[Any, Any]] | None = None,
         discounts: Any = None,
-        ids: Sequence[Mapping[str, Sequence[int | str]]] | None = None,
+        ids: Sequence[Ids] | None = None,
         extras: Sequence[Mapping[Any, Any]] | None = None,
         id: str | int | None = None,
         seed: int | None = None,
@@ -150,12 +152,37 @@ class Writer:
         There are T+1 observations, infos and ids, and T of the rest. An episode that is neither
         `terminated` nor `truncated` is incomplete.
         """
-        self.new_episode(id).write_whole(
-            (observations, infos, ids),
-            (actions, rewards, discounts, extras),
-            (terminated, truncated),
-            (seed, options, metadata),
+        episode, snapshots, start = self.new_episode(id), self.snapshots, (seed, options, metadata)
+        states, moves = (observations, infos, ids), (actions, rewards, discounts, extras)
+        if np.ndim(terminated) or np.ndim(truncated):
+            raise RecordingError("terminated and truncated take one bool each (give those of the last step)")
+        try:
+            steps = _count_steps(self.schema, states, moves)
+        except Misfit as misfit:
+            raise RecordingError(f"episode {show(episode.id)}: {misfit}") from None
+        endings = chain(repeat((False, False), steps - 1), [(terminated, truncated)])
+        rows = None
+        if self.transform is None:
+            with suppress(Misfit):
+                rows = list(map(operator.add, snapshots.states(*states), [NO_MOVE, *snapshots.moves(*moves)]))
+        if rows:
+            episode.begin_at(rows[0], *start)
+            for row, ending in zip(rows[1:], endings, strict=False):
+                episode.add(row, *ending)
+        else:
+            self._add_step_by_step(episode, states, moves, endings, start)
+        episode.close()
+
+    def _add_step_by_step(self, episode: EpisodeWriter, states: Any, moves: Any, endings: Any, start: Any) -> None:
+        """To transform each step, or to find the one that is to blame."""
+        each_state, each_move = (
+            zip(column.items(batch), *(repeat(None) if part is None else part for part in rest), strict=False)
+            for column, (batch, *rest) in ((self.schema.observations, states), (self.schema.actions, moves))
         )
+        episode.begin(*next(each_state), *start)
+        for state, move, ending in zip(each_state, each_move, endings, strict=False):
+            (observation, info, ids), (action, reward, discount, extras) = state, move
+            episode.step(action, observation, reward, ending[0], ending[1], info, discount, ids, extras)
 
     def close(self) -> None:
         """Store open episodes as incomplete, and seal the file."""
@@ -200,6 +227,21 @@ def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Sch
             "observation_space is not the ragged, padded or flat space of entity_spec (give only one of them)"
         )
     return Schema(observation_space, env.action_space(spec) if action_space is None else action_space, spec, form)
+
+
+def _count_steps(schema: Schema, states: Sequence[Any], moves: Sequence[Any]) -> int:
+    steps = operator.length_hint(schema.observations.items(states[0])) - 1
+    if steps < 0:
+        raise Misfit("it has no observation (give the first one too)")
+    names = ("infos", "ids", "actions", "rewards", "discounts", "extras")
+    for name, part in zip(names, (*states[1:], *moves), strict=True):
+        if part is None and name not in ("actions", "rewards"):
+            continue
+        expected = steps + (name in ("infos", "ids"))
+        items = schema.actions.items(part) if name == "actions" else as_sequence(part, name)
+        if (given := operator.length_hint(items, expected)) != expected:
+            raise Misfit(f"{steps + 1} observations need {expected} {name}, and {given} were given")
+    return steps
 
 
 def _check_reward_dtype(given: DTypeLike) -> np.dtype[Any]:

@@ -1,0 +1,131 @@
+"""Freezing steps as they happen. This is all that recording costs between frames."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from attrs import define
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording import values
+from entityspec.recording.checks import InfoCheck
+from entityspec.recording.description import Schema
+from entityspec.recording.infos import EMPTY, EXACT_IN_FLOAT64, too_big_for_floats
+from entityspec.recording.values import Misfit, copy_containers
+
+# A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
+Row = tuple[Any, ...]
+NO_MOVE = (None, None, None, EMPTY)
+
+
+@define
+class Step:
+    """What `transform` edits. Its arrays and containers are copies, so the env and the agent see no change.
+
+    A reset has `first` set, its `options`, and no action or reward.
+    """
+
+    action: Any
+    observation: Any
+    reward: Any
+    terminated: bool
+    truncated: bool
+    info: Any
+    discount: Any
+    ids: Any
+    extras: Any
+    first: bool = False
+    options: Any = None
+
+
+Transform = Callable[[Step], Step | None]
+
+
+def transformed(transform: Transform, *fields: Any) -> Step:
+    step = Step(*map(copy_containers, fields))
+    step.info = {} if step.info is None else step.info
+    result = transform(step)
+    if not isinstance(result, Step | None):
+        raise RecordingError(f"transform returned {show(result)}: expected a Step, or None to keep its own")
+    return result or step
+
+
+class Numbers:
+    """Freezes rewards, or discounts, which must keep one shape."""
+
+    def __init__(self, field: str) -> None:
+        self.field = field
+        self.shape: tuple[int, ...] | None = None  # once one is seen
+        self.usual_type: type | None = None  # scalars of this type are snapshots as they are
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) is self.usual_type:
+            return value
+        if not self.shape and isinstance(value, float | np.floating):
+            self.shape, self.usual_type = (), type(value)
+            return value
+        if not self.shape and isinstance(value, int | np.integer) and abs(int(value)) <= EXACT_IN_FLOAT64:
+            self.shape = ()
+            return float(value) if isinstance(value, int) else value
+        array = values.as_numbers(value, self.field).copy()
+        if too_big_for_floats(array):
+            raise Misfit(f"{self.field} = {show(value)}: expected numbers that are exact in float64 (scale them)")
+        if self.shape not in (None, array.shape):
+            raise Misfit(f"{self.field} has shape {array.shape}: expected {self.shape}, as before")
+        self.shape = array.shape
+        return array
+
+    def each(self, batch: Any) -> Iterable[Any]:
+        if type(batch) is np.ndarray and batch.ndim == 1 and batch.dtype.type is self.usual_type:
+            return list(batch)
+        return list(map(self, batch))
+
+
+class Snapshots:
+    """Makes rows, or raises `Misfit`. The plural methods take batches, and are quicker for each step."""
+
+    def __init__(self, schema: Schema, infos: bool, ids: bool, check_info: InfoCheck | None) -> None:
+        self._schema, self._check_info = schema, check_info
+        self.keeps_infos, self.keeps_ids = infos, ids
+        self.reads_infos = infos or check_info is not None
+        self.observation = schema.observations.snapshot
+        self.action = schema.actions.snapshot
+        self.reward, self.discount = Numbers("reward"), Numbers("discount")
+        self.pack = values.Packer()
+        # Where nothing else is to be done with infos, the bare packer will do until it fails.
+        self.quick_info = self.pack.bare if infos and check_info is None else self.info
+
+    def info(self, info: Mapping[Any, Any] | None) -> bytes:
+        if self._check_info is not None:
+            self._check_info(info or {})
+        return self.pack(info, "info") if info is not None and self.keeps_infos else EMPTY
+
+    def ids(self, ids: Any) -> bytes:
+        return self.pack(ids, "ids") if ids and self.keeps_ids else EMPTY
+
+    def state(self, observation: Any, info: Any, ids: Any) -> Row:
+        return self.observation(observation), self.info(info), self.ids(ids) if ids else EMPTY
+
+    def move(self, action: Any, reward: Any, discount: Any, extras: Any) -> Row:
+        discount = None if discount is None else self.discount(discount)
+        return self.action(action), self.reward(reward), discount, self.pack(extras, "extras") if extras else EMPTY
+
+    def states(self, observations: Any, infos: Any, ids: Any) -> list[Row]:
+        """`infos` and `ids` are sequences or None."""
+        try:
+            packed = repeat(self.info(None)) if infos is None else [self.quick_info(info or {}) for info in infos]
+        except Exception:
+            packed = list(map(self.info, infos or [None]))  # raises, in words
+        packed_ids = map(self.ids, ids) if ids is not None and any(ids) else repeat(EMPTY)
+        return list(zip(self._schema.observations.split(observations), packed, packed_ids, strict=False))
+
+    def moves(self, actions: Any, rewards: Any, discounts: Any, extras: Any) -> list[Row]:
+        """`discounts` and `extras` are sequences or None."""
+        parts = (
+            self._schema.actions.split(actions),
+            self.reward.each(rewards),
+            repeat(None) if discounts is None else self.discount.each(discounts),
+            repeat(EMPTY) if extras is None else [self.pack(each or {}, "extras") for each in extras],
+        )
+        return list(zip(*parts, strict=False))
