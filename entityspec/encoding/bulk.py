@@ -1,4 +1,4 @@
-"""Many rows of Python numbers as one matrix, with no Python loop over the rows.
+"""Many tuples of Python numbers as one matrix, with no Python loop over the rows.
 
 `marshal` writes a list in one C pass: a type byte and a fixed number of bytes for each exact tuple, list,
 float, small int and bool. So rows of the same types become records of one size, which NumPy reads as
@@ -10,69 +10,92 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from attrs import define
 
-from entityspec.encoding.inputs import InputReader, Matrix
+from entityspec.encoding.row_reader import RowReader
+from entityspec.encoding.tables import Matrix
 
 _VERSION = 2  # the last that writes a repeated object in full
 _HEADER = 5  # of a tuple or a list: its type byte and its length
-_NUMBERS: dict[type, tuple[bytes, np.dtype[Any]]] = {float: (b"g", np.dtype("<f8")), int: (b"i", np.dtype("<i4"))}
-_TRUE, _FALSE = b"T", b"F"
+_NUMBERS = {float: (b"g", "<f8", 8), int: (b"i", "<i4", 4), bool: (b"", "S1", 1)}  # a bool is its own type byte
+_NARROW = 8
+
+
+@define
+class _Span:
+    """Neighbouring values of one type, which are evenly spaced."""
+
+    offset: int
+    stride: int
+    dtype: str
+    length: int = 1
 
 
 class _Record:
     """The bytes of a row like a given one: those that never vary, and where the values are."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self.fixed: dict[int, int] = {}
-        self.values: list[tuple[int, np.dtype[Any] | None]] = []  # no dtype is a bool, its own type byte
+    def __init__(self, row: Any, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.template = bytearray()  # zero where a value goes
+        self.is_fixed = bytearray()
+        self.spans: list[_Span] = []
+        self._add_sequence(row, shapes)
+        self.size = len(self.template)
 
-    def add_sequence(self, sequence: Any, shapes: Sequence[tuple[int, ...]]) -> None:
+    def _add_sequence(self, sequence: Any, shapes: Sequence[tuple[int, ...]]) -> None:
         if type(sequence) not in (tuple, list) or len(sequence) != len(shapes):
             raise ValueError
-        self._add_fixed((b"(" if type(sequence) is tuple else b"[") + len(shapes).to_bytes(4, "little"))
+        self._add((b"(" if type(sequence) is tuple else b"[") + len(shapes).to_bytes(4, "little"), 0)
         for item, shape in zip(sequence, shapes, strict=True):
             if shape:
-                self.add_sequence(item, [shape[1:]] * shape[0])
-            elif type(item) is bool:
-                self.values.append((self.size, None))
-                self.size += 1
+                self._add_sequence(item, [shape[1:]] * shape[0])
+                continue
+            tag, dtype, size = _NUMBERS[type(item)]
+            offset, last = len(self.template) + len(tag), self.spans[-1] if self.spans else None
+            if last and last.dtype == dtype and last.offset + last.length * last.stride == offset:
+                last.length += 1
             else:
-                tag, dtype = _NUMBERS[type(item)]
-                self._add_fixed(tag)
-                self.values.append((self.size, dtype))
-                self.size += dtype.itemsize
+                self.spans.append(_Span(offset, len(tag) + size, dtype))
+            self._add(tag, size)
 
-    def _add_fixed(self, data: bytes) -> None:
-        self.fixed.update(enumerate(data, self.size))
-        self.size += len(data)
+    def _add(self, fixed: bytes, free: int) -> None:
+        self.template += fixed + bytes(free)
+        self.is_fixed += b"\1" * len(fixed) + bytes(free)
+
+    def matches(self, data: bytes, count: int) -> bool:
+        if len(data) != _HEADER + count * self.size:
+            return False
+        differs = np.frombuffer(data, np.uint8, -1, _HEADER) != np.frombuffer(self.template * count, np.uint8)
+        differs &= np.frombuffer(self.is_fixed * count, bool)
+        return not np.count_nonzero(differs)
 
 
-def as_matrix(rows: Any, reader: InputReader) -> Matrix | None:
-    """The rows as float64, which holds each of these values exactly, or None if they are not all alike."""
-    count, record, kind = len(rows), _Record(), type(rows[0])
-    try:
-        plain = kind in (tuple, list)
-        record.add_sequence(rows[0] if plain else reader.row(rows[0]), [slot.feature.shape for slot in reader.slots])
-        if not plain:
-            if set(map(type, rows)) != {kind}:
-                return None
-            rows = list(map(reader.row_readers[kind], rows))
-        data = marshal.dumps(rows, _VERSION)
-    except Exception:  # the other paths meet it again, and know its place
-        return None
-    if len(data) != _HEADER + count * record.size:
-        return None
-    for offset, byte in record.fixed.items():
-        if data[_HEADER + offset :: record.size] != bytes([byte]) * count:
+class BulkReader:
+    def __init__(self, rows: RowReader) -> None:
+        self.starts = rows.starts
+        self.shapes = [slot.feature.shape for slot in rows.slots]
+        self.record: _Record | None = None  # the last one, since the next rows are mostly alike
+
+    def matrix(self, rows: Any) -> Matrix | None:
+        """The rows as float64, which holds each of these values exactly, or None if they are not all alike."""
+        count, record = len(rows), self.record
+        try:
+            if record is None or not record.matches(marshal.dumps(rows[:1], _VERSION), 1):
+                record = self.record = _Record(rows[0], self.shapes)
+            data = marshal.dumps(rows, _VERSION)
+        except (ValueError, KeyError):
             return None
-    columns = np.empty((len(record.values), count))
-    for column, (offset, dtype) in zip(columns, record.values, strict=True):
-        if dtype is not None:
-            column[:] = np.ndarray(count, dtype, data, _HEADER + offset, (record.size,))
-            continue
-        tags = data[_HEADER + offset :: record.size]
-        if tags.translate(None, _TRUE + _FALSE):
+        if not record.matches(data, count):
             return None
-        column[:] = np.frombuffer(tags, "S1") == _TRUE
-    return Matrix(columns.T, reader.starts)
+        width = self.starts[-1]
+        matrix, column = np.empty((count, width), order="F" if width <= _NARROW else "C"), 0
+        for span in record.spans:
+            values = np.ndarray(
+                (count, span.length), span.dtype, data, _HEADER + span.offset, (record.size, span.stride)
+            )
+            if span.dtype == "S1":
+                if values.tobytes().translate(None, b"TF"):
+                    return None
+                values = values.view(np.uint8) == ord("T")
+            matrix[:, column : column + span.length] = values
+            column += span.length
+        return Matrix(matrix, self.starts)

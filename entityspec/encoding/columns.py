@@ -3,7 +3,7 @@
 `write` only says whether all was well. The caller finds the culprit, value by value, and words the error.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -11,34 +11,30 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.inputs import Codes, Columns, Matrix, is_numeric
+from entityspec.encoding.arrays import INTEGER_CHARS, NUMERIC_CHARS, Arrays, extremes, is_whole, positions_in
+from entityspec.encoding.tables import Codes, Columns, Matrix
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import Misfit
 from entityspec.spec.layout import RowLayout, Slot, element_name
 from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
 
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 Fault: TypeAlias = tuple[int, str]  # a row, and the message from the feature's name on
+Decoded: TypeAlias = Iterable[tuple[str, NDArray[Any]]] | None  # named columns, or None if there is a fault
 
 # NumPy loops innermost over the last axis, which is slow for a short one. So narrow blocks go column by column.
 _NARROW = 8
 _FEW_ROWS = 128
-
-
-def extremes(values: NDArray[Any]) -> tuple[float, float]:
-    """The least and the greatest value, or NaN. `argmin` costs a fraction of what `min` does to call."""
-    flat = values.ravel("K")
-    return flat.item(flat.argmin()), flat.item(flat.argmax())
-
-
-def is_whole(values: NDArray[Any]) -> bool:
-    return values.dtype.kind != "f" or not np.count_nonzero(np.rint(values) != values)
+_SHORTEST_RUN = 3
+_INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
 
 
 def _for_arithmetic(values: NDArray[Any]) -> NDArray[Any]:
-    """A (rows, columns) block in the dtype and memory order that NumPy is quick with."""
-    order: Any = "F" if values.shape[1] <= _NARROW else "K"
-    return values.astype(np.float32 if values.dtype.char == "e" else values.dtype, order, copy=False)
+    """A column, or a (rows, columns) block, in a dtype and memory order that NumPy is quick with."""
+    if values.dtype.char == "e":
+        return values.astype(np.float32, "F" if values.shape[-1] <= _NARROW else "K")
+    if values.ndim == 1:
+        return np.ascontiguousarray(values)
+    return np.asfortranarray(values) if values.shape[1] <= _NARROW and not values.flags.c_contiguous else values
 
 
 class _Bounds:
@@ -56,54 +52,71 @@ class _Bounds:
             return True
         if not self.differ:
             return False
+        lowest = highest = values
         if len(values) > _FEW_ROWS:
-            return not np.count_nonzero(~((values.min(0) >= self.lows) & (values.max(0) <= self.highs)))
-        return bool(np.count_nonzero((values >= self.lows) & (values <= self.highs)) == values.size)
+            values = np.asfortranarray(values) if values.shape[1] <= _NARROW else values
+            lowest, highest = values.min(0), values.max(0)
+        return bool(np.count_nonzero((lowest >= self.lows) & (highest <= self.highs)) == lowest.size)
 
 
 class NumberRun:
-    """Neighbouring numeric features whose rules differ in their bounds at most, handled as one block."""
+    """One numeric feature, or neighbouring scalars whose rules differ in their bounds at most, as one block."""
 
     def __init__(self, first: int, slots: list[Slot]) -> None:
         rules = [slot.rule for slot in slots if isinstance(slot.rule, NumberRule)]
-        self.features = slice(first, first + len(slots))
         self.slots = slots
-        self.rule = rules[0]
+        self.names = [slot.feature.name for slot in slots]
+        self.first, self.shape, self.rule = first, slots[0].feature.shape, rules[0]
+        self.features = slice(first, first + len(slots)) if len(slots) > 1 else None
         self.key, self.start, self.stop = slots[0].key, slots[0].start, slots[-1].stop
+        self.place = (slice(None), slice(self.start, self.stop) if self.features or self.shape else self.start)
         self.accepted = _Bounds([(rule.accept_low, rule.accept_high) for rule in rules])
         self.clamps = _Bounds([(rule.low, rule.high) for rule in rules])
         self.stored = _Bounds([rule.stored_bounds for rule in rules])
         self.spans: Any = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
+        self.decoded_dtype = bool if slots[0].is_flag else self.rule.plain_dtype if self.rule.integer else None
+        low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
+        # Input dtypes whose every value fits and is stored as it is.
+        self.safe_chars = {
+            char
+            for char, ends in _INTEGER_RANGES.items()
+            if low <= ends[0] and ends[1] <= high and not self.rule.normalize
+        }
 
-    def write(self, table: Matrix | Columns, block: slice, arrays: Arrays) -> bool:
-        values = self.convert(table.numbers(self.features, block))
-        if values is None:
+    def write(self, table: Matrix | Columns, arrays: Arrays) -> bool:
+        values = table.feature(self.first, self.shape) if self.features is None else table.scalars(self.features)
+        if values is None or (values := self.convert(values)) is None:
             return False
         out = arrays[self.key]
-        if values.shape[1] <= _NARROW and len(values) > _FEW_ROWS:
+        if table.count > _FEW_ROWS and values.ndim == 2 and values.shape[1] <= min(_NARROW, out.shape[1] - 1):
             for column in range(values.shape[1]):
                 out[:, self.start + column] = values[:, column]
         else:
-            out[:, self.start : self.stop] = values
+            out[self.place] = values
         return True
 
     def convert(self, values: NDArray[Any]) -> NDArray[Any] | None:
-        """What to store for a (rows, columns) block, but for rounding. None if a value may not fit."""
-        rule, values = self.rule, _for_arithmetic(values)
+        """What to store for a column or a block, but for rounding. None if a value may not fit."""
+        rule, char = self.rule, values.dtype.char
+        if char in self.safe_chars:
+            return values
+        if char not in NUMERIC_CHARS:
+            return None
+        values = _for_arithmetic(values)
         least, most = extremes(values)
-        if not self.accepted.hold(values, least, most) or (rule.integer and not is_whole(values)):
+        is_float = type(least) is float
+        if not self.accepted.hold(values, least, most) or (is_float and rule.integer and not is_whole(values)):
             return None
         if (rule.clip or rule.normalize) and not self.clamps.hold(values, least, most):
             if not rule.fits_float64:
                 return None
-            values = values.astype(np.float64)
-            np.minimum(np.maximum(values, self.clamps.lows, out=values), self.clamps.highs, out=values)
+            values = np.asarray(values, np.float64).clip(self.clamps.lows, self.clamps.highs)
         if rule.normalize:
             return self._normalized(values)
-        if rule.integer:
+        if is_float:
             # A whole -0.0 is stored as 0, as it is when given as an int.
-            return values + 0 if values.dtype.kind == "f" and least <= 0 else values
-        if values.dtype.kind != "f" and max(-least, most) > FLOAT64_EXACT:
+            return values + 0 if rule.integer and least <= 0 else values
+        if not rule.integer and (least < -FLOAT64_EXACT or most > FLOAT64_EXACT):
             return values.astype(np.float64)  # round twice, as Python does for such an int
         return values
 
@@ -114,10 +127,7 @@ class NumberRun:
         scaled /= self.spans
         return scaled
 
-    def _plain(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """The inverse of `convert`."""
-        if not self.rule.normalize:
-            return stored.astype(self.rule.plain_dtype) if self.rule.integer else stored
+    def _denormalized(self, stored: NDArray[Any]) -> NDArray[Any]:
         values = stored.astype(np.float64)
         values *= self.spans
         if self.rule.integer:
@@ -129,35 +139,38 @@ class NumberRun:
         return values
 
     def _is_sound(self, stored: NDArray[Any]) -> bool:
+        if not len(stored):
+            return True
         stored = _for_arithmetic(stored)
         if not self.stored.hold(stored, *extremes(stored)):
             return False
         if self.rule.integer and self.rule.normalize:
-            return np.array_equal(self._normalized(self._plain(stored)).astype(self.rule.dtype), stored)
+            return np.array_equal(self._normalized(self._denormalized(stored)).astype(self.rule.dtype), stored)
         return not self.rule.integer or is_whole(stored)
 
     def fault(self, arrays: Arrays) -> Fault | None:
-        stored = arrays[self.key][:, self.start : self.stop]
+        stored = arrays[self.key][self.place]
         if self._is_sound(stored):
             return None
         row = _first_unsound(stored, self._is_sound)
         for slot in self.slots:
             alone = NumberRun(0, [slot])
-            for column, position in enumerate(np.ndindex(slot.feature.shape), slot.start):
-                value = arrays[self.key][row : row + 1, column : column + 1]
-                if not alone._is_sound(value):
-                    expected = alone.rule.expected + ", stored as 0..1" * alone.rule.normalize
-                    place = f".{slot.feature.name}{element_name(position)}"
-                    return row, str(Misfit(value[0, 0], expected, "give what encode returned", place))
+            values = arrays[self.key][row, slot.start : slot.stop]
+            if not alone._is_sound(values):
+                column = _first_unsound(values, alone._is_sound)
+                place = element_name(tuple(map(int, np.unravel_index(column, slot.feature.shape))))
+                expected = alone.rule.expected + ", stored as 0..1" * alone.rule.normalize
+                return row, str(Misfit(values[column], expected, _REMEDY, f".{slot.feature.name}{place}"))
         raise AssertionError("a block was unsound, but none of its values")
 
-    def read(self, arrays: Arrays) -> Iterator[tuple[str, NDArray[Any]]]:
-        values = self._plain(arrays[self.key][:, self.start : self.stop])
-        if self.slots[0].feature.shape:
-            yield self.slots[0].feature.name, values.copy().reshape(len(values), *self.slots[0].feature.shape)
-            return
-        for slot, column in zip(self.slots, values.T.copy(), strict=True):
-            yield slot.feature.name, column.astype(bool) if slot.is_flag else column
+    def read(self, arrays: Arrays) -> Decoded:
+        values = arrays[self.key][self.place].copy("C" if self.shape else "F")
+        if not self._is_sound(values):
+            return None
+        values = np.asarray(self._denormalized(values) if self.rule.normalize else values, self.decoded_dtype)
+        if self.features:
+            return zip(self.names, values.T, strict=True)
+        return [(self.names[0], values.reshape(len(values), *self.shape) if self.shape else values)]
 
 
 class CategoryColumn:
@@ -168,14 +181,16 @@ class CategoryColumn:
         self.feature = feature
         self.slot = slot
         self.categories = slot.rule
-        self.key = slot.key
+        self.key, self.is_index = slot.key, slot.is_index
+        self.place = slice(None) if slot.is_index else (slice(None), slice(slot.start, slot.stop))
+        self.positions = range(len(slot.rule))
 
-    def write(self, table: Matrix | Columns, block: slice, arrays: Arrays) -> bool:
-        codes = self._codes(table.labels(self.feature, block))
-        if codes is None:
+    def write(self, table: Matrix | Columns, arrays: Arrays) -> bool:
+        column = table.feature(self.feature, ())
+        if column is None or (codes := self._codes(column)) is None:
             return False
         out = arrays[self.key]
-        if self.slot.is_index:
+        if self.is_index:
             out[:] = codes
         else:
             ones = np.arange(self.slot.start, out.size, out.shape[1])
@@ -183,18 +198,22 @@ class CategoryColumn:
             out.ravel()[ones] = 1
         return True
 
-    def _codes(self, column: NDArray[Any] | Codes) -> NDArray[Any] | None:
-        if isinstance(column, Codes):
-            return positions_in(range(len(self.categories)), column.positions)
-        if isinstance(self.categories.labels, range) and is_numeric(column):
-            return positions_in(self.categories.labels, column)
-        if column.dtype.kind == "i" and self._sorted_integers is not None:
-            labels, order = self._sorted_integers
-            found = labels.searchsorted(column)
-            return None if np.count_nonzero(labels.take(found, mode="clip") != column) else order[found]
+    def _codes(self, column: Any) -> NDArray[Any] | None:
+        labels = self.categories.labels
+        if type(column) is Codes:
+            column, labels = column.positions, self.positions
+            if column.ndim != 1 or column.dtype.char not in NUMERIC_CHARS:
+                return None
+        if type(labels) is range and column.dtype.char in NUMERIC_CHARS:
+            return positions_in(labels, column)
+        if column.dtype.kind == "i" and len(column) > _FEW_ROWS and self._sorted_integers is not None:
+            integers, order = self._sorted_integers
+            found = integers.searchsorted(column)
+            return None if np.count_nonzero(integers.take(found, mode="clip") != column) else order[found]
+        if column.dtype.kind not in "biufUTO":
+            return None
         try:
-            positions = map(self.categories.lookup.__getitem__, column.tolist())
-            return np.fromiter(positions, np.int64, len(column))
+            return np.fromiter(map(self.categories.lookup.__getitem__, column.tolist()), np.int64, len(column))
         except (KeyError, TypeError, Misfit):
             return None
 
@@ -211,53 +230,36 @@ class CategoryColumn:
         plain = all(type(value) is int and abs(value) < 2**63 for value in values)
         return np.fromiter(values, np.int64 if plain else object, len(values))
 
-    def _stored(self, arrays: Arrays) -> NDArray[Any]:
-        return arrays[self.key] if self.slot.is_index else arrays[self.key][:, self.slot.start : self.slot.stop]
-
     def _stored_codes(self, stored: NDArray[Any]) -> NDArray[Any] | None:
-        size = len(self.categories)
-        if self.slot.is_index:
-            return positions_in(range(size), stored)
-        flat = stored.ravel()
-        ones = (flat == 1).nonzero()[0]
-        if not len(stored) == len(ones) == np.count_nonzero(flat != 0):
+        if self.is_index:
+            return positions_in(self.positions, stored)
+        if stored.shape[1] <= _NARROW or stored.dtype.char == "e":
+            stored = np.ascontiguousarray(stored)
+        ones = (stored == 1).ravel().nonzero()[0]
+        if not len(stored) == len(ones) == np.count_nonzero(stored != 0):
             return None
-        ones -= np.arange(0, flat.size, size)
-        return positions_in(range(size), ones)
+        ones -= np.arange(0, stored.size, stored.shape[1])
+        return positions_in(self.positions, ones)
 
     def fault(self, arrays: Arrays) -> Fault | None:
-        stored = self._stored(arrays)
+        stored = arrays[self.key][self.place]
         if self._stored_codes(stored) is not None:
             return None
         row = _first_unsound(stored, lambda rows: self._stored_codes(rows) is not None)
-        size = len(self.categories)
-        expected = f"a position in 0..{size - 1}" if self.slot.is_index else "one 1 among zeros"
-        place = f".{self.slot.feature.name}"
-        return row, str(Misfit(stored[row].tolist(), expected, "give what encode returned", place))
+        expected = f"a position in 0..{self.positions[-1]}" if self.is_index else "one 1 among zeros"
+        return row, str(Misfit(stored[row].tolist(), expected, _REMEDY, f".{self.slot.feature.name}"))
 
-    def read(self, arrays: Arrays) -> Iterator[tuple[str, NDArray[Any]]]:
-        stored, labels = self._stored(arrays), self.categories.values
-        codes = stored.astype(np.int64) if self.slot.is_index else stored.argmax(1)
-        yield (
-            self.slot.feature.name,
-            codes + labels.start if isinstance(labels, range) else self._values[codes],
-        )
+    def read(self, arrays: Arrays) -> Decoded:
+        codes, labels = self._stored_codes(arrays[self.key][self.place]), self.categories.values
+        if codes is None:
+            return None
+        return [(self.slot.feature.name, codes + labels.start if isinstance(labels, range) else self._values[codes])]
 
 
-def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
-    """The int64 position of each number in a range of step 1, or None if one is not in it."""
-    if not column.size:
-        return column.astype(np.int64)
-    least, most = extremes(column)
-    if not (labels.start <= least and most < labels.stop):
-        return None
-    positions = column.astype(np.int64, copy=False)
-    if column.dtype.kind == "f" and np.count_nonzero(positions != column):
-        return None
-    return positions - labels.start if labels.start else positions
+_REMEDY = "give what encode returned"
 
 
-def _first_unsound(rows: NDArray[Any], is_sound: Any) -> int:
+def _first_unsound(rows: NDArray[Any], is_sound: Callable[[NDArray[Any]], bool]) -> int:
     """Bisect with the same check that failed, so that finding a fault needs no second rule."""
     start, stop = 0, len(rows)
     while stop - start > 1:
@@ -267,18 +269,20 @@ def _first_unsound(rows: NDArray[Any], is_sound: Any) -> int:
 
 
 def column_steps(layout: RowLayout) -> list[NumberRun | CategoryColumn]:
-    def run_of(numbered: tuple[int, Slot]) -> object:
-        position, slot = numbered
-        rule = slot.rule
-        if isinstance(rule, Categories) or slot.feature.shape or not rule.fits_float64:
+    def run_of(position: int) -> object:
+        slot = layout.slots[position]
+        if isinstance(slot.rule, Categories) or slot.feature.shape or not slot.rule.fits_float64:
             return position
-        return rule.integer, rule.normalize, rule.clip
+        return slot.rule.integer, slot.rule.normalize, slot.rule.clip, slot.is_flag
 
     steps: list[NumberRun | CategoryColumn] = []
-    for _, group in groupby(enumerate(layout.slots), run_of):
-        (first, slot), *rest = group
-        if isinstance(slot.rule, Categories):
-            steps.append(CategoryColumn(first, slot))
-        else:
-            steps.append(NumberRun(first, [slot, *(other for _, other in rest)]))
+    for _, group in groupby(range(len(layout.slots)), run_of):
+        slots = {position: layout.slots[position] for position in group}
+        if len(slots) >= _SHORTEST_RUN:
+            steps.append(NumberRun(min(slots), list(slots.values())))
+            continue
+        for position, slot in slots.items():
+            steps.append(
+                CategoryColumn(position, slot) if isinstance(slot.rule, Categories) else NumberRun(position, [slot])
+            )
     return steps

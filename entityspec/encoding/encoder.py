@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import Arrays
-from entityspec.encoding.entity import EntityEncoder, Place
+from entityspec.encoding.arrays import Arrays
+from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.padding import Padding
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.encoding.structure import Conformed, Structure, in_observation, too_many_rows
+from entityspec.encoding.tables import count_of
 from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.actions import Choice
 from entityspec.spec.features import Categorical
@@ -94,20 +95,21 @@ class Encoder:
     def _encode_entity(self, entity: EntityEncoder, raws: list[Any], batch: dict[str, Any]) -> list[int]:
         name = entity.name
         tables = [raw.get(name, _NO_ROWS) for raw in raws]
-        only_rows = _SEQUENCES.issuperset(map(type, tables))
-        if not only_rows:
+        if _SEQUENCES.issuperset(map(type, tables)):
+            tables, counts = [reduce(iadd, tables, [])], list(map(len, tables))
+        elif joined := entity.inputs.joined(tables):
+            tables, counts = [joined[0]], joined[1]
+        else:
             tables = [entity.table(table, number) for number, table in enumerate(tables)]
-            only_rows = _SEQUENCES.issuperset(map(type, tables))
-        counts = list(map(len, tables))
+            counts = list(map(count_of, tables))
+            if _SEQUENCES.issuperset(map(type, tables)):
+                tables = [reduce(iadd, tables, [])]
         if entity.layout.max_count and (most := max(counts, default=0)) > entity.max_count:
             raise too_many_rows(in_observation(counts.index(most)) + name, most, entity.max_count)
         offsets = offsets_of(counts)
-        arrays = entity.allocate(offsets.item(-1))
-        place = partial(_place_in_batch, name, offsets)
-        if only_rows:
-            entity.fill(reduce(iadd, tables, []), arrays, 0, place)
-        else:
-            entity.fill_many(tables, arrays, offsets.tolist(), place)
+        arrays, place = entity.allocate(offsets.item(-1)), partial(_place_in_batch, name, offsets)
+        for number, table in enumerate(tables):
+            entity.fill(table, arrays, offsets.item(number), place)
         for key, values in arrays.items():
             batch[key] = Ragged.unchecked(values, offsets)
         return counts
@@ -133,75 +135,73 @@ class Encoder:
 
     def validate(self, observation: Mapping[str, Any]) -> None:
         """Raise `EncodeError` unless `encode` or `encode_batch` could have given this."""
-        self._validated(observation)
-
-    def _validated(self, observation: Mapping[str, Any]) -> Conformed:
-        """The globals come back with a row axis in any case, as `EntityEncoder` takes them."""
-        arrays, counts, size = conformed = self._structure.conform(observation)
-
-        def place(key: str, entity: str | None) -> Place:
-            if size is None:
-                return lambda row: key if entity is None else f"{key}[{row}]"
-            if entity is None:
-                return lambda row: in_observation(row) + key
-            return partial(_place_in_batch, key, observation[entity].offsets)
-
-        if size is None and self._globals is not None:
-            arrays |= {key: arrays[key][None] for key in self._globals.layout.fields}
+        conformed = self._as_rows(observation)
         for name, rows in self._rows.items():
-            rows.verify(arrays, place(name, self.fields[name].entity))
-        for mask in self._masks:
-            if fault := mask.fault(arrays[mask.key], counts):
-                raise EncodeError(f"{place(mask.key, mask.actors)(fault[0])}{fault[1]}")
+            rows.verify(conformed.arrays, partial(self._place, observation, conformed.size, name))
+        self._verify_masks(observation, conformed)
+
+    def _as_rows(self, observation: Mapping[str, Any]) -> Conformed:
+        """The globals get a row axis in any case, as `EntityEncoder` takes them."""
+        conformed = self._structure.conform(observation)
+        if self._globals is not None and conformed.size is None:
+            for key in self._globals.layout.fields:
+                conformed.arrays[key] = conformed.arrays[key][None]
         return conformed
+
+    def _verify_masks(self, observation: Mapping[str, Any], conformed: Conformed) -> None:
+        for mask in self._masks:
+            if fault := mask.fault(conformed.arrays[mask.key], conformed.counts):
+                raise EncodeError(self._place(observation, conformed.size, mask.key, fault[0]) + fault[1])
+
+    def _place(self, observation: Mapping[str, Any], size: int | None, key: str, row: int) -> str:
+        if self.fields[key].entity is None:
+            return in_observation(None if size is None else row) + key
+        return f"{key}[{row}]" if size is None else _place_in_batch(key, observation[key].offsets, row)
+
+    def _decoded(self, observation: Mapping[str, Any]) -> tuple[Conformed, dict[str, Arrays]]:
+        conformed, columns = self._as_rows(observation), {}
+        for name, rows in self._rows.items():
+            if (decoded := rows.decode(conformed.arrays)) is None:
+                self.validate(observation)
+            assert decoded is not None
+            columns[name] = decoded
+        self._verify_masks(observation, conformed)
+        return conformed, columns
 
     def decode(self, observation: Mapping[str, Any]) -> Any:
         """The raw observation that encodes to this one, or a list of them for a batch.
 
         Each entity is a dict of named columns, which hold labels for categories. "global" is a dict of values.
         """
-        arrays, counts, size = self._validated(observation)
-        columns = {name: rows.decode(arrays) for name, rows in self._rows.items()}
+        (arrays, counts, size), columns = self._decoded(observation)
         if size is None:
-            return self._raw(columns, arrays, 0, {name: slice(0, count) for name, count in counts.items()})
-        offsets = {name: observation[name].offsets.tolist() for name in counts}
-        return [
-            self._raw(
-                columns,
-                arrays,
-                number,
-                {name: slice(*ends[number : number + 2]) for name, ends in offsets.items()},
-                True,
-            )
-            for number in range(size)
-        ]
+            return self._raw(columns, columns.get(GLOBAL, {}), 0, arrays, counts)
+        raws, offsets = [], {name: observation[name].offsets.tolist() for name in counts}
+        for number in range(size):
+            parts = {name: slice(*ends[number : number + 2]) for name, ends in offsets.items()}
+            rows = {name: {key: column[part] for key, column in columns[name].items()} for name, part in parts.items()}
+            masks = {mask.key: arrays[mask.key][parts[mask.actors] if mask.actors else number] for mask in self._masks}
+            sizes = {name: part.stop - part.start for name, part in parts.items()}
+            raws.append(self._raw(rows, columns.get(GLOBAL, {}), number, masks, sizes))
+        return raws
 
     def _raw(
-        self,
-        columns: dict[str, Arrays],
-        arrays: Arrays,
-        number: int,
-        rows: dict[str, slice],
-        batched: bool = False,
+        self, rows: dict[str, Arrays], globals: Arrays, number: int, masks: Arrays, counts: dict[str, int]
     ) -> dict[str, Any]:
-        counts = {name: part.stop - part.start for name, part in rows.items()}
-        raw: dict[str, Any] = {
-            # An entity with no features has no column to show how many there are.
-            name: {feature: column[part] for feature, column in columns[name].items()} or [()] * counts[name]
-            for name, part in rows.items()
-        }
-        if GLOBAL in columns:
-            values = columns[GLOBAL].items()
-            raw[GLOBAL] = {name: column.item(number) if column.ndim == 1 else column[number] for name, column in values}
+        raw: dict[str, Any] = {}
+        for name, count in counts.items():
+            raw[name] = rows[name] or [()] * count  # with no features, no column shows how many there are
+        if globals:
+            raw[GLOBAL] = {
+                name: each.item(number) if each.ndim == 1 else each[number] for name, each in globals.items()
+            }
         for mask in self._masks:
-            part = rows[mask.actors] if mask.actors else number if batched else ...
-            raw[mask.key] = mask.decode(arrays[mask.key][part], counts)
+            raw[mask.key] = mask.decode(masks[mask.key], counts)
         return raw
 
     def decode_columns(self, batch: Mapping[str, Any]) -> dict[str, Arrays]:
         """Named columns over all rows of a batch, for each entity and "global": the quick way to a table."""
-        arrays = self._validated(batch).arrays
-        return {name: rows.decode(arrays) for name, rows in self._rows.items()}
+        return self._decoded(batch)[1]
 
     def columns(self, name: str) -> tuple[str, ...]:
         """What each column of an entity's array, or of "global", holds: ("x", "y", "color=0", ...)."""

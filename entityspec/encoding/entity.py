@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.bulk import as_matrix
-from entityspec.encoding.columns import Arrays, CategoryColumn, column_steps
-from entityspec.encoding.inputs import Codes, Columns, InputReader, Matrix, Table, as_array, is_numeric, join
+from entityspec.encoding.arrays import Arrays, as_array, is_numeric
+from entityspec.encoding.bulk import BulkReader
+from entityspec.encoding.columns import CategoryColumn, column_steps
+from entityspec.encoding.inputs import InputReader
 from entityspec.encoding.packers import Packer, generate_packer, rows_per_packer
+from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.structure import in_observation, too_many_rows
+from entityspec.encoding.tables import Codes, Columns, Matrix, Table
 from entityspec.errors import EncodeError
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import Misfit
@@ -21,77 +23,95 @@ from entityspec.spec.numbers import NumberRule
 
 Place: TypeAlias = Callable[[int], str]  # how a message refers to a row of the output
 
-_BLOCK_BYTES = 2**20  # of output: every pass over a block finds it in the cache
-_FEW_VALUES = 48  # up to here, a packer beats the fixed cost of NumPy's calls
-_BULK_ROWS = 256  # from here, one matrix beats the packers
-_BULK_BLOCK_ROWS = 8192
-_SMALL_TABLE = 2048  # rows
+_BLOCK_BYTES = 2**21  # of output: temporaries stay small, and every pass over a block finds it in the cache
+_VALUES_A_STEP = 16  # a packer does about this many in the time of one column step's calls
+_BULK_VALUES_A_STEP = 256  # from here, one matrix beats the packers
 
 
 class EntityEncoder:
-    """Serves the globals too, as an entity of one row."""
+    """Serves the globals too, as an entity of one row.
+
+    Rows of Python values go through packers, or in bulk if there are many. Arrays go through the column
+    steps. Whatever one of those declines goes the next slower way, and at last through `_fill_carefully`.
+    """
 
     def __init__(self, layout: RowLayout) -> None:
         self.layout = layout
         self.name = layout.name
-        self.reader = InputReader(layout)
+        self.rows = RowReader(layout)
+        self.inputs = InputReader(self.rows)
         self.steps = column_steps(layout)
         self.max_count = math.inf if layout.max_count is None else layout.max_count
         self.packers: dict[int, Packer] = {}  # by number of rows: those made so far that max_count allows
         self._all_packers: dict[int, Packer] = {}
+        self._bulk = BulkReader(self.rows)
+        values, steps = max(1, self.rows.starts[-1]), max(1, len(self.steps))
         self._packer_rows = rows_per_packer(layout)
-        self._few_rows = _FEW_VALUES // max(1, self.reader.starts[-1])
+        self._few_rows = min(_VALUES_A_STEP * steps // values, self._packer_rows)
+        self._bulk_rows = max(2, _BULK_VALUES_A_STEP * steps // values)
         main = layout.fields[layout.name]
-        self._block_rows = max(1, _BLOCK_BYTES // max(16, main.shape[0] * main.dtype.itemsize))
-        self._has_one_hot = any(isinstance(step, CategoryColumn) and not step.slot.is_index for step in self.steps)
+        # Of a wide one-hot block only the ones are touched.
+        row_bytes = max(16, min(main.shape[0], values + 16 * steps) * main.dtype.itemsize)
+        self._block_rows = _BLOCK_BYTES // row_bytes | 1  # odd: a stride of a power of two thrashes the cache
+        has_one_hot = any(isinstance(step, CategoryColumn) and not step.is_index for step in self.steps)
+        self._new: Any = np.zeros if has_one_hot else np.empty
+        self._fields = [(key, field.shape, field.dtype) for key, field in layout.fields.items()]
 
     def place(self, row: int) -> str:
         return GLOBAL if self.name == GLOBAL else f"{self.name}[{row}]"
 
     def encode(self, given: Any, observation: Arrays) -> None:
         """Add this entity's arrays to `observation`. Those of the globals have no row axis."""
-        table = given if type(given) is list else self.table(given)
-        count = len(table)
+        table: Any = self.table(given)
+        is_rows = type(table) is list or type(table) is tuple
+        count = len(table) if is_rows else table.count
         if count > self.max_count:
             raise too_many_rows(self.name, count, self.max_count)
-        if count <= self._few_rows and isinstance(table, (Matrix, Columns)):
-            table = table.rows(slice(None))
-        if count <= self._packer_rows and isinstance(table, (list, tuple)):
+        if count <= (self._packer_rows if is_rows else self._few_rows):
             try:
-                return self._packer(count)(table, observation)
+                return self._packer(count)(table if is_rows else table.rows(self.layout.slots), observation)
             except Exception:  # whatever it was, the careful path meets it again and knows its place
                 pass
         arrays = self.allocate(count)
-        self.fill(table, arrays, 0, self.place)
+        if is_rows or not 0 < count <= self._block_rows or not self._write(table, arrays):
+            self.fill(table, arrays, 0, self.place)
         observation.update({key: array[0, ...] for key, array in arrays.items()} if self.name == GLOBAL else arrays)
         return None
 
     def table(self, given: Any, number: int | None = None) -> Table:
         """`number` is the observation's place in its batch."""
         try:
-            return self.reader.table(given)
+            return self.inputs.table(given)
         except Misfit as misfit:
             raise EncodeError(f"{in_observation(number)}{self.name}{misfit}") from None
 
     def allocate(self, count: int) -> Arrays:
-        new: Any = np.zeros if self._has_one_hot else np.empty
-        return {key: new((count, *field.shape), field.dtype) for key, field in self.layout.fields.items()}
+        arrays = {}
+        for key, shape, dtype in self._fields:
+            arrays[key] = self._new((count, *shape), dtype)
+        return arrays
 
     def fill(self, table: Table, arrays: Arrays, start: int, place: Place) -> None:
         """Encode `table` into arrays from `allocate`, from their row `start` on."""
-        count, is_rows = len(table), isinstance(table, (list, tuple))
-        size = min(self._block_rows, _BULK_BLOCK_ROWS) if is_rows else self._block_rows
-        for first in range(0, count, size):
-            block = slice(first, min(first + size, count))
-            if isinstance(table, (list, tuple)):
-                self._fill_rows(table[block], arrays, start + first, place)
-            elif not self._write(table, block, arrays, start + first):
-                self._fill_carefully(table.rows(block), arrays, start + first, place)
+        if isinstance(table, (list, tuple)):
+            size = self._block_rows // 16 + self._bulk_rows  # Python objects take far more room
+            for first in range(0, len(table), size):
+                self._fill_rows(
+                    table if len(table) <= size else table[first : first + size], arrays, start + first, place
+                )
+            return
+        size = self._block_rows
+        for first in range(0, table.count, size):
+            block = table if table.count <= size else table.part(slice(first, first + size))
+            if not self._write(block, _part(arrays, start + first, block.count)):
+                self._pack(block.rows(self.layout.slots), arrays, start + first, place)
 
     def _fill_rows(self, rows: Sequence[Any], arrays: Arrays, start: int, place: Place) -> None:
-        matrix = as_matrix(rows, self.reader) if len(rows) >= _BULK_ROWS else None
-        if matrix is not None and self._write(matrix, slice(0, len(rows)), arrays, start):
-            return
+        matrix = self._bulk.matrix(rows) if len(rows) >= self._bulk_rows and type(rows[0]) in (tuple, list) else None
+        if matrix is None or not self._write(matrix, _part(arrays, start, len(rows))):
+            self._pack(rows, arrays, start, place)
+
+    def _pack(self, rows: Sequence[Any], arrays: Arrays, start: int, place: Place) -> None:
         for first in range(0, len(rows), self._packer_rows):
             some = rows[first : first + self._packer_rows]
             try:
@@ -101,27 +121,19 @@ class EntityEncoder:
                 pass
             self._fill_carefully(some, arrays, start + first, place)
 
-    def fill_many(self, tables: list[Table], arrays: Arrays, offsets: list[int], place: Place) -> None:
-        """Like `fill`, for tables back to back. Many small ones are joined first, to share NumPy's calls."""
-        if len(tables) > 1 and offsets[-1] < _SMALL_TABLE * len(tables) and (joined := join(tables)) is not None:
-            self.fill(joined, arrays, 0, place)
-            return
-        for table, start in zip(tables, offsets, strict=False):
-            self.fill(table, arrays, start, place)
-
     def _packer(self, count: int) -> Packer:
         packer = self._all_packers.get(count)
         if packer is None:
-            packer = self._all_packers[count] = generate_packer(self.layout, self.reader, count)
+            packer = self._all_packers[count] = generate_packer(self.layout, self.rows, count)
             if count <= self.max_count:
                 self.packers[count] = packer
         return packer
 
-    def _write(self, table: Matrix | Columns, block: slice, arrays: Arrays, start: int) -> bool:
-        stop = start + block.stop - block.start
-        if start or stop != len(arrays[self.name]):
-            arrays = {key: array[start:stop] for key, array in arrays.items()}
-        return all(step.write(table, block, arrays) for step in self.steps)
+    def _write(self, table: Matrix | Columns, arrays: Arrays) -> bool:
+        for step in self.steps:  # noqa: SIM110 - a generator would cost as much as a step
+            if not step.write(table, arrays):
+                return False
+        return True
 
     def _fill_carefully(self, rows: Sequence[Any], arrays: Arrays, start: int, place: Place) -> None:
         """Apply the rules value by value. This is the judge: the quick paths only accept what it would."""
@@ -130,7 +142,7 @@ class EntityEncoder:
         for number, row in enumerate(rows, start):
             feature = ""
             try:
-                for slot, value, column in zip(slots, self.reader.row(row), checked, strict=True):
+                for slot, value, column in zip(slots, self.rows.read(row), checked, strict=True):
                     feature = slot.feature.name
                     column.append(_check(slot, value))
             except Misfit as misfit:
@@ -138,27 +150,35 @@ class EntityEncoder:
         columns = [
             Codes(np.array(column, np.int64))
             if isinstance(slot.rule, Categories)
-            else np.array(column, slot.rule.plain_dtype)
+            else np.array(column, slot.rule.plain_dtype).reshape(len(rows), *slot.feature.shape)
             for slot, column in zip(slots, checked, strict=True)
         ]
-        arrays[self.name][start : start + len(rows)] = 0  # a quick path may have got part of the way
-        written = self._write(Columns(columns, len(rows), slots), slice(0, len(rows)), arrays, start)
+        arrays = _part(arrays, start, len(rows))
+        arrays[self.name].fill(0)  # a quick path may have got part of the way
+        written = self._write(Columns(columns, len(rows)), arrays)
         assert written
 
     def verify(self, arrays: Arrays, place: Place) -> None:
         """Raise `EncodeError` unless `encode` could have given these rows."""
-        count = len(arrays[self.name])
-        for first in range(0, count, self._block_rows):
-            block = arrays
-            if count > self._block_rows:
-                block = {key: arrays[key][first : first + self._block_rows] for key in self.layout.fields}
+        count, size = len(arrays[self.name]), self._block_rows
+        for first in range(0, count, size):
+            block = arrays if count <= size else {key: arrays[key][first : first + size] for key in self.layout.fields}
             for step in self.steps:
                 if fault := step.fault(block):
                     raise EncodeError(f"{place(first + fault[0])}{fault[1]}")
 
-    def decode(self, arrays: Arrays) -> dict[str, NDArray[Any]]:
-        """Named columns from verified arrays."""
-        return {name: column for step in self.steps for name, column in step.read(arrays)}
+    def decode(self, arrays: Arrays) -> Arrays | None:
+        """Named columns, or None where `verify` would raise."""
+        columns: Arrays = {}
+        for step in self.steps:
+            if (decoded := step.read(arrays)) is None:
+                return None
+            columns.update(decoded)
+        return columns
+
+
+def _part(arrays: Arrays, start: int, count: int) -> Arrays:
+    return {key: array[start : start + count] for key, array in arrays.items()}
 
 
 def _check(slot: Slot, value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.inputs import as_array, is_numeric
+from entityspec.encoding.arrays import as_array, is_numeric
 from entityspec.encoding.structure import in_observation
 from entityspec.errors import EncodeError, show
 from entityspec.spec.actions import Select

@@ -8,6 +8,7 @@ rows carefully. Users' names and labels reach a packer as values in its namespac
 import linecache
 import math
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
@@ -16,8 +17,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import Arrays, NumberRun
-from entityspec.encoding.inputs import InputReader, as_array, is_numeric
+from entityspec.encoding.arrays import INTEGER_CHARS, NUMERIC_CHARS, Arrays, as_array, has_masked_values
+from entityspec.encoding.columns import NumberRun
+from entityspec.encoding.row_reader import RowReader
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, RowLayout, Slot
 from entityspec.spec.numbers import NumberRule
@@ -25,12 +27,13 @@ from entityspec.spec.numbers import NumberRule
 _MAX_ROWS = 32
 _MAX_VALUES = 768  # in one packer, which bounds the time to compile it
 _MAX_ARGUMENTS = 28  # CPython builds longer argument lists and tuples item by item
+_MAX_NAMED = 16  # features read by name one by one; for more, one call of a getter is as quick
 _MAX_BLOCK = 64  # ready one-hot blocks take space quadratic in the number of categories
 _MAX_TABLE = 512  # integers with ready bytes
 _MAX_VECTOR = 24  # NumPy is quicker for a longer one
 
-_REAL_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})
-_INTEGER_TYPES = frozenset({int, *(np.dtype(code).type for code in "bhilqBHILQ")})
+_REAL_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in NUMERIC_CHARS)})
+_INTEGER_TYPES = frozenset({int, *(np.dtype(code).type for code in INTEGER_CHARS)})
 _STRUCT_CODES = {"f2": "e", "f4": "f", "f8": "d", "i1": "b", "i2": "h", "i4": "i", "i8": "q"}
 _STRUCT_CODES |= {"u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
 
@@ -45,10 +48,13 @@ def rows_per_packer(layout: RowLayout) -> int:
     return max(1, min(_MAX_ROWS, _MAX_VALUES // max(values, 1)))
 
 
-def generate_packer(layout: RowLayout, reader: InputReader, count: int) -> Packer:
+def generate_packer(layout: RowLayout, reader: RowReader, count: int) -> Packer:
     source = _Source(layout, reader, count)
-    # Each function gets its own copy of the code, which CPython specialises for its namespace.
-    return FunctionType(_compile(source.text()).replace(), source.namespace, argdefs=(None,))
+    code = _compile(source.text())
+    # `row.attribute2` becomes a read of the feature's own name, which so never passes through the parser.
+    attributes = {f"attribute{feature}": sys.intern(name) for feature, name in enumerate(reader.names)}
+    code = code.replace(co_names=tuple(attributes.get(name, name) for name in code.co_names))
+    return FunctionType(code, source.namespace, argdefs=(None,))
 
 
 @lru_cache(maxsize=1024)
@@ -61,17 +67,21 @@ def _compile(text: str) -> CodeType:
 class _Source:
     """The text and the namespace of one packer. The value of feature 2 in row 0 is the local `value0_2`."""
 
-    def __init__(self, layout: RowLayout, reader: InputReader, count: int) -> None:
+    def __init__(self, layout: RowLayout, reader: RowReader, count: int) -> None:
         self.layout = layout
         self.count = count
         self.namespace: dict[str, Any] = {
             "__builtins__": __builtins__,
             "empty": np.empty,
-            "readers": reader.row_readers,
+            "ndarray": np.ndarray,
+            "readers": reader.readers,
+            "attribute_types": reader.attribute_types,
+            "NUMERIC_CHARS": NUMERIC_CHARS,
             "as_floats": _as_floats,
             "INTEGER_TYPES": _INTEGER_TYPES,
         }
-        self.unpacking: list[str] = []
+        self.values: dict[str, list[str]] = {}  # of each row
+        self.vectors: list[str] = []
         self.floats: list[str] = []
         self.first_floats: list[str] = []
         self.bounds: list[str] = []
@@ -80,14 +90,32 @@ class _Source:
         self.pieces: dict[str, list[tuple[str, str | None]]] = {key: [] for key in layout.fields}
         for row in range(count):
             values = [f"value{row}_{feature}" for feature in range(len(layout.slots))]
-            self.unpacking += [
-                f"if type(row{row}) is not tuple: row{row} = readers[type(row{row})](row{row})",
-                f"{_tuple(values)} = row{row}",
-            ]
+            self.values[f"row{row}"] = values
             for feature, (slot, value) in enumerate(zip(layout.slots, values, strict=True)):
                 add = self._add_category if isinstance(slot.rule, Categories) else self._add_numbers
                 add(slot, feature, row, value)
             self.first_floats = self.first_floats or list(self.floats)
+
+    def _unpack_rows(self) -> Iterator[str]:
+        yield f"{_tuple(list(self.values))} = rows"
+        if self.count:
+            yield f"if {' and '.join(f'type({row}) is tuple' for row in self.values)}:"
+            yield from (f"    {_tuple(values)} = {row}" for row, values in self.values.items())
+            yield "else:"
+            yield from (f"    {line}" for row, values in self.values.items() for line in self._unpack(row, values))
+
+    def _unpack(self, row: str, values: list[str]) -> Iterator[str]:
+        by_reader = f"{_tuple(values)} = readers[type({row})]({row})"
+        if 0 < len(values) <= _MAX_NAMED:
+            by_key, by_attribute = [], []
+            for feature, (slot, value) in enumerate(zip(self.layout.slots, values, strict=True)):
+                self.namespace[f"name{feature}"] = slot.feature.name
+                by_key.append(f"{value} = {row}[name{feature}]")
+                by_attribute.append(f"{value} = {row}.attribute{feature}")
+            yield f"if type({row}) in attribute_types: {'; '.join(by_attribute)}"
+            yield f"elif type({row}) is dict: {'; '.join(by_key)}"
+            by_reader = f"else: {by_reader}"
+        yield by_reader
 
     def _constant(self, name: str, make: Callable[[], Any]) -> str:
         if name not in self.namespace:
@@ -127,8 +155,10 @@ class _Source:
         if shape := slot.feature.shape:
             elements = [f"{value}_{element}" for element in range(size)]
             items = f"{self._constant(f'items{feature}', lambda: partial(_vector_items, shape))}({value})"
-            shortcut = f"{value} if type({value}) is tuple else " if len(shape) == 1 else ""
-            self.unpacking.append(f"{_tuple(elements)} = {shortcut}{items}")
+            if len(shape) == 1:
+                is_numeric = f"type({value}) is ndarray and {value}.dtype.char in NUMERIC_CHARS"
+                items = f"{value} if type({value}) is tuple else {value}.tolist() if {is_numeric} else {items}"
+            self.vectors.append(f"{_tuple(elements)} = {items}")
         for element in elements:
             piece = self._integer(slot, rule, feature, element) if rule.integer else self._float(rule, element)
             self.pieces[slot.key].append(piece)
@@ -155,8 +185,7 @@ class _Source:
         return _STRUCT_CODES[rule.dtype.str[1:]], _normalized(rule, value)
 
     def text(self) -> str:
-        rows = _tuple([f"row{row}" for row in range(self.count)])
-        body = [f"{rows} = rows", *self.unpacking, *self._check_floats(), *self._find_arrays()]
+        body = [*self._unpack_rows(), *self.vectors, *self._check_floats(), *self._find_arrays()]
         body += [*self._pack(), *self.afterwards]
         return "def pack(rows, arrays, start):\n" + "".join(f"    {line}\n" for line in body)
 
@@ -199,7 +228,7 @@ class _Source:
                 packing = struct.Struct("=" + "".join(code for code, _ in group))
                 self.namespace[name := f"pack{number}_{offset}"] = packing.pack_into
                 values = "".join(f", {value}" for _, value in group if value)
-                yield f"{name}(array{number}, start * {row_bytes} + {offset}{values})"
+                yield f"{name}(array{number}, start * {row_bytes}{f' + {offset}' if offset else ''}{values})"
                 offset += packing.size
 
 
@@ -225,7 +254,7 @@ def _vector_items(shape: tuple[int, ...], value: Any) -> Sequence[Any]:
     if type(value) is list and len(shape) == 1:
         return value
     array = value if type(value) is np.ndarray else np.array(value, object)
-    if array.shape != shape or array.dtype.kind in "mM" or np.ma.is_masked(value):
+    if array.shape != shape or array.dtype.kind in "mM" or has_masked_values(value):
         raise ValueError
     return (array if len(shape) == 1 else array.ravel()).tolist()
 
@@ -235,7 +264,7 @@ def _vectors(run: NumberRun, vectors: tuple[Any, ...]) -> NDArray[Any]:
     array = np.array(vectors if plain else [as_array(vector).tolist() for vector in vectors])
     # Stacking integers beside floats would round the largest of them.
     exact = run.rule.fits_float64 or array.dtype.kind != "f"
-    if not (exact and is_numeric(array) and array.shape[1:] == run.slots[0].feature.shape):
+    if not (exact and array.shape[1:] == run.shape):
         raise ValueError
     if (values := run.convert(array.reshape(len(array), -1))) is None:
         raise ValueError

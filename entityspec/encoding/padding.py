@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import Arrays
+from entityspec.encoding.arrays import Arrays
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.encoding.structure import Conformed, check_keys, in_dtype, wrong_shape
 from entityspec.errors import EncodeError, SpecError, show
@@ -44,7 +44,9 @@ class Padding:
     def pad(self, given: Conformed, out: Arrays | None) -> Arrays:
         batch = () if given.size is None else (given.size,)
         if out is None:
-            out = {key: np.zeros(batch + field.shape, field.dtype) for key, field in self.fields.items()}
+            out = {}
+            for key, field in self.fields.items():
+                out[key] = np.zeros(batch + field.shape, field.dtype)
         else:
             check_keys(out, self.fields, "out", "give what an earlier pad returned")
             for key, field in self.fields.items():

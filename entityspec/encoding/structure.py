@@ -1,16 +1,18 @@
 """Checks that encoded observations have the keys, dtypes, shapes and row counts of their spec."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import Arrays
-from entityspec.encoding.inputs import as_array, is_numeric
+from entityspec.encoding.arrays import Arrays, as_array, is_numeric
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.layout import Field, Layout
+
+_ndarray = np.ndarray
 
 
 class Conformed(NamedTuple):
@@ -61,27 +63,50 @@ def wrong_shape(key: str, array: NDArray[Any], *expected: int | str) -> EncodeEr
 class Structure:
     def __init__(self, layout: Layout) -> None:
         self.fields = layout.fields
-        self._first = next(iter(layout.fields.items()))
         self._max_counts = {name: row.max_count for name, row in layout.rows.items()}
+        self._plain = [
+            (key, field.dtype, field.shape, field.entity, self._max_counts.get(key) or sys.maxsize)
+            for key, field in layout.fields.items()
+        ]
 
     def conform(self, given: Any) -> Conformed:
+        # What `encode` returned is recognised in one pass, since padding it is in every step's path.
+        if type(given) is dict and len(given) == len(self._plain):
+            counts: dict[str, int] = {}
+            for key, dtype, shape, entity, max_count in self._plain:
+                array = given.get(key)
+                if type(array) is not _ndarray or array.dtype is not dtype:
+                    break
+                found = array.shape
+                if entity is None:
+                    if found != shape:
+                        break
+                elif (
+                    not found
+                    or found[1:] != shape
+                    or counts.setdefault(entity, found[0]) != found[0]
+                    or found[0] > max_count
+                ):
+                    break
+            else:
+                return tuple.__new__(Conformed, (given.copy(), counts, None))
         check_keys(given, self.fields, "the observation", "give what encode or unpad returned")
-        key, field = self._first
+        key, field = next(iter(self.fields.items()))
         first = given[key]
         if type(first) is Ragged or (field.entity is None and np.ndim(first) == 2):
             return self._batch(given, len(first))
+        return self._single(given)
+
+    def _single(self, given: Mapping[str, Any]) -> Conformed:
         arrays: Arrays = {}
         counts: dict[str, int] = {}
         for key, field in self.fields.items():
-            array = given[key]
-            if type(array) is not np.ndarray or array.dtype is not field.dtype:
-                array = in_dtype(key, array, field.dtype)
+            array = in_dtype(key, given[key], field.dtype)
             if field.entity is None:
                 if array.shape != field.shape:
                     raise wrong_shape(key, array, *field.shape)
             else:
-                if array.shape[1:] != field.shape or not array.ndim:
-                    array = _rows(key, array, field)
+                array = _rows(key, array, field)
                 if key == field.entity:
                     counts[key] = len(array)
                     self._check_count(key, len(array), None)

@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.columns import extremes, positions_in
+from entityspec.encoding.arrays import as_array, extremes, is_numeric, positions_in
 from entityspec.encoding.entity import check_array
-from entityspec.encoding.inputs import as_array, is_numeric
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.scene import Scene
 from entityspec.errors import ActionError, show, suggest

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from entityspec.encoding.inputs import as_array
+from entityspec.encoding.arrays import as_array
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.env.scene import Scene
 from entityspec.errors import ActionError, SpecError, show

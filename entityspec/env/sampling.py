@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.inputs import Codes
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.encoding.structure import Structure, in_observation
+from entityspec.encoding.tables import Codes
 from entityspec.env.actions import nothing_legal
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.scene import Scene, SceneTaker

@@ -1,0 +1,57 @@
+"""Questions about whole arrays, asked in the way that costs NumPy least."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+INTEGER_CHARS = frozenset("bhilqnBHILQN") & frozenset(np.typecodes["AllInteger"])
+FLOAT_CHARS = frozenset("efd")
+# Whole-array arithmetic treats values of these dtypes as Python would treat each of them.
+NUMERIC_CHARS = INTEGER_CHARS | FLOAT_CHARS | {"?"}
+
+
+def is_numeric(array: NDArray[Any]) -> bool:
+    return array.dtype.char in NUMERIC_CHARS and type(array) is np.ndarray
+
+
+def has_masked_values(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Like `np.asarray`, but a masked value stays missing instead of showing the data under it."""
+    return value if has_masked_values(value) else np.asarray(value)
+
+
+def items_of(column: Any) -> list[Any]:
+    if type(column) is np.ndarray and column.dtype.kind not in "mM":  # tolist would make times plain ints
+        return column.tolist()  # type: ignore[no-any-return]
+    return list(column)
+
+
+def extremes(values: NDArray[Any]) -> tuple[float, float]:
+    """The least and the greatest value, or NaN. `argmin` costs a fraction of what `min` does to call."""
+    if values.ndim > 1:
+        values = values.ravel("K")
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
+def is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind != "f" or not np.count_nonzero(np.rint(values) != values)
+
+
+def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
+    """The int64 position of each number in a range of step 1, or None if one is not in it."""
+    if not len(column):
+        return column.astype(np.int64)
+    column = np.ascontiguousarray(column)
+    least, most = extremes(column)
+    if not (labels.start <= least and most < labels.stop):
+        return None
+    positions = np.asarray(column, np.int64)
+    if type(least) is float and np.count_nonzero(positions != column):
+        return None
+    return positions - labels.start if labels.start else positions

@@ -1,0 +1,108 @@
+"""One row in any form: a sequence in declared order, or anything that has the features by name."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence, Set
+from itertools import accumulate
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from entityspec.encoding.arrays import as_array, items_of
+from entityspec.errors import show
+from entityspec.spec.checks import Misfit
+from entityspec.spec.layout import RowLayout
+
+_MAX_ROW_TYPES = 64
+
+
+class RowReader:
+    """`readers` and `attribute_types` remember how each type of row seen so far is read, for the packers."""
+
+    def __init__(self, layout: RowLayout) -> None:
+        self.slots = layout.slots
+        self.names = [slot.feature.name for slot in layout.slots]
+        # Where each feature begins in a row that spells its vectors out, as the row of a 2-D array does.
+        self.starts = [0, *accumulate(math.prod(slot.feature.shape) for slot in layout.slots)]
+        self.by_key = _getter(itemgetter, self.names)
+        self._by_attribute = _getter(attrgetter, self.names)
+        if any("." in name for name in self.names):  # attrgetter would follow the dots
+            self._by_attribute = lambda row: [getattr(row, name) for name in self.names]
+        self.readers: dict[type, Callable[[Any], Sequence[Any]]] = {tuple: tuple, list: tuple, dict: self.by_key}
+        self.attribute_types: set[type] = set()
+
+    def read(self, row: Any) -> Sequence[Any]:
+        """One value for each feature, in declared order. Raises `Misfit`."""
+        reader = self.readers.get(type(row)) or self._reader_for(row)
+        if len(self.readers) < _MAX_ROW_TYPES:
+            self.readers[type(row)] = reader
+            if reader is self._by_attribute:
+                self.attribute_types.add(type(row))
+        try:
+            values = self._grouped(reader(row))
+        except (LookupError, AttributeError, ValueError):
+            self._check_names(row)
+            raise
+        if len(values) != len(self.slots):
+            raise Misfit(row, self.expected(), f"it has {len(values)}")
+        return values
+
+    def expected(self) -> str:
+        flat = f", or {self.starts[-1]} with vectors spelt out" if self.starts[-1] != len(self.names) else ""
+        return f"{len(self.names)} values: {show(self.names)[1:-1]}{flat}"
+
+    def _reader_for(self, row: Any) -> Callable[[Any], Sequence[Any]]:
+        if isinstance(row, np.ndarray | np.void):
+            return self._read_array
+        if _has_keys(row):
+            return self._read_mapping
+        if isinstance(row, str | bytes | Set | int | float | np.generic | None):
+            raise Misfit(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
+        if isinstance(row, Sequence) and not hasattr(row, "_fields"):
+            return tuple
+        if hasattr(row, "__array__") and not all(hasattr(row, name) for name in self.names):
+            return self._read_array
+        return self._by_attribute
+
+    def _read_array(self, row: Any) -> Sequence[Any]:
+        array = row if type(row) is np.ndarray else as_array(row)
+        if array.dtype.names:
+            return self.by_key(array[()])
+        return self._grouped(items_of(array) if array.ndim else [row])
+
+    def _read_mapping(self, row: Any) -> Sequence[Any]:
+        return self.by_key(dict(row))  # a plain dict, so that a defaultdict invents nothing
+
+    def _grouped(self, values: Sequence[Any]) -> Sequence[Any]:
+        if len(values) == len(self.slots) or len(values) != self.starts[-1]:
+            return values
+        shapes = (slot.feature.shape for slot in self.slots)
+        return [
+            np.fromiter(values[start:stop], object).reshape(shape) if shape else values[start]
+            for shape, start, stop in zip(shapes, self.starts, self.starts[1:], strict=False)
+        ]
+
+    def _check_names(self, row: Any) -> None:
+        if _has_keys(row) or isinstance(row, np.ndarray | np.void):
+            known = list(row.keys() if _has_keys(row) else row.dtype.names)
+            missing = [name for name in self.names if name not in known]
+        else:
+            known = list(getattr(row, "_fields", None) or (name for name in dir(row) if not name.startswith("_")))
+            missing = [name for name in self.names if not hasattr(row, name)]
+        if missing:
+            raise Misfit(row, f"a value named {missing[0]!r}", f"it has {show(known)}") from None
+
+
+def _has_keys(row: Any) -> bool:
+    """An object may also have a feature named "keys"."""
+    return isinstance(row, Mapping) or (callable(getattr(row, "keys", None)) and hasattr(row, "__getitem__"))
+
+
+def _getter(kind: Callable[..., Any], names: list[str]) -> Callable[[Any], Sequence[Any]]:
+    """`itemgetter` and `attrgetter` give a tuple only for two names or more."""
+    if len(names) > 1:
+        return kind(*names)  # type: ignore[no-any-return]
+    if not names:
+        return lambda row: ()
+    get = kind(*names)
+    return lambda row: (get(row),)
