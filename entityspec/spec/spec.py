@@ -107,6 +107,10 @@ class Spec:
         actions = f", actions={dict(self.actions)!r}" if self.actions else ""
         return f"Spec({dict(self.entities)!r}{globals}{actions}, dtype={self.dtype.name!r})"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis would otherwise print every field of a failing example, the whole layout included."""
+        printer.text(repr(self))
+
 
 def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]:
     if not isinstance(parts, Mapping):

@@ -1,0 +1,137 @@
+"""`check_env` searches for the shortest episode that breaks an env, and `replay` plays such an episode again."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from random import Random
+from typing import Any, TypeAlias
+
+import gymnasium
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from entityspec.errors import show
+from entityspec.testing.failures import CheckFailure, smallest_failure
+from entityspec.testing.players import Player
+from entityspec.testing.source import Source
+from entityspec.testing.strategies.arguments import check_names, check_size, check_type
+from entityspec.testing.strategies.values import whole_numbers
+from entityspec.testing.trial import SKIPPABLE, Env, Invariant, Subject, Trial
+
+MakeEnv: TypeAlias = Callable[[], Env] | str | Env
+Policy: TypeAlias = Callable[[Any, Any], Any]
+
+_DRAWS_FOR_EPISODE = 600  # Hypothesis discards an example of more than about 900 floats
+_STRAYS = st.integers(0, 19).map(lambda number: number == 19)  # from the policy
+
+
+def check_env(
+    make_env: MakeEnv,
+    *,
+    invariant: Invariant | None = None,
+    policy: Policy | None = None,
+    max_steps: int = 200,
+    max_examples: int | None = None,
+    options: dict[str, Any] | None = None,
+    skip: Iterable[str] = (),
+    seed: int | None = None,
+) -> None:
+    """Play generated seeds and legal actions, and raise `CheckFailure` with the smallest episode that fails.
+
+    `make_env` gives a new env at each call; it may also be an id for `gymnasium.make`, or an env to copy.
+    `invariant(game, observation)` runs after each reset and step, and fails by raising or returning False.
+    `policy(game, observation)` gives most of the actions, to get deep into a game; `game` is `env.unwrapped`.
+    `max_examples` episodes are played, by default as many as the Hypothesis profile says, each for at most
+    `max_steps`. `options` go to `reset`. `skip` names checks to leave out, and `seed` fixes the search.
+    """
+    __tracebackhide__ = True
+    check_type(policy, Callable | None, "policy", "a function of the game and an observation")
+    lengths = whole_numbers(0, check_size(max_steps, "max_steps", 1))
+    subject = _subject(make_env, invariant, options, skip)
+    if failure := smallest_failure(_trials(subject, policy, lengths), max_examples, seed):
+        raise _with_reproduction(failure, make_env, subject)
+
+
+def replay(
+    make_env: MakeEnv,
+    *,
+    seed: int,
+    actions: Sequence[Any],
+    invariant: Invariant | None = None,
+    options: dict[str, Any] | None = None,
+    skip: Iterable[str] = (),
+) -> None:
+    """Put one episode through the checks of `check_env`. Actions left over when it ends are not played."""
+    __tracebackhide__ = True
+    check_type(actions, list | tuple, "actions", "a list with an action for each step")
+    subject = _subject(make_env, invariant, options, skip)
+    with Trial(subject, check_size(seed, "seed")) as trial:
+        trial.begin()
+        for action in actions:
+            if trial.ended:
+                break
+            trial.step(action)
+        trial.finish()
+
+
+def _subject(
+    given: MakeEnv, invariant: Invariant | None, options: dict[str, Any] | None, skip: Iterable[str]
+) -> Subject:
+    check_type(invariant, Callable | None, "invariant", "a function of the game and an observation")
+    make_env: Any = given
+    if isinstance(given, str):
+        make_env = partial(gymnasium.make, given)
+    elif isinstance(given, gymnasium.Env):
+        make_env = partial(copy.deepcopy, given)
+    check_type(make_env, Callable, "make_env", "an env's class or id, or a function that makes one")
+    env = make_env()
+    check_type(env, gymnasium.Env, "make_env()", "one gymnasium.Env")
+    with closing(env), closing(second := make_env()):
+        if second.unwrapped is env.unwrapped:
+            raise InvalidArgument(f"make_env gave the same {show(env.unwrapped)} twice (make a new env at each call)")
+        return Subject(make_env, Player(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
+
+
+@st.composite
+def _trials(
+    draw: st.DrawFn, subject: Subject, policy: Policy | None, lengths: st.SearchStrategy[int]
+) -> CheckFailure | None:
+    seed, length = draw(st.integers(0, 2**32 - 1)), draw(lengths)
+    player = subject.player
+    steps = player.wishes if policy is None else _STRAYS.flatmap(lambda strays: player.wishes if strays else st.none())
+    most_drawn = max(1, _DRAWS_FOR_EPISODE // max(1, player.size))
+    drawn: list[Any] = []
+    shuffler = Random(seed)  # for the rest of a long episode, which takes its earlier wishes again
+    try:
+        with Trial(subject, seed) as trial:
+            trial.begin()
+            while len(trial.actions) < length and not trial.ended:
+                if len(drawn) < most_drawn:
+                    drawn.append(wish := draw(steps))
+                else:
+                    wish = shuffler.choice(drawn)
+                if policy is not None and wish is None:
+                    trial.step(copy.deepcopy(policy(trial.env.unwrapped, copy.deepcopy(trial.moments[-1].observation))))
+                else:
+                    trial.step(trial.grant(wish))
+            trial.finish()
+    except CheckFailure as failure:
+        return failure
+    return None
+
+
+def _with_reproduction(failure: CheckFailure, make_env: MakeEnv, subject: Subject) -> CheckFailure:
+    if failure.seed is None:
+        return failure
+    source = Source("from entityspec.testing import replay")
+    arguments = [repr(make_env) if isinstance(make_env, str) else source.name_of(make_env, "make_env")]
+    arguments.append(f"seed={failure.seed}")
+    if failure.check == "invariant":
+        arguments.append(f"invariant={source.name_of(subject.invariant, 'invariant')}")
+    arguments += [f"options={source.of(subject.options)}"] if subject.options is not None else []
+    arguments += [f"skip={list(subject.skip)}"] if subject.skip else []
+    steps = [f"    {source.of(action)}," for action in failure.actions]
+    call = f"replay({', '.join(arguments)}, actions=["
+    failure.reproduction = source.script([call, *steps, "])"] if steps else [call + "])"])
+    return failure

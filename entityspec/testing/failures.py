@@ -1,0 +1,71 @@
+"""What the checkers raise, and their search for the smallest case that fails."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.errors import Flaky, NoSuchExample
+
+from entityspec.errors import EntitySpecError
+from entityspec.testing.strategies.arguments import check_size
+
+
+class CheckFailure(EntitySpecError, AssertionError):
+    """`check` names what failed. From `check_spec`, `example` is the smallest input that fails.
+
+    From `check_env`, `seed` and `actions` are the smallest episode that fails, and the message ends with
+    `reproduction`: Python source that plays it again.
+    """
+
+    def __init__(
+        self,
+        check: str,
+        problem: str,
+        reproduction: str = "",
+        seed: int | None = None,
+        actions: Sequence[Any] = (),
+        example: Any = None,
+    ) -> None:
+        super().__init__(check, problem)
+        self.check, self.problem, self.reproduction = check, problem, reproduction
+        self.seed, self.actions, self.example = seed, list(actions), example
+
+    def __str__(self) -> str:
+        ending = f"\n\nTo reproduce it:\n\n{self.reproduction}" if self.reproduction else ""
+        return f"the check {self.check!r} failed: {self.problem}{ending}"
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def smallest_failure(
+    trials: st.SearchStrategy[CheckFailure | None], max_examples: int | None, seed: int | None
+) -> CheckFailure | None:
+    """Drawing from `trials` runs one. This works with or without pytest, and saves no examples."""
+    settings = hypothesis.settings(
+        max_examples=hypothesis.settings().max_examples
+        if max_examples is None
+        else check_size(max_examples, "max_examples", 1),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+        database=None,
+        deadline=None,
+    )
+    shortest: CheckFailure | None = None
+
+    def fails(failure: CheckFailure | None) -> bool:
+        nonlocal shortest
+        if failure is not None and (shortest is None or len(failure.actions) <= len(shortest.actions)):
+            shortest = failure
+        return failure is not None
+
+    random = None if seed is None else Random(check_size(seed, "seed"))
+    try:
+        return hypothesis.find(trials, fails, settings=settings, random=random)
+    except NoSuchExample:
+        return None
+    except Flaky:  # as an env that does not replay is bound to be
+        return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")

@@ -1,0 +1,186 @@
+"""What holds for every spec. Each law is a strategy of examples and a function that says what is wrong with one."""
+
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from entityspec.env.sampling import sample_actions
+from entityspec.env.spaces import action_space, flat_observation_space, observation_space
+from entityspec.errors import EncodeError, show
+from entityspec.recording import Recorder, open_dataset
+from entityspec.spec.categories import Categories
+from entityspec.spec.layout import GLOBAL, Slot
+from entityspec.spec.spec import Spec
+from entityspec.testing.comparison import Moment, difference, item_of, recording_difference
+from entityspec.testing.strategies.actions import Turn
+from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
+from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
+from entityspec.testing.strategies.observations import ObservationSource, Raw, raw_batches, raw_observations
+
+Findings = Iterator[str | None]  # None for each thing that was as it should be
+
+
+class Law(NamedTuple):
+    examples: Callable[[Spec], st.SearchStrategy[Any]]
+    findings: Callable[[Spec, Any], Findings]
+
+    def breach(self, spec: Spec, example: Any) -> str | None:
+        return next(filter(None, self.findings(spec, example)), None)
+
+
+def _is_capped(spec: Spec) -> bool:
+    return all(entity.max_count for entity in spec.entities.values())
+
+
+def _round_trips(spec: Spec, raw: Raw) -> Findings:
+    for way, copied in (("JSON", Spec.from_json(spec.to_json())), ("pickle", pickle.loads(pickle.dumps(spec)))):
+        if copied != spec or hash(copied) != hash(spec):
+            yield f"through {way} the spec becomes {copied!r}"
+        yield difference(copied.compile().encode(raw), spec.compile().encode(raw), f"after {way}, observation")
+
+
+def _decodes(spec: Spec, raw: Raw) -> Findings:
+    encoder = spec.compile()
+    observation = encoder.encode(raw)
+    decoded = encoder.decode(observation)
+    again = encoder.encode(decoded)
+    for name, layout in spec.layout.rows.items():
+        rows = [raw[name]] if name == GLOBAL else raw[name]
+        for position, slot in enumerate(layout.slots):
+            column = decoded[name][slot.feature.name]
+            place = f"decoded {name}.{slot.feature.name}"
+            given = [row[position] for row in rows]
+            yield _column_difference(slot, [column] if name == GLOBAL else column, given, place)
+            if _is_scaled(slot):  # scaling down and up again may move the last bit
+                again[name][..., slot.start : slot.stop] = observation[name][..., slot.start : slot.stop]
+    yield difference(again, observation, "decoded and encoded again, observation")
+
+
+def _is_scaled(slot: Slot) -> bool:
+    return not isinstance(slot.rule, Categories) and slot.rule.normalize and not slot.rule.integer
+
+
+def _column_difference(slot: Slot, decoded: Any, given: list[Any], place: str) -> str | None:
+    rule = slot.rule
+    if isinstance(rule, Categories):
+        return difference(decoded if isinstance(decoded, list) else decoded.tolist(), given, place)
+    clipped = np.array(given, object).reshape(len(given), *slot.feature.shape).clip(rule.low, rule.high)
+    expected = clipped.astype(rule.plain_dtype)
+    if _is_scaled(slot):
+        precision = np.finfo(rule.dtype)
+        tolerance = rule.span * float(precision.eps) * 2 + 4 * np.abs(expected - np.nextafter(expected, 0))
+        expected = np.where(np.abs(decoded - expected) <= tolerance + 5e-324, decoded, expected)
+    elif not rule.integer:
+        expected = expected.astype(rule.dtype)
+    return difference(np.asarray(decoded), expected, place, typed=False)
+
+
+def _in_space(spec: Spec, raw: Raw) -> Findings:
+    encoder = spec.compile()
+    observation = encoder.encode(raw)
+    forms: dict[str, Any] = {"ragged": (observation, observation_space(spec))}
+    if _is_capped(spec):
+        forms["padded"] = encoder.pad(observation), observation_space(spec, padded=True)
+        forms["flat"] = encoder.flatten(observation), flat_observation_space(spec)
+    for form, (value, space) in forms.items():
+        yield None if space.contains(value) else f"the {form} observation {show(value)} is not in its space"
+
+
+def _forms_agree(spec: Spec, raw: Raw) -> Findings:
+    encode = spec.compile().encode
+    expected = encode(raw)
+    for name, entity in spec.entities.items():
+        names = [feature.name for feature in entity.features]
+        dicts = [dict(zip(reversed(names), reversed(row), strict=True)) for row in raw[name]]
+        forms: dict[str, Any] = {"lists": map(list, raw[name]), "dicts": dicts}
+        if names:
+            forms["columns"] = {feature: [row[feature] for row in dicts] for feature in names}
+        for form, rows in forms.items():
+            yield difference(encode(raw | {name: rows}), expected, f"with {name!r} as {form}, observation")
+
+
+def _raw_batches(spec: Spec) -> st.SearchStrategy[list[Raw]]:
+    return raw_batches(ObservationSource(spec), 0, None)
+
+
+def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Findings:
+    encoder = spec.compile()
+    batch = encoder.encode_batch(raws)
+    yield difference({key: len(part) for key, part in batch.items()}, dict.fromkeys(encoder.fields, len(raws)), "sizes")
+    for number, raw in enumerate(raws):
+        yield difference(item_of(batch, number), encoder.encode(raw), f"item {number} of the batch")
+
+
+def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Findings:
+    encoder = spec.compile()
+    batch = encoder.encode_batch(raws)
+    pairs: list[Any] = [(encoder.pad, encoder.unpad), (encoder.flatten, encoder.unflatten)] if _is_capped(spec) else []
+    for convert, restore in pairs:
+        name, converted = convert.__name__, convert(batch)
+        yield difference(restore(converted), batch, f"un{name}({name}(batch))")
+        for number, observation in enumerate(map(encoder.encode, raws)):
+            yield difference(convert(observation), item_of(converted, number), f"{name}(observation {number})")
+            yield difference(restore(convert(observation)), observation, f"un{name}({name}(observation {number}))")
+
+
+def _refuses(spec: Spec, invalid: InvalidObservation) -> Findings:
+    encoder = spec.compile()
+    attempts: list[Any] = [(encoder.encode, invalid.raw), (encoder.encode_batch, [invalid.raw])]
+    for encode, given in attempts:
+        try:
+            encode(given)
+        except EncodeError as error:
+            named = invalid.place in str(error) or show(invalid.place) in str(error)
+            yield None if named else f"{encode.__name__} did not name {invalid.place}: {error}"
+        else:
+            yield f"{encode.__name__} accepted {invalid.place}, which breaks the rule {invalid.rule!r}"
+
+
+def _raws_and_seeds(spec: Spec) -> st.SearchStrategy[tuple[Raw, int]]:
+    return st.tuples(raw_observations(spec, playable=True), st.integers(0))
+
+
+def _samples_fit(spec: Spec, example: tuple[Raw, int]) -> Findings:
+    raw, seed = example
+    space = observation_space(spec)
+    space.seed(seed)
+    yield None if space.contains(sample := space.sample()) else f"the sample {show(sample)} is not in its space"
+    observation = spec.compile().encode(raw)
+    sampled = sample_actions(spec, observation, seed)
+    yield None if action_space(spec).contains(sampled) else f"the action {show(sampled)} is not in its space"
+    # Granting changes nothing of a wish that is legal and complete.
+    wish = tuple(tuple(np.ravel(part).tolist()) for part in sampled.values())
+    yield difference(sampled, Turn(spec, observation).grant(wish), "the sampled action")
+
+
+def _reads_back(spec: Spec, episode: GeneratedEpisode) -> Findings:
+    with tempfile.TemporaryDirectory() as folder:
+        with Recorder(episode.make_env(), folder) as env:
+            env.reset(seed=episode.seed)
+            for action in episode.actions:
+                env.step(action)
+        dataset = open_dataset(folder)
+        steps = zip(episode.observations, [0.0, *episode.rewards], episode.infos, strict=True)
+        moments = [Moment(observation, reward, False, False, info) for observation, reward, info in steps]
+        moments[-1] = moments[-1]._replace(terminated=episode.terminated, truncated=episode.truncated)
+        yield None if dataset.entity_spec == spec else f"the recording's spec is {dataset.entity_spec!r}"
+        yield recording_difference(dataset, episode.seed, moments, episode.actions)
+        batch = spec.compile().encode_batch(episode.raw_observations)
+        yield difference(dataset[0].observations, batch, "episode.observations")
+
+
+LAWS = {
+    "serialization": Law(raw_observations, _round_trips),
+    "decoding": Law(raw_observations, _decodes),
+    "spaces": Law(raw_observations, _in_space),
+    "forms": Law(raw_observations, _forms_agree),
+    "batches": Law(_raw_batches, _batch_equals_rows),
+    "padding": Law(_raw_batches, _fixed_shapes_invert),
+    "refusals": Law(invalid_observations, _refuses),
+    "sampling": Law(_raws_and_seeds, _samples_fit),
+    "recording": Law(episodes, _reads_back),
+}

@@ -1,0 +1,112 @@
+"""How the env checker chooses actions: by the env's spec if its spaces are the spec's, and else by its space."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from hypothesis import strategies as st
+from numpy.typing import NDArray
+
+from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
+from entityspec.spec.numbers import number_rule
+from entityspec.spec.spec import Spec
+from entityspec.testing.strategies.actions import Turn, value_shape, wishes
+from entityspec.testing.strategies.values import numbers, whole_numbers
+
+_DRAWN_VALUES = 8  # of one action in one step
+_REACH = 100  # of a Box's values, on a side that has no bound
+_FRACTIONS = numbers(number_rule("a fraction", np.dtype(np.float64), -1, 1))
+
+
+class Player:
+    """`wishes` draws about `size` values for one step, whatever the env's state."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        self.spec = _acting_spec(env)
+        self._padded = not isinstance(env.observation_space, ObservationSpace)
+        self.wishes: st.SearchStrategy[Any]
+        self._samples = self.spec is None and not _is_builtin(env.action_space)
+        if self.spec is not None:
+            sizes = []
+            for layout in self.spec.layout.actions.values():
+                actors = self.spec.entities[layout.action.actors].max_count if layout.action.actors else 1
+                sizes.append(min((actors or _DRAWN_VALUES) * math.prod(value_shape(layout)), _DRAWN_VALUES))
+            self.wishes, self.size = wishes(self.spec, sizes), sum(sizes)
+        elif self._samples:
+            self.wishes, self.size = st.integers(0, 2**32 - 1), 1
+        else:
+            self.wishes, self.size = _members(env.action_space)
+
+    def granter(self, env: gymnasium.Env[Any, Any], observation: Any) -> Callable[[Any], Any]:
+        """From a wish to an action that is legal now. Raises `ActionError` if an actor has no legal choice."""
+        if self.spec is not None:
+            turn = Turn(self.spec, observation, self._padded)
+            turn.check_choices()
+            return turn.grant
+        if self._samples:
+            # Under a wrapper that changes our observations, sampling is still legal, or raises.
+            env.action_space.sample()
+            return partial(_sample, env.action_space)
+        return copy.deepcopy
+
+
+def _sample(space: spaces.Space[Any], seed: int) -> Any:
+    space.seed(seed)
+    return space.sample()
+
+
+def _acting_spec(env: gymnasium.Env[Any, Any]) -> Spec | None:
+    spec = env.get_wrapper_attr("entity_spec") if env.has_wrapper_attr("entity_spec") else None
+    if not isinstance(spec, Spec) or not spec.actions:
+        return None
+    if isinstance(env.observation_space, ObservationSpace):
+        return (
+            spec if (env.observation_space, env.action_space) == (observation_space(spec), action_space(spec)) else None
+        )
+    if not all(entity.max_count for entity in spec.entities.values()):
+        return None
+    is_flat = isinstance(env.observation_space, spaces.Box)
+    fixed = flat_observation_space(spec) if is_flat else observation_space(spec, padded=True)
+    return spec if env.observation_space == fixed and env.action_space == action_space(spec, padded=True) else None
+
+
+def _is_builtin(space: Any) -> bool:
+    """By exact type, because a subclass may sample in a way of its own."""
+    if type(space) in (spaces.Dict, spaces.Tuple):
+        return all(map(_is_builtin, space.values() if type(space) is spaces.Dict else space))
+    return type(space) in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
+
+
+def _members(space: Any) -> tuple[st.SearchStrategy[Any], int]:
+    """A strategy for a built-in space, and how many values it draws."""
+    if type(space) in (spaces.Dict, spaces.Tuple):
+        parts = list(map(_members, space.values() if type(space) is spaces.Dict else space))
+        together = st.tuples(*(strategy for strategy, _ in parts))
+        if type(space) is spaces.Dict:
+            together = together.map(lambda values: dict(zip(space.keys(), values, strict=True)))  # type: ignore
+        return together, sum(size for _, size in parts)
+    if type(space) is spaces.Discrete:
+        return whole_numbers(int(space.start), int(space.start) + int(space.n) - 1), 1
+    size = min(math.prod(space.shape), _DRAWN_VALUES)
+    if type(space) is spaces.Box:
+        return st.tuples(*[_FRACTIONS] * size).map(partial(_in_box, space)), size
+    counts, start = (space.nvec, space.start) if type(space) is spaces.MultiDiscrete else (2, 0)
+    indices = st.tuples(*[whole_numbers(0, int(np.max(counts)) - 1)] * size)
+    return indices.map(lambda drawn: np.array(np.resize(drawn, space.shape) % counts + start, space.dtype)), size
+
+
+def _in_box(box: spaces.Box, drawn: tuple[float, ...]) -> NDArray[Any]:
+    """-1 is the lower bound, 1 the upper, and 0 the value nearest to zero."""
+    fractions = np.resize(drawn, box.shape)
+    middle = np.clip(0, box.low.astype(np.float64), box.high.astype(np.float64))
+    low = np.where(box.bounded_below, box.low, middle - _REACH)
+    high = np.where(box.bounded_above, box.high, middle + _REACH)
+    values = middle + fractions * np.where(fractions < 0, middle - low, high - middle)
+    with np.errstate(invalid="ignore"):  # the end of int64 rounds up as a float
+        rounded = (values if box.low.dtype.kind == "f" else np.rint(values)).astype(box.dtype)
+    return np.array(np.clip(rounded, box.low, box.high))

@@ -1,0 +1,64 @@
+"""Values as Python source, for a reproduction that can be pasted. Text is always quoted by `repr`."""
+
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LONG = 24  # values; an array of more is written as its repeating part, if it has one
+_LONGEST_PERIOD = 64
+
+
+class Source:
+    """Writes expressions, and gathers the imports that they need."""
+
+    def __init__(self, *imports: str) -> None:
+        self.imports = dict.fromkeys(imports)
+
+    def script(self, lines: Iterable[str]) -> str:
+        body = list(lines)
+        return "\n".join([*sorted(self.imports, key=lambda line: (line.startswith("from"), line)), "", *body])
+
+    def name_of(self, function: Any, fallback: str) -> str:
+        """A class or function by its name where an import finds it. Otherwise the reader supplies `fallback`."""
+        module, path = getattr(function, "__module__", None), getattr(function, "__qualname__", "<>").split(".")
+        found: Any = sys.modules.get(module or "")
+        for name in path:
+            found = getattr(found, name, None)
+        if found is not function:
+            return fallback
+        if module != "__main__":
+            self.imports[f"from {module} import {path[0]}"] = None
+        return ".".join(path)
+
+    def of(self, value: Any) -> str:
+        if isinstance(value, Enum):
+            return f"{self.name_of(type(value), type(value).__name__)}[{value.name!r}]"
+        if isinstance(value, np.ndarray | np.generic):
+            self.imports["import numpy as np"] = None
+            return self._array(value) if isinstance(value, np.ndarray) else self._scalar(value)
+        if isinstance(value, Mapping):
+            return f"{{{', '.join(f'{self.of(key)}: {self.of(part)}' for key, part in value.items())}}}"
+        if isinstance(value, list | tuple):
+            parts = ", ".join(map(self.of, value))
+            if hasattr(value, "_fields"):
+                return f"{self.name_of(type(value), type(value).__name__)}({parts})"
+            return f"[{parts}]" if isinstance(value, list) else f"({parts}{',' * (len(value) == 1)})"
+        return f"float({str(value)!r})" if isinstance(value, float) and not math.isfinite(value) else repr(value)
+
+    def _scalar(self, value: Any) -> str:
+        return f"np.{type(value).__name__}({self.of(value.item())})"
+
+    def _array(self, array: NDArray[Any]) -> str:
+        dtype = "" if array.dtype == np.int64 and array.size else f", {str(array.dtype)!r}"
+        if not array.size:
+            return f"np.zeros({array.shape}{dtype})"
+        flat = array.ravel()
+        for period in range(1, min(_LONGEST_PERIOD, array.size // 2) if array.size > _LONG else 0):
+            if np.array_equal(flat[period:], flat[:-period]):
+                return f"np.resize({self._array(flat[:period])}, {array.shape})"
+        return f"np.array({self.of(array.tolist())}{dtype})"

@@ -1,0 +1,1 @@
+"""The strategies, which `entityspec.testing` exposes."""

@@ -1,0 +1,232 @@
+"""Raw observations that break exactly one rule of their spec."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from attrs import frozen
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+
+from entityspec.encoding.inputs import Rows
+from entityspec.spec.categories import Categories
+from entityspec.spec.checks import Misfit
+from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot, element_name, mask_key
+from entityspec.spec.numbers import NumberRule
+from entityspec.spec.spec import Spec
+from entityspec.testing.strategies.arguments import check_names
+from entityspec.testing.strategies.observations import ObservationSource, Raw, Row
+from entityspec.testing.strategies.values import whole_numbers
+
+RULES = (
+    "out of bounds",
+    "not finite",
+    "not whole",
+    "not a number",
+    "unknown category",
+    "vector shape",
+    "row length",
+    "too many rows",
+    "repeated id",
+    "unknown entity",
+    "missing key",
+    "mask shape",
+    "mask value",
+)
+
+
+@frozen
+class InvalidObservation:
+    """`raw` breaks `rule` and no other. `place`, such as "food[2].color", is how `EncodeError` names the spot."""
+
+    raw: Raw
+    rule: str
+    place: str
+
+
+# Draws a valid observation and spoils it. It returns the result and the place.
+Breaker: TypeAlias = Callable[[st.DrawFn, ObservationSource], tuple[Raw, str]]
+
+
+def invalid_observations(spec: Spec, *, rules: Iterable[str] | None = None) -> st.SearchStrategy[InvalidObservation]:
+    """Raw observations that `encode` must refuse, each with the one rule that it breaks, from `rules` if given."""
+    source = ObservationSource(spec)
+    breakers: dict[str, list[Breaker]] = {}
+    for rule, breaker in _breakers(source):
+        breakers.setdefault(rule, []).append(breaker)
+    wanted = RULES if rules is None else check_names(rules, RULES, "rules")
+    possible = [rule for rule in RULES if rule in breakers and rule in wanted]
+    if not possible:
+        raise InvalidArgument(f"rules = {list(wanted)}: this spec has none of them (it has {list(breakers)})")
+
+    @st.composite
+    def invalid(draw: st.DrawFn) -> InvalidObservation:
+        rule = draw(st.sampled_from(possible))
+        raw, place = draw(st.sampled_from(breakers[rule]))(draw, source)
+        return InvalidObservation(raw, rule, place)
+
+    return invalid()
+
+
+def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
+    layout = source.spec.layout
+    yield "unknown entity", _add_entity
+    for name, rows in layout.rows.items():
+        for position, slot in enumerate(rows.slots):
+            for rule, misfits in _misfits(slot.rule):
+                yield rule, partial(_spoil_value, name, position, misfits)
+            if slot.feature.shape:
+                yield "vector shape", partial(_lengthen_vector, name, position)
+        yield "row length", partial(_resize_row, rows)
+        if name == GLOBAL:
+            yield "missing key", partial(_remove_key, GLOBAL)
+            continue
+        if rows.max_count != 1:
+            yield "repeated id", partial(_repeat_id, name)
+        if rows.max_count is not None and rows.max_count <= source.sources[name].affordable:
+            yield "too many rows", partial(_overfill, name, rows.max_count + 1)
+    for action in layout.actions.values():
+        if action.action.masked:
+            yield "missing key", partial(_remove_key, mask_key(action.name))
+            yield "mask shape", partial(_widen_mask, action)
+            yield "mask value", partial(_spoil_mask, action)
+
+
+def _misfits(rule: NumberRule | Categories) -> Iterator[tuple[str, st.SearchStrategy[Any]]]:
+    if isinstance(rule, Categories):
+        labels = rule.labels
+        near = [labels.stop, labels.start - 1, str(labels.start)] if isinstance(labels, range) else [0, len(labels)]
+        candidates = [*near, 1.5, "unknown", None, math.nan]  # no spec has NaN as a label
+        yield "unknown category", st.sampled_from([label for label in candidates if not _is_label(rule, label)])
+        return
+    yield "not finite", st.sampled_from([math.nan, math.inf, -math.inf])
+    yield "not a number", st.sampled_from(["1", None, 1j, b"0"])
+    sides = [
+        (sign, edge) for sign, edge in ((1, rule.accept_high), (-1, -rule.accept_low)) if edge < sys.float_info.max
+    ]
+    if sides:
+        yield "out of bounds", st.one_of([_beyond(sign, edge, rule.integer) for sign, edge in sides])
+    start = min(max(0, rule.low), rule.high - 1)
+    if rule.integer and rule.low < rule.high and abs(start) < 2**51:  # a larger float has no halves
+        yield "not whole", st.just(start + 0.5)
+
+
+def _is_label(categories: Categories, label: Any) -> bool:
+    try:
+        categories.position(label)
+    except Misfit:
+        return False
+    return True
+
+
+def _beyond(sign: int, edge: float, integer: bool) -> st.SearchStrategy[float]:
+    """Numbers past an upper edge, the very next among them; negated, for a lower one."""
+    nearest = int(edge) + 1 if integer else math.nextafter(edge, math.inf)
+    further: Any = st.integers(int(nearest)) if integer else st.floats(nearest, allow_infinity=False)
+    return st.one_of(st.just(nearest), further).map(lambda number: sign * number)
+
+
+def _with_rows(draw: st.DrawFn, source: ObservationSource, least: dict[str, int]) -> Raw:
+    given = {}
+    for name, count in least.items():
+        rows = source.sources[name]
+        given[name] = draw(rows.rows)
+        given[name] += [draw(rows.row) for _ in range(count - len(given[name]))]
+    return source.draw(draw, given)
+
+
+def _change_row(draw: st.DrawFn, source: ObservationSource, name: str, change: Callable[[Row], Row]) -> tuple[Raw, str]:
+    if name == GLOBAL:
+        raw = source.draw(draw)
+        return raw | {GLOBAL: change(raw[GLOBAL])}, GLOBAL
+    raw = _with_rows(draw, source, {name: 1})
+    row = draw(whole_numbers(0, len(raw[name]) - 1))
+    raw[name][row] = change(raw[name][row])
+    return raw, f"{name}[{row}]"
+
+
+def _change_value(
+    draw: st.DrawFn, source: ObservationSource, name: str, position: int, change: Callable[[Any], Any]
+) -> tuple[Raw, str]:
+    raw, place = _change_row(
+        draw, source, name, lambda row: (*row[:position], change(row[position]), *row[position + 1 :])
+    )
+    return raw, f"{place}.{_slot(source, name, position).feature.name}"
+
+
+def _slot(source: ObservationSource, name: str, position: int) -> Slot:
+    return source.spec.layout.rows[name].slots[position]
+
+
+def _spoil_value(
+    name: str, position: int, misfits: st.SearchStrategy[Any], draw: st.DrawFn, source: ObservationSource
+) -> tuple[Raw, str]:
+    misfit = draw(misfits)
+    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(source, name, position).feature.shape)
+    raw, place = _change_value(draw, source, name, position, lambda value: _replaced(value, element, misfit))
+    return raw, place + element_name(element)
+
+
+def _replaced(nested: Any, element: tuple[int, ...], value: Any) -> Any:
+    """A copy, because repeated rows share their vectors."""
+    if not element:
+        return value
+    copied = list(nested)
+    copied[element[0]] = _replaced(nested[element[0]], element[1:], value)
+    return copied
+
+
+def _lengthen_vector(name: str, position: int, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    return _change_value(draw, source, name, position, lambda vector: [*vector, vector[0]])
+
+
+def _resize_row(layout: RowLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    features = len(layout.slots)
+    spelt_out = sum(math.prod(slot.feature.shape) for slot in layout.slots)  # a row may have this length too
+    length = draw(st.sampled_from([spelt_out + 1, *[features - 1] * bool(features)]))
+    return _change_row(draw, source, layout.name, lambda row: (*row, *[0] * length)[:length])
+
+
+def _overfill(name: str, count: int, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    return source.draw(draw, {name: draw(source.sources[name].exactly(count))}), name
+
+
+def _repeat_id(name: str, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    raw = _with_rows(draw, source, {name: 2})
+    count = len(raw[name])
+    ids = [*range(count - 1), draw(whole_numbers(0, count - 2))]
+    return raw | {name: Rows(raw[name], ids)}, f"{name} ids"
+
+
+def _add_entity(draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    raw = source.draw(draw)
+    name = next(iter(raw))
+    while name in raw:
+        name += "s"
+    return raw | {name: []}, name
+
+
+def _remove_key(key: str, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    return {name: value for name, value in source.draw(draw).items() if name != key}, key
+
+
+def _with_filled_mask(draw: st.DrawFn, source: ObservationSource, layout: ActionLayout) -> tuple[Raw, str]:
+    needed = filter(None, [layout.action.actors, next(iter(layout.targets), None)])
+    return _with_rows(draw, source, dict.fromkeys(needed, 1)), mask_key(layout.name)
+
+
+def _widen_mask(layout: ActionLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    raw, key = _with_filled_mask(draw, source, layout)
+    axis = draw(st.integers(0, raw[key].ndim - 1))
+    return raw | {key: np.insert(raw[key], 0, True, axis)}, key
+
+
+def _spoil_mask(layout: ActionLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+    raw, key = _with_filled_mask(draw, source, layout)
+    mask = raw[key].astype(np.float32)
+    element = tuple(draw(whole_numbers(0, length - 1)) for length in mask.shape)
+    mask[element] = draw(st.sampled_from([2, -1, 0.5, math.nan]))
+    return raw | {key: mask}, key + element_name(element)

@@ -1,0 +1,205 @@
+"""Rows of one entity, and whole observations: raw, encoded and batched."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.errors import InvalidArgument
+from numpy.typing import DTypeLike, NDArray
+
+from entityspec.errors import show
+from entityspec.spec.actions import Select
+from entityspec.spec.entity import Entity
+from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, mask_key
+from entityspec.spec.spec import Spec
+from entityspec.testing.strategies.arguments import as_invalid_argument, check_overrides, check_size, check_type
+from entityspec.testing.strategies.values import drawn_values, repeated, slot_values, whole_numbers
+
+Row: TypeAlias = tuple[Any, ...]
+Raw: TypeAlias = dict[str, Any]
+Count: TypeAlias = int | tuple[int, int | None] | st.SearchStrategy[int]
+Counts: TypeAlias = Mapping[str, Count] | None
+Features: TypeAlias = Mapping[str, Mapping[str, st.SearchStrategy[Any]]] | None
+
+_UNCAPPED_ROWS = 300
+_MOST_CELLS = 2**21  # of one entity's array, unless more rows are asked for
+_MOST_DRAWN_ROWS = 16
+_DRAWS_FOR_ROWS = 160  # in one observation
+_DRAWN_MASK_ROWS = 5
+_DRAWN_MASK_BITS = 23
+
+
+def entities(
+    entity: Entity,
+    *,
+    min_count: int = 0,
+    max_count: int | None = None,
+    features: Mapping[str, st.SearchStrategy[Any]] | None = None,
+    dtype: DTypeLike = np.float32,
+) -> st.SearchStrategy[list[Row]]:
+    """Lists of rows, each a tuple of raw values in declared order. `features` overrides single features."""
+    check_type(entity, Entity, "entity", "an Entity")
+    with as_invalid_argument():
+        layout = Spec({"entity": entity}, dtype=dtype).layout.rows["entity"]
+    return RowSource(layout, (min_count, max_count), features, _DRAWS_FOR_ROWS).rows
+
+
+def raw_observations(
+    spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
+) -> st.SearchStrategy[Raw]:
+    """What `encode` takes: rows for each entity, a tuple for "global", and a bool array for each mask.
+
+    `counts={"food": 3}` fixes an entity's number of rows; a pair (least, most) or a strategy bounds it.
+    `features={"food": {"color": st.just(1)}}` overrides single features. With `playable=True` each actor has
+    a legal choice, as `actions` needs.
+    """
+    return _drawn_from(ObservationSource(spec, counts, features, playable))
+
+
+def observations(
+    spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
+) -> st.SearchStrategy[dict[str, NDArray[Any]]]:
+    """What `encode` gives. The options are those of `raw_observations`."""
+    raws = raw_observations(spec, counts=counts, features=features, playable=playable)
+    return raws.map(blaming_overrides(spec.compile().encode))
+
+
+def batches(
+    spec: Spec,
+    *,
+    min_size: int = 0,
+    max_size: int | None = None,
+    counts: Counts = None,
+    features: Features = None,
+    playable: bool = False,
+) -> st.SearchStrategy[dict[str, Any]]:
+    """What `encode_batch` gives, for `min_size` to `max_size` observations: by default up to 8 more."""
+    source = ObservationSource(spec, counts, features, playable)
+    return raw_batches(source, min_size, max_size).map(blaming_overrides(spec.compile().encode_batch))
+
+
+def raw_batches(source: "ObservationSource", min_size: int, max_size: int | None) -> st.SearchStrategy[list[Raw]]:
+    least = check_size(min_size, "min_size")
+    most = least + 8 if max_size is None else check_size(max_size, "max_size", least)
+    return _stretched_lists(_drawn_from(source), least, most, 4)
+
+
+def blaming_overrides(encode: Any) -> Any:
+    def encoded(raw: Any) -> Any:
+        with as_invalid_argument("a strategy in features= gave what the spec refuses: "):
+            return encode(raw)
+
+    return encoded
+
+
+@st.composite
+def _drawn_from(draw: st.DrawFn, source: "ObservationSource") -> Raw:
+    return source.draw(draw)
+
+
+@st.composite
+def _stretched_lists(draw: st.DrawFn, items: st.SearchStrategy[Any], least: int, most: int, drawn: int) -> list[Any]:
+    """A list of at most `drawn` different items. Now and then they are repeated, up to `most`."""
+    some = draw(st.lists(items, min_size=min(least, drawn), max_size=min(most, drawn)))
+    count = max(least, len(some))
+    if some and count < most and draw(st.integers(0, 3)) == 3:
+        count = min(most, draw(st.integers(count, most + (most - count) // 2)))
+    return repeated(some, count)
+
+
+class RowSource:
+    """Draws one entity's rows, with at most about `budget` draws."""
+
+    def __init__(self, layout: RowLayout, count: Count | None, features: Any, budget: int) -> None:
+        self.layout = layout
+        names = [slot.feature.name for slot in layout.slots]
+        overrides = check_overrides(features, names, f"features of {layout.name!r}")
+        for name, strategy in overrides.items():
+            check_type(strategy, st.SearchStrategy, f"the feature {name!r}", "a strategy, such as st.just(value)")
+        self.row = st.tuples(*(overrides.get(slot.feature.name, slot_values(slot)) for slot in layout.slots))
+        self.drawn = min(max(2, budget // max(1, sum(map(drawn_values, layout.slots)))), _MOST_DRAWN_ROWS)
+        self.affordable = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
+        self.may_grow = False  # whether one row is allowed wherever none was drawn
+        self.rows: st.SearchStrategy[list[Row]]
+        if isinstance(count, st.SearchStrategy):
+            self.rows = count.flatmap(lambda number: self.exactly(self._checked(number, 0)))
+            return
+        least, most = self._bounds(count)
+        self.may_grow = most > 0
+        self.rows = _stretched_lists(self.row, least, most, self.drawn)
+
+    def _bounds(self, count: Any) -> tuple[int, int]:
+        least, most = (0, None) if count is None else count if isinstance(count, tuple | list) else (count, count)
+        least = self._checked(least, 0)
+        if most is not None:
+            return least, self._checked(most, least)
+        return least, max(least, min(self.layout.max_count or least + _UNCAPPED_ROWS, self.affordable))
+
+    def _checked(self, count: Any, least: int) -> int:
+        return check_size(count, f"a count of {self.layout.name!r}", least, self.layout.max_count)
+
+    def exactly(self, count: int) -> st.SearchStrategy[list[Row]]:
+        return _stretched_lists(self.row, count, count, self.drawn)
+
+
+class ObservationSource:
+    """Draws raw observations: first the rows, then masks of the shape that those rows call for."""
+
+    def __init__(self, spec: Spec, counts: Counts = None, features: Features = None, playable: bool = False) -> None:
+        check_type(spec, Spec, "spec", "a Spec")
+        check_type(playable, bool, "playable", "True or False")
+        counts = check_overrides(counts, spec.entities, "counts")
+        features = check_overrides(features, spec.layout.rows, "features")
+        for name, count in counts.items():
+            if isinstance(count, tuple | list) and len(count) != 2:
+                raise InvalidArgument(f"counts[{name!r}] = {show(count)}: expected a count, a pair or a strategy")
+        budget = _DRAWS_FOR_ROWS // max(1, len(spec.entities))
+        self.spec = spec
+        self.playable = playable
+        self.sources = {
+            name: RowSource(layout, counts.get(name), features.get(name), budget)
+            for name, layout in spec.layout.rows.items()
+        }
+
+    def draw(self, draw: st.DrawFn, given: Mapping[str, list[Row]] | None = None) -> Raw:
+        """`given` has rows that are not to be drawn."""
+        raw: Raw = {}
+        for name, source in self.sources.items():
+            raw[name] = given[name] if given and name in given else draw(source.row if name == GLOBAL else source.rows)
+        while self.playable and (needy := self._lacking_targets(raw)):
+            target = next((name for name in needy.targets if self.sources[name].may_grow), None)
+            if target is None:
+                raise InvalidArgument(
+                    f"playable=True, but counts leaves {needy.name!r} no target (allow one of {list(needy.targets)})"
+                )
+            raw[target] = [draw(self.sources[target].row)]
+        for name, layout in self.spec.layout.actions.items():
+            if layout.action.masked:
+                raw[mask_key(name)] = self._mask(draw, layout, raw)
+        return raw
+
+    def _lacking_targets(self, raw: Raw) -> ActionLayout | None:
+        for layout in self.spec.layout.actions.values():
+            action = layout.action
+            must_select = isinstance(action, Select) and not action.optional and raw[action.actors]
+            if must_select and not any(raw[target] for target in layout.targets):
+                return layout
+        return None
+
+    def _mask(self, draw: st.DrawFn, layout: ActionLayout, raw: Raw) -> NDArray[np.bool_]:
+        """A row is drawn as one integer, whose bits are the choices masked out. So it shrinks to all legal."""
+        action = layout.action
+        count = len(raw[action.actors]) if action.actors else 1
+        width = sum(len(raw[target]) for target in layout.targets) if layout.targets else layout.size
+        if not count or not width:
+            return np.zeros((count, width), bool)
+        bits = min(width, _DRAWN_MASK_BITS)
+        drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(min(count, _DRAWN_MASK_ROWS))]
+        rows = (np.array(drawn)[:, None] >> np.arange(width) % bits) & 1 == 0
+        if self.playable and not (isinstance(action, Select) and action.optional):
+            for row in rows:
+                if not row.any():
+                    row[draw(whole_numbers(0, width - 1))] = True
+        mask: NDArray[np.bool_] = np.resize(rows, (count, width)) if action.actors else rows[0].copy()
+        return mask

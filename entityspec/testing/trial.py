@@ -1,0 +1,233 @@
+"""One episode under every check: played once, in step with a twin, and then again in other circumstances."""
+
+import copy
+import random
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+from attrs import frozen
+from gymnasium import spaces
+
+from entityspec.env.spaces import ObservationSpace
+from entityspec.errors import ActionError, EncodeError, show
+from entityspec.recording import Recorder, open_dataset
+from entityspec.testing.comparison import Moment, difference, recording_difference
+from entityspec.testing.failures import CheckFailure, describe
+from entityspec.testing.players import Player
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+Invariant: TypeAlias = Callable[[Any, Any], Any]
+
+SKIPPABLE = ("observations", "rewards", "unchanged", "replay", "reset", "recording")
+
+
+@frozen
+class Subject:
+    """What is checked, and how."""
+
+    make_env: Callable[[], Env]
+    player: Player
+    invariant: Invariant | None
+    options: dict[str, Any] | None
+    skip: Collection[str]
+
+
+class Trial:
+    """Use it as a context: `begin`, `step` while it has not `ended`, then `finish`. Each raises `CheckFailure`."""
+
+    env: Env
+    grant: Callable[[Any], Any]  # makes of the player's wish an action that is legal now
+
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self.subject, self.seed = subject, seed
+        self.actions: list[Any] = []
+        self.moments: list[Moment] = []  # deep copies of `_returned`
+        self._returned: list[Moment] = []
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Trial":
+        # The global generators start alike in every trial, so that an env which uses them fails alike.
+        self._cleanup.callback(random.setstate, random.getstate())
+        self._cleanup.callback(np.random.set_state, np.random.get_state())
+        random.seed(0)
+        np.random.seed(0)
+        self._global_states = _global_states()
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def ended(self) -> bool:
+        return self.moments[-1].ended
+
+    def begin(self) -> None:
+        with self._blaming("errors", "making the env"):
+            self.env = self._new_env()
+            self._twin = self._new_env() if self._wants("replay") else None
+        self._advance(lambda env: self._reset(env, self.seed))
+
+    def step(self, action: Any) -> None:
+        self.actions.append(action)
+        self._advance(lambda env: _step(env, action))
+
+    def finish(self) -> None:
+        if self._twin is not None:
+            with self._blaming("errors", "a reset with no seed"):
+                found = self._reset(self.env, None).difference(self._reset(self._twin, None))
+            self._expect_replay(found, "the next reset, with no seed")
+        self._check_unchanged(0)
+        if self._wants("reset"):
+            self._play_again(self.env, "an env that has played this episode before")
+            self._check_unchanged(0)
+            with self._blaming("errors", f"reset with the seed {self.seed + 1}"):
+                self._reset(other := self._new_env(), self.seed + 1)
+            self._play_again(other, f"an env that was first reset with the seed {self.seed + 1}")
+        if self._wants("recording") and self.actions:
+            self._check_recording()
+
+    def _wants(self, check: str) -> bool:
+        return check not in self.subject.skip
+
+    def _new_env(self) -> Env:
+        env = self.subject.make_env()
+        self._cleanup.callback(env.close)
+        return env
+
+    def _reset(self, env: Env, seed: int | None) -> Moment:
+        observation, info = env.reset(seed=seed, options=copy.deepcopy(self.subject.options))
+        return Moment(observation, 0.0, False, False, info)
+
+    def _play(self, env: Env) -> Iterator[Moment]:
+        yield self._reset(env, self.seed)
+        for action in self.actions:
+            yield _step(env, action)
+
+    def _advance(self, move: Callable[[Env], Moment]) -> None:
+        when = _when(len(self.actions))
+        with self._blaming("errors", when):
+            self._returned.append(move(self.env))
+            self.moments.append(Moment(*copy.deepcopy(tuple(self._returned[-1]))))
+        self._check_unchanged(len(self.moments) - 2)
+        self._check_moment(self.moments[-1], when)
+        # Turn by turn, as in a vector env, so that whatever the two share shows.
+        if self._twin is not None:
+            with self._blaming("replay", f"{when} of a second env"):
+                found = move(self._twin).difference(self.moments[-1])
+            self._expect_replay(found, when)
+
+    def _check_moment(self, moment: Moment, when: str) -> None:
+        if not isinstance(moment.info, dict):
+            raise self._failure("errors", f"{when} gave info = {show(moment.info)}: expected a dict")
+        if not all(isinstance(flag, bool | np.bool_) for flag in moment[2:4]):
+            raise self._failure("errors", f"{when} gave terminated, truncated = {show(moment[2:4])}: expected bools")
+        if self._wants("observations") and (fault := _misfit(self.env.observation_space, moment.observation)):
+            raise self._failure("observations", f"after {when}, {fault}")
+        if self._wants("rewards") and not _is_finite(moment.reward):
+            raise self._failure("rewards", f"{when} gave reward = {show(moment.reward)}: expected a finite number")
+        if not moment.ended:
+            self._find_choices(moment.observation, when)
+        if self.subject.invariant is not None:
+            with self._blaming("invariant", f"after {when}, it"):
+                verdict = self.subject.invariant(self.env.unwrapped, copy.deepcopy(moment.observation))
+                holds = verdict is None or bool(verdict)
+            if not holds:
+                raise self._failure("invariant", f"after {when}, it returned {show(verdict)}")
+
+    def _find_choices(self, observation: Any, when: str) -> None:
+        try:
+            self.grant = self.subject.player.granter(self.env, observation)
+        except (ActionError, EncodeError) as error:
+            check = "choices" if isinstance(error, ActionError) else "observations"
+            raise self._failure(check, f"after {when}, {error}") from None
+
+    def _check_unchanged(self, first: int) -> None:
+        for number in range(max(0, first), len(self.moments)) if self._wants("unchanged") else ():
+            if found := self._returned[number].difference(self.moments[number]):
+                problem = f"what {_when(number)} returned was changed later: {found} (return copies)"
+                raise self._failure("unchanged", problem)
+
+    def _expect_replay(self, found: str | None, when: str) -> None:
+        if found:
+            used = [name for name, state in _global_states().items() if state != self._global_states[name]]
+            remedy = (
+                f"the global {' and '.join(used)} was drawn from: use self.np_random"
+                if used
+                else "draw only from self.np_random, and share no state between envs"
+            )
+            problem = f"two envs with the same seed and actions differ at {when}: {found} ({remedy})"
+            raise self._failure("replay", problem)
+
+    def _play_again(self, env: Env, which: str) -> None:
+        moments = self._play(env)
+        for number, expected in enumerate(self.moments):
+            with self._blaming("reset", f"in {which}, {_when(number)}"):
+                found = next(moments).difference(expected)
+            if found:
+                problem = f"{which} differs from a new one at {_when(number)}: {found} (set all state at each reset)"
+                raise self._failure("reset", problem)
+
+    def _check_recording(self) -> None:
+        with tempfile.TemporaryDirectory() as folder, self._blaming("recording", "recording the episode"):
+            recorder = Recorder(self.env, folder)
+            try:
+                moments = [copy.deepcopy(moment) for moment in self._play(recorder)]
+            finally:
+                recorder.writer.close()
+            found = recording_difference(open_dataset(folder), self.seed, moments, self.actions)
+        if found:
+            raise self._failure("recording", f"the recording differs from what was played: {found}")
+
+    @contextmanager
+    def _blaming(self, check: str, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._failure(check, f"{what} raised {describe(error)}") from error
+
+    def _failure(self, check: str, problem: str) -> CheckFailure:
+        return CheckFailure(check, problem, seed=self.seed, actions=self.actions)
+
+
+def _step(env: Env, action: Any) -> Moment:
+    observation, reward, terminated, truncated, info = env.step(copy.deepcopy(action))  # envs clip in place
+    return Moment(observation, reward, terminated, truncated, info)
+
+
+def _when(steps: int) -> str:
+    return f"step {steps}" if steps else "reset"
+
+
+def _global_states() -> dict[str, Any]:
+    _, key, *position = np.random.get_state()
+    return {"`random`": random.getstate(), "`np.random`": (bytes(key), position)}  # type: ignore[arg-type]
+
+
+def _is_finite(reward: Any) -> bool:
+    array = np.asarray(reward)
+    return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
+
+
+def _misfit(space: spaces.Space[Any], value: Any, path: str = "observation") -> str | None:
+    if space.contains(value):
+        return None
+    if isinstance(space, ObservationSpace):
+        try:
+            space.entity_spec.compile().validate(value)
+        except EncodeError as error:
+            return str(error)
+    if isinstance(space, spaces.Dict) and isinstance(value, dict) and value.keys() == space.keys():
+        for key, part in space.items():
+            if fault := _misfit(part, value[key], f"{path}[{key!r}]"):
+                return fault
+    if isinstance(space, spaces.Box) and isinstance(value, np.ndarray):
+        if value.shape != space.shape or not np.can_cast(value.dtype, space.dtype):
+            return f"{path} is a {value.dtype} array of shape {value.shape}: expected a member of {space}"
+        return (
+            f"{difference(value, np.clip(np.nan_to_num(value), space.low, space.high), path)}, the nearest in {space}"
+        )
+    return f"{path} = {show(value)}: expected a member of {space}"
