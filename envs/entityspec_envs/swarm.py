@@ -59,9 +59,8 @@ class Swarm(es.EntityEnv):
         docked = squared_distances(self.docks, self.position).min(axis=0) <= DOCK_RADIUS**2
         lost = (abs(x) > 1) | (abs(y) > 1)
         flying = np.flatnonzero(~(docked | lost))
-        self.ids, self.position, self.velocity = (
-            column.take(flying, axis=0) for column in (self.ids, self.position, self.velocity)
-        )
+        self.ids = self.ids[flying]
+        self.position, self.velocity = self.position.take(flying, axis=0), self.velocity.take(flying, axis=0)
         info = {"docked": int(np.count_nonzero(docked)), "lost": int(np.count_nonzero(lost))}
         reward = (info["docked"] - info["lost"]) / self.num_drones
         if not len(flying):
