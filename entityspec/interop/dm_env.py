@@ -1,0 +1,124 @@
+"""Entity envs behind DeepMind's `dm_env` interface."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from entityspec.env import PadEntities, TimeStep
+from entityspec.env.spaces import ObservationSpace
+from entityspec.errors import EncodeError, SpecError, show
+from entityspec.interop._extras import needs_extra
+
+with needs_extra("dm-env"):
+    import dm_env
+    from dm_env import specs
+
+
+class DmEnv(dm_env.Environment):  # type: ignore[misc]
+    """An entity env as a `dm_env.Environment`. A ragged one is padded here; a padded or flat one stays as it is.
+
+    `seed` and `options` stand in for the arguments that `reset` lacks: the seed starts the first episode, and
+    the options go to every one. `last_info` has the info of the latest step.
+
+    Rewards and discounts have the shape and dtypes that the game gave `restart`. To learn them, `reward_spec`
+    and `discount_spec` reset the env if no episode has begun yet.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise SpecError(f"DmEnv({show(env)}): expected one Gymnasium env (give what gymnasium.make returned)")
+        self.env = PadEntities(env) if isinstance(env.observation_space, ObservationSpace) else env
+        self.last_info: dict[Any, Any] = {}
+        self._seed, self._options = seed, options
+        self._observation_spec = _spec_of(self.env.observation_space, "observation")
+        self._action_spec = _spec_of(self.env.action_space, "action")
+        self._typed_specs: tuple[specs.Array, specs.BoundedArray] | None = None
+        self._running = False
+
+    def reset(self) -> dm_env.TimeStep:
+        observation, self.last_info = self._reset_env()
+        self._seed, self._running = None, True
+        return dm_env.restart(observation)
+
+    def _reset_env(self) -> tuple[Any, dict[Any, Any]]:
+        result = self.env.reset(seed=self._seed, options=self._options and dict(self._options))
+        if self._typed_specs is None:
+            first = self._game_step()
+            reward, discount = (np.float64(0), np.float64(1)) if first is None else (first.reward, first.discount)
+            self._typed_specs = (
+                specs.Array(reward.shape, reward.dtype, "reward"),
+                specs.BoundedArray(discount.shape, discount.dtype, 0, 1, "discount"),
+            )
+        return result
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        """As `dm_env` has it, this ignores the action and resets when no episode is running."""
+        if not self._running:
+            return self.reset()
+        observation, reward, terminated, truncated, self.last_info = self.env.step(action)
+        self._running = not (terminated or truncated)
+        # The game's own discount holds, unless a wrapper has changed whether this step terminates.
+        game = self._game_step()
+        discount = game.discount if game is not None and game.terminated == terminated else not terminated
+        return dm_env.TimeStep(
+            dm_env.StepType.MID if self._running else dm_env.StepType.LAST,
+            _conform(reward, self.reward_spec()),
+            _conform(discount, self.discount_spec()),
+            observation,
+        )
+
+    def _game_step(self) -> TimeStep | None:
+        return getattr(self.env.unwrapped, "last_time_step", None)
+
+    def observation_spec(self) -> Any:
+        return self._observation_spec
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def reward_spec(self) -> specs.Array:
+        return self._reward_and_discount_specs()[0]
+
+    def discount_spec(self) -> specs.BoundedArray:
+        return self._reward_and_discount_specs()[1]
+
+    def _reward_and_discount_specs(self) -> tuple[specs.Array, specs.BoundedArray]:
+        if self._typed_specs is None:
+            self._reset_env()
+        assert self._typed_specs
+        return self._typed_specs
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _spec_of(space: spaces.Space[Any], name: str) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _spec_of(part, key) for key, part in space.items()}
+    if isinstance(space, spaces.Discrete) and space.start == 0:
+        return specs.DiscreteArray(int(space.n), space.dtype, name)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return specs.BoundedArray(space.shape, space.dtype, space.start, space.start + count - 1, name)
+    if isinstance(space, spaces.Box):
+        # `generate_value` gives the minimum, and envs take finite numbers only.
+        return specs.BoundedArray(space.shape, space.dtype, np.nan_to_num(space.low), np.nan_to_num(space.high), name)
+    raise SpecError(f"{name} has the space {show(space)}: dm_env needs fixed shapes (wrap the env in PadEntities)")
+
+
+def _conform(value: Any, spec: specs.Array) -> Any:
+    """Floats may be rounded, as in the time steps themselves. Nothing else may change."""
+    given = np.asarray(value)
+    if given.shape in ((), spec.shape):
+        with np.errstate(all="ignore"):
+            stored = np.full(spec.shape, given, spec.dtype)
+        if (np.isfinite(stored) if stored.dtype.kind == "f" else stored == given).all():
+            return stored[()]
+    raise EncodeError(
+        f"{spec.name} = {show(value)}: expected {spec.dtype} of shape {spec.shape}, as in the first time step "
+        "(give restart the shape= and dtypes of the later steps)"
+    )

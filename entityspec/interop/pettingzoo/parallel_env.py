@@ -1,0 +1,269 @@
+"""An entity env as a PettingZoo parallel env."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from entityspec.encoding.masks import targets_present
+from entityspec.env import flat_observation_space, observation_space
+from entityspec.env.fixed_actions import value_space
+from entityspec.env.spaces import ObservationSpace
+from entityspec.errors import ActionError, SpecError, show, suggest
+from entityspec.interop._extras import needs_extra
+from entityspec.spec import Continuous, Spec
+from entityspec.spec.layout import GLOBAL, mask_key
+
+with needs_extra("pettingzoo"):
+    from pettingzoo import ParallelEnv
+
+ByAgent = dict[Any, Any]
+StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
+
+MAX_STEPS_WITHOUT_AGENTS = 100_000
+
+
+class _Role:
+    """What the agents of one entity type, or the one agent of the global actions, have in common."""
+
+    def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict) -> None:
+        self.entity = entity
+        self.max_count = 1 if entity is None else spec.compile().padding.max_counts[entity]
+        self.actions = {name: each for name, each in spec.layout.actions.items() if each.action.actors == entity}
+        self.discrete = {name: each for name, each in self.actions.items() if not isinstance(each.action, Continuous)}
+        self.action_space = self._joined_space([value_space(each) for each in self.actions.values()])
+        parts: list[tuple[str, spaces.Space[Any]]] = [("observation", world)]
+        parts.append(("row", spaces.Discrete(self.max_count + 1)))
+        # Beside a Continuous action the mask must hold None, which no space does; then it goes in the info.
+        self.mask_is_observed = len(self.discrete) == len(self.actions)
+        if self.mask_is_observed:
+            masks = [spaces.MultiBinary(each.size) for each in self.actions.values()]
+            parts.append(("action_mask", self._joined_space(masks)))
+        self.observation_space = spaces.Dict(parts)
+
+    def _joined_space(self, parts: list[Any]) -> spaces.Space[Any]:
+        return parts[0] if len(parts) == 1 else spaces.Dict(list(zip(self.actions, parts, strict=True)))
+
+    def masks(self, observation: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.int8]]:
+        """For each discrete action, a row for each slot and one more, for agents that have left."""
+        count = 1 if self.entity is None else len(observation[self.entity])
+        masks = {name: np.zeros((self.max_count + 1, each.size), np.int8) for name, each in self.discrete.items()}
+        for name, each in self.discrete.items():
+            if each.action.masked:
+                masks[name][:count] = observation[mask_key(name)]
+            elif each.targets:
+                masks[name][:count] = targets_present(each, {kind: len(observation[kind]) for kind in each.targets})
+            else:
+                masks[name][:count] = 1
+        return masks
+
+    def mask_of(self, masks: Mapping[str, NDArray[np.int8]], row: int) -> Any:
+        own = {name: masks[name][row] if name in masks else None for name in self.actions}
+        return own if len(own) > 1 else own.popitem()[1]
+
+    def gather(self, actions: Mapping[str, Any], agents: list[str]) -> dict[str, Any]:
+        """From each agent's action to the env's, which has a value for each row."""
+        if len(self.actions) == 1:
+            columns = {name: [actions[agent] for agent in agents] for name in self.actions}
+        else:
+            for agent in agents:
+                if not isinstance(actions[agent], Mapping) or actions[agent].keys() != self.actions.keys():
+                    raise ActionError(
+                        f"the action of {agent!r} = {show(actions[agent])}: expected a dict with {list(self.actions)}"
+                    )
+            columns = {name: [actions[agent][name] for agent in agents] for name in self.actions}
+        return {name: _stacked(values) if self.entity else values[0] for name, values in columns.items()}
+
+
+def _stacked(values: list[Any]) -> Any:
+    """An array where the values make one of numbers. Anything else is the env's to refuse, in its own words."""
+    try:
+        array = np.array(values)
+    except ValueError:
+        return values
+    return array if array.dtype.kind in "iuf" else values
+
+
+class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
+    """A ragged entity env whose acting entities are agents, which join and leave as their rows do.
+
+    An agent is named "<entity>_<id>", so an id must not come back within an episode. Global actions belong to
+    the agent "global". An agent's action is one value, or a dict of them by name if it has several.
+
+    An agent observes a dict: "observation", the padded world, whose read-only arrays all agents share; "row",
+    its own row there, or `max_count` once it has left; and "action_mask", int8, shaped like its action.
+
+    Each agent that acted gets the env's reward, or `split_reward(reward, entity, id)` where that is given.
+    Which agents will appear is up to the game, so `possible_agents` exists only if it is given.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        *,
+        split_reward: Callable[[Any, str, Any], float] | None = None,
+        possible_agents: Iterable[str] | None = None,
+    ) -> None:
+        space = getattr(env, "observation_space", None)
+        if not isinstance(env, gymnasium.Env) or not isinstance(space, ObservationSpace):
+            raise SpecError(f"ParallelEntityEnv({show(env)}): expected one ragged entity env (it pads by itself)")
+        self.env, self.entity_spec = env, space.entity_spec
+        if not self.entity_spec.actions:
+            raise SpecError("the spec declares no actions, so there are no agents (give it actions=)")
+        world = observation_space(self.entity_spec, padded=True)
+        acting = dict.fromkeys(action.actors for action in self.entity_spec.actions.values())
+        self._roles = [_Role(self.entity_spec, entity, world) for entity in acting]
+        self.state_space = flat_observation_space(self.entity_spec)
+        self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
+        self.render_mode = env.render_mode
+        self.agents: list[str] = []
+        if possible_agents is not None:
+            self.possible_agents = list(possible_agents)
+            self.observation_spaces = {agent: self.observation_space(agent) for agent in self.possible_agents}
+            self.action_spaces = {agent: self.action_space(agent) for agent in self.possible_agents}
+        self._split_reward = split_reward
+        self._encoder = self.entity_spec.compile()
+        self._observation: dict[str, Any] | None = None
+        self._known: dict[str, tuple[_Role, Any]] = {}  # the role and id of each agent of this episode
+        self._rows: dict[str, int] = {}  # of the agents in the latest observation
+        self._counts_without_ids: dict[str, int] = {}
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self._role_of(agent).observation_space
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self._role_of(agent).action_space
+
+    def _role_of(self, agent: str) -> _Role:
+        """By the name alone, so that it holds for agents that have yet to join."""
+        for role in sorted(self._roles, key=lambda role: -len(role.entity or "")):
+            if str(agent).startswith(f"{role.entity}_") if role.entity else agent == GLOBAL:
+                return role
+        forms = [f"{role.entity}_<id>" if role.entity else GLOBAL for role in self._roles]
+        raise SpecError(f"unknown agent {show(agent)} (names are of the form {' or '.join(forms)})")
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+        self.agents, self._known, self._rows, self._counts_without_ids = [], {}, {}, {}
+        self._observation, info = self.env.reset(seed=seed, options=options)
+        self._find_agents()
+        ended = False
+        if not self._rows:
+            _, terminated, truncated, info = self._advance({})
+            ended = terminated or truncated
+        self.agents = [] if ended else list(self._rows)
+        return self._views(self.agents, info)
+
+    def step(self, actions: Mapping[str, Any]) -> StepResult:
+        """An action for an agent that has already left is ignored."""
+        acted = self.agents
+        self._check_agents(actions)
+        rewards, terminated, truncated, info = self._advance(actions)
+        self.agents = [] if terminated or truncated else list(self._rows)
+        paid = dict.fromkeys(acted, 0.0)
+        for reward in rewards:
+            for agent in acted:
+                paid[agent] += self._share(reward, agent)
+        paid |= {agent: 0.0 for agent in self.agents if agent not in paid}
+        terminations = {agent: bool(terminated) or agent not in self._rows for agent in paid}
+        truncations = {agent: bool(truncated) and agent in self._rows for agent in paid}
+        observations, infos = self._views(paid, info)
+        return observations, paid, terminations, truncations, infos
+
+    def _check_agents(self, actions: Mapping[str, Any]) -> None:
+        if not self.agents:
+            raise gymnasium.error.ResetNeeded("there are no agents: call reset first, and after each episode")
+        if not isinstance(actions, Mapping):
+            raise ActionError(f"actions = {show(actions)}: expected a dict with an action for each of env.agents")
+        for agent in actions:
+            if agent not in self._known:
+                raise ActionError(f"unknown agent {show(agent)} ({suggest(agent, self.agents)})")
+        for agent in self.agents:
+            if agent not in actions:
+                raise ActionError(f"the agent {agent!r} has no action (give one for each of env.agents)")
+
+    def _advance(self, actions: Mapping[str, Any]) -> tuple[list[Any], bool, bool, dict[Any, Any]]:
+        """Step once, and on while nobody is there to act: to PettingZoo, no agents means the end."""
+        rewards = []
+        for _ in range(MAX_STEPS_WITHOUT_AGENTS):
+            action: dict[str, Any] = {}
+            for role in self._roles:
+                action |= role.gather(actions, [agent for agent in self._rows if self._known[agent][0] is role])
+            self._observation, reward, terminated, truncated, info = self.env.step(action)
+            self.agents = []  # should the game's ids be refused, only a reset can go on
+            rewards.append(reward)
+            self._find_agents()
+            if self._rows or terminated or truncated:
+                return rewards, terminated, truncated, info
+        raise SpecError(f"no agent for {MAX_STEPS_WITHOUT_AGENTS:,} steps (end the episode when none will come)")
+
+    def _find_agents(self) -> None:
+        ids, rows = self.env.get_wrapper_attr("last_ids"), {}
+        for role in self._roles:
+            for row, id in enumerate(self._ids(role.entity, ids) if role.entity else [None]):
+                agent = f"{role.entity}_{id}" if role.entity else GLOBAL
+                if agent in rows or (agent not in self._rows and not self._admit(agent, role, id)):
+                    raise SpecError(
+                        f"the agent name {agent!r} is used twice in one episode, or fits two entities (give each "
+                        f"{role.entity} an id that is never reused)"
+                    )
+                rows[agent] = row
+        self._rows = rows
+
+    def _ids(self, entity: str, ids: Mapping[str, Any]) -> Iterable[Any]:
+        assert self._observation is not None
+        count = len(self._observation[entity])
+        if entity in ids or not count:
+            return ids.get(entity, ())  # type: ignore[no-any-return]
+        # Row numbers can stand for ids only as long as no row comes or goes.
+        if self._counts_without_ids.setdefault(entity, count) != count:
+            raise SpecError(
+                f"the number of {entity!r} rows changed, and they have no ids to tell which agent is which "
+                "(give them as Rows(rows, ids=...))"
+            )
+        return range(count)
+
+    def _admit(self, agent: str, role: _Role, id: Any) -> bool:
+        if hasattr(self, "possible_agents") and agent not in self.action_spaces:
+            raise SpecError(f"the agent {agent!r} has joined, and is not in possible_agents (add it)")
+        is_new = agent not in self._known and (len(self._roles) == 1 or self._role_of(agent) is role)
+        self._known.setdefault(agent, (role, id))
+        return is_new
+
+    def _share(self, reward: Any, agent: str) -> float:
+        if self._split_reward is not None:
+            role, id = self._known[agent]
+            return float(self._split_reward(reward, role.entity or GLOBAL, id))
+        if isinstance(reward, np.ndarray) and reward.ndim:
+            raise SpecError(f"the reward has shape {reward.shape} (say whose each part is, with split_reward=)")
+        return float(reward)
+
+    def _views(self, agents: Iterable[str], info: dict[Any, Any]) -> tuple[ByAgent, ByAgent]:
+        assert self._observation is not None
+        world = self._encoder.pad(self._observation)
+        for array in world.values():
+            array.flags.writeable = False  # a copy for each agent would grow with the square of their number
+        masks = {role: role.masks(self._observation) for role in self._roles}
+        observations, infos = {}, {}
+        for agent in agents:
+            role = self._known[agent][0]
+            row = self._rows.get(agent, role.max_count)
+            observations[agent], infos[agent] = {"observation": dict(world), "row": np.int64(row)}, dict(info)
+            if role.discrete:
+                holder = observations if role.mask_is_observed else infos
+                holder[agent]["action_mask"] = role.mask_of(masks[role], row)
+        return observations, infos
+
+    def state(self) -> NDArray[Any]:
+        """The whole world as one vector, in `state_space`."""
+        if self._observation is None:
+            raise gymnasium.error.ResetNeeded("call reset before state")
+        return self._encoder.flatten(self._observation)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
