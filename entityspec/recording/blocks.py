@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import offsets_of
 from entityspec.recording import batches, frames, pieces
-from entityspec.recording.catalog import Catalog, Positions
+from entityspec.recording.catalog import Catalog, Positions, Stored
 from entityspec.recording.infos import Infos
 from entityspec.recording.values import MALFORMED, Misfit
 
@@ -46,21 +46,22 @@ class Block:
     Every piece brings its own first observation, so there are as many observations as steps and pieces.
     """
 
-    def __init__(self, catalog: Catalog, numbers: Positions | slice, contents: Any = None) -> None:
+    def __init__(self, catalog: Catalog, stored: Iterable[Stored]) -> None:
         self.catalog = catalog
-        self.numbers: Any = numbers
-        headers = catalog.headers[numbers]
-        self.steps: list[int] = headers["steps"].tolist()
-        self.flags: list[int] = headers["flags"].tolist()
+        self.numbers: list[int] = []
+        self.steps: list[int] = []
+        self.flags: list[int] = []
+        self.pieces: list[pieces.Piece] = []
         self._fields: dict[str, Any] = {}
         self._layout: tuple[NDArray[Any], ...] | None = None
-        try:
-            self.pieces = list(map(pieces.parse, contents or catalog.contents(numbers)))
-        except MALFORMED as error:
-            raise self.malformed(error) from None
-
-    def malformed(self, error: Exception) -> Exception:
-        return self.catalog.malformed(np.arange(len(self.catalog.headers))[self.numbers], error)
+        for number, header, content in stored:
+            self.numbers.append(number)
+            self.steps.append(header.steps)
+            self.flags.append(header.flags)
+            try:
+                self.pieces.append(pieces.parse(content))
+            except MALFORMED as error:
+                raise catalog.malformed([number], error) from None
 
     def unpack(self, name: str) -> Any:
         """A field of `pieces.Piece` as a new batch."""
@@ -68,7 +69,7 @@ class Block:
         try:
             return pieces.unpack_field(name, self.catalog.schema, self.pieces, self.steps, ended)
         except (*MALFORMED, Misfit) as error:
-            raise self.malformed(error) from None
+            raise self.catalog.malformed(self.numbers, error) from None
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._fields:
@@ -86,7 +87,7 @@ class Block:
         """The fields of `Transitions`, up to `extras`, for a step `within` each of these pieces."""
         if self._layout is None:
             order = np.argsort(self.numbers)
-            self._layout = offsets_of(self.steps), np.array(self.flags, np.uint8), order, self.numbers[order]
+            self._layout = offsets_of(self.steps), np.array(self.flags, np.uint8), order, np.sort(self.numbers)
         offsets, piece_flags, order, in_order = self._layout
         slots = order[in_order.searchsorted(numbers)]
         steps = offsets[slots] + within
@@ -108,16 +109,13 @@ class Block:
 
 def blocks_of(catalog: Catalog, numbers: Positions, most_bytes: int) -> Iterator[Block]:
     """These pieces, in order, in blocks that stop growing at `most_bytes`."""
-    contents: list[bytes] = []
-    start = size = 0
-    for batch_start in range(0, len(numbers), 4096):  # so that `contents` lists few places at a time
-        for content in catalog.contents(numbers[batch_start : batch_start + 4096]):
-            contents.append(content)
-            size += len(content)
-            if size >= most_bytes or start + len(contents) == len(numbers):
-                block = Block(catalog, numbers[start : start + len(contents)], contents)
-                start, size, contents = start + len(contents), 0, []
-                yield block
+    stored, size = [], 0
+    for position, number in enumerate(map(int, numbers), 1):
+        stored.append(catalog.read(number))
+        size += len(stored[-1].content)
+        if size >= most_bytes or position == len(numbers):
+            block, stored, size = Block(catalog, stored), [], 0
+            yield block
 
 
 def gather_from_disk(catalog: Catalog, numbers: Positions, within: Positions) -> tuple[Any, ...]:

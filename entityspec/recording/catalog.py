@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -37,6 +36,14 @@ class File(NamedTuple):
     headers: NDArray[Any]
 
 
+class Stored(NamedTuple):
+    """A piece, read and decompressed."""
+
+    number: int
+    header: frames.Header
+    content: bytes
+
+
 class Catalog:
     """Pieces are numbered episode by episode, so an episode is a run of them. It holds no open file.
 
@@ -56,14 +63,16 @@ class Catalog:
         self.files = [(file.path, file.description) for file in files]
         self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.offsets) for file in files])
         self.offsets = np.concatenate([np.empty(0, np.int64), *(file.offsets for file in files)])
-        self.headers = np.frombuffer(b"".join(file.headers for file in files), HEADER)
+        self._header_bytes = b"".join(file.headers.data for file in files)
+        self.headers = np.frombuffer(self._header_bytes, HEADER)
         self.step_offsets = offsets_of(self.headers["steps"])
         # Episode `i` is the pieces `bounds[i]:bounds[i + 1]`.
         self.bounds = np.append(np.flatnonzero(self.headers["ordinal"] == 0), len(self.headers))
-        self.lengths = np.diff(self.step_offsets[self.bounds])
+        self.lengths: Positions = np.diff(self.step_offsets[self.bounds])
         self.flags = self.headers["flags"][self.bounds[1:] - 1]
         self.keys = self.headers["key"][self.bounds[:-1]]
-        self.returns = np.add.reduceat(self.headers["reward"], self.bounds[:-1]) + 0.0
+        with np.errstate(all="ignore"):  # rewards may be infinite
+            self.returns = np.add.reduceat(self.headers["reward"], self.bounds[:-1])
 
     @property
     def schema(self) -> Schema:
@@ -118,17 +127,17 @@ class Catalog:
         return np.array(offsets, np.int64), np.frombuffer(headers, HEADER)
 
     def _is_sound(self, file: BinaryIO, path: Path, offset: int, raw_header: bytes) -> bool:
-        header = np.frombuffer(raw_header, HEADER)[0]
+        header = frames.parse_header(raw_header)
         try:
-            if header["kind"] != frames.SEAL:
-                content = frames.decode(frames.read_frame(file, offset, int(header["size"])))
-            if header["kind"] == frames.PIECE:
-                pieces.decode_all(self.schema, pieces.parse(content), int(header["steps"]))
+            if header.kind != frames.SEAL:
+                content = frames.decode(frames.read_frame(file, offset, header.size))
+            if header.kind == frames.PIECE:
+                pieces.decode_all(self.schema, pieces.parse(content), header.steps)
         except (*MALFORMED, Misfit) as error:
             lost = "no steps are lost"
-            if header["kind"] == frames.PIECE:
-                lost = f"{header['steps']} steps of the episode with key {header['key'].tobytes().hex()} are lost"
-            self._report(Damage(path, offset, f"frame {header['number']} cannot be read: {error}; {lost}"))
+            if header.kind == frames.PIECE:
+                lost = f"{header.steps} steps of the episode with key {header.key.hex()} are lost"
+            self._report(Damage(path, offset, f"frame {header.number} cannot be read: {error}; {lost}"))
             return False
         return True
 
@@ -145,7 +154,7 @@ class Catalog:
         if not sound.all():
             problem = f"{steps[~sound].sum()} steps are lost, as they follow a missing part of their episode"
             self._report(Damage(path, int(offsets[chosen[sound.argmin()]]), problem))
-        return chosen[sound]
+        return chosen.compress(sound)
 
     def distinct(self) -> Positions:
         """One episode for each id: the first complete one, or else the longest."""
@@ -168,27 +177,19 @@ class Catalog:
     def pieces_of(self, episodes: Positions) -> Positions:
         return ranges(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes])
 
-    def contents(self, numbers: Positions | slice) -> Iterator[bytes]:
-        """The decoded content of these pieces, in the order given."""
-        headers = self.headers[numbers]
-        expected = headers.tobytes()
-        places = zip(
-            self.file_numbers[numbers].tolist(), self.offsets[numbers].tolist(), headers["size"].tolist(), strict=True
-        )
-        position = 0
-        for file_number, run in groupby(places, lambda place: place[0]):
-            path = self.files[file_number][0]
-            with opened(path, 0) as file:
-                for _, offset, size in run:
-                    frame = frames.read_frame(file, offset, size)
-                    try:
-                        if not frame.startswith(expected[position : position + HEADER_BYTES]):
-                            raise ValueError("it is not the one that was listed")
-                        content = frames.decode(frame)
-                    except ValueError as error:
-                        raise Damage(path, offset, f"a frame cannot be read: {error}").error() from None
-                    position += HEADER_BYTES
-                    yield content
+    def read(self, number: int) -> Stored:
+        header = self._header_bytes[number * HEADER_BYTES : (number + 1) * HEADER_BYTES]
+        path, offset = self.files[self.file_numbers.item(number)][0], self.offsets.item(number)
+        fields = frames.parse_header(header)
+        try:
+            frame = frames.read_once(path, offset, fields.size)
+            if not frame.startswith(header):
+                raise ValueError("it is not the one that was listed")
+            return Stored(number, fields, frames.decode(frame))
+        except OSError as error:
+            raise RecordingError(f"cannot read {path}: {error}") from error
+        except ValueError as error:
+            raise Damage(path, offset, f"a frame cannot be read: {error}").error() from None
 
     def malformed(self, numbers: Iterable[int], error: Exception) -> RecordingError:
         """The error for pieces whose checksums hold, and which still make no sense."""
@@ -196,8 +197,8 @@ class Catalog:
             return RecordingError(f"{self.path}: {error}")
         for number in numbers:
             try:
-                (content,) = self.contents(slice(number, number + 1))
-                pieces.decode_all(self.schema, pieces.parse(content), int(self.headers["steps"][number]))
+                _, header, content = self.read(number)
+                pieces.decode_all(self.schema, pieces.parse(content), header.steps)
             except (*MALFORMED, Misfit) as cause:
                 path = self.files[self.file_numbers[number]][0]
                 return Damage(path, int(self.offsets[number]), f"a frame is malformed: {cause!r}").error()

@@ -141,7 +141,7 @@ class Array(Column):
 
     def _join(self, stored: Sequence[Any]) -> NDArray[Any]:
         if len(stored) == 1 and stored[0][0] is None:
-            return np.frombuffer(bytearray().join(stored[0][1:2]), self.dtype)
+            return np.frombuffer(bytearray(memoryview(stored[0][1])), self.dtype)
         dtypes = {name: self.dtype if name is None else parse_dtype(name) for name in {part[0] for part in stored}}
         if any(dtype.kind not in "biuf" for dtype in dtypes.values()):
             raise ValueError(f"{self.field} is not numeric")

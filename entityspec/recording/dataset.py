@@ -116,7 +116,7 @@ class Dataset(Sequence[Episode]):
         return self._flagged(ENDED)
 
     def _flagged(self, flags: int) -> NDArray[np.bool_]:
-        return np.not_equal(self._catalog.flags[self._episodes] & flags, 0)
+        return np.asarray(self._catalog.flags[self._episodes] & flags, bool)
 
     @property
     def returns(self) -> NDArray[np.float64]:
@@ -165,7 +165,8 @@ class Dataset(Sequence[Episode]):
         if self._memory is not None or not len(self):
             return self
         numbers = np.unique(self._catalog.pieces_of(self._episodes))
-        return Dataset(self._catalog, self._episodes, Block(self._catalog, numbers).decode_for_good())
+        block = Block(self._catalog, map(self._catalog.read, numbers.tolist()))
+        return Dataset(self._catalog, self._episodes, block.decode_for_good())
 
     def save(self, path: str | os.PathLike[str]) -> Dataset:
         """Copy these episodes, with their ids, into the dataset at `path`, and open it."""
@@ -280,7 +281,7 @@ def _require_positive(**numbers: Any) -> None:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
 
 
-def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mix(bits: NDArray[Any]) -> NDArray[Any]:
     """The last stage of SplitMix64. Users' splits depend on it, so it must never change."""
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)

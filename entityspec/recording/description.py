@@ -65,7 +65,7 @@ class Schema:
 
 def _same_space(first: Space[Any], second: Space[Any]) -> bool:
     """Gymnasium's own equality is approximate, and ignores the order of keys."""
-    return _difference(*(walk(space, "space", "never")[1] for space in (first, second)), "") is None
+    return _difference(walk(first, "space", "never")[1], walk(second, "space", "never")[1], "") is None
 
 
 def _prefer(ours: Space[Any], stored: Space[Any]) -> Space[Any]:
@@ -101,9 +101,9 @@ def recordings_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def opened(path: Path, buffering: int = -1) -> Iterator[BinaryIO]:
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        with open(path, "rb", buffering) as file:
+        with path.open("rb") as file:
             yield file
     except OSError as error:
         raise RecordingError(f"cannot read {path}: {error}") from error
@@ -116,11 +116,11 @@ def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, li
         if isinstance(found, Damage):
             damage.append(found)
             continue
-        offset, header = found[0], np.frombuffer(found[1], frames.HEADER)[0]
+        offset, header = found[0], frames.parse_header(found[1])
         try:
-            if header["kind"] != frames.DESCRIPTION:
+            if header.kind != frames.DESCRIPTION:
                 return None, damage or [Damage(path, offset, "the file has no description")]
-            plain = values.unpack(frames.decode(frames.read_frame(file, offset, int(header["size"]))))
+            plain = values.unpack(frames.decode(frames.read_frame(file, offset, header.size)))
             match description := Description(**plain):
                 case (bytes(), int(), str() | None, dict()):
                     return description, damage

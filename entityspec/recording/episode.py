@@ -50,8 +50,9 @@ class Episode:
 
     @cached_property
     def _block(self) -> Block:
-        bounds = self._catalog.bounds
-        return Block(self._catalog, slice(bounds.item(self._number), bounds.item(self._number + 1)))
+        catalog = self._catalog
+        numbers = range(catalog.bounds.item(self._number), catalog.bounds.item(self._number + 1))
+        return Block(catalog, map(catalog.read, numbers))
 
     def _states(self, name: str) -> Any:
         """A field that has an item for each observation, without those that two pieces share."""
@@ -97,11 +98,11 @@ class Episode:
     def _start(self) -> dict[str, Any]:
         first = self._catalog.bounds.item(self._number)
         is_short = self._catalog.bounds.item(self._number + 1) == first + 1
-        block = self._block if is_short else Block(self._catalog, slice(first, first + 1))
+        block = self._block if is_short else Block(self._catalog, [self._catalog.read(first)])
         try:
             return pieces.unpack_start(block.pieces[0])
         except MALFORMED as error:
-            raise block.malformed(error) from None
+            raise self._catalog.malformed([first], error) from None
 
     @property
     def id(self) -> str | int:

@@ -24,22 +24,29 @@ MAX_FRAME_BYTES = 1 << 28  # decoded
 DESCRIPTION, PIECE, INDEX, SEAL = range(4)  # the kinds of frame
 TERMINATED, TRUNCATED, VECTOR_REWARDS = 1, 2, 4  # the flags of a piece
 
-_FIELDS = {
-    "sync": ("2s", "V2"),
-    "kind": ("B", "u1"),
-    "number": ("I", "<u4"),
-    "size": ("I", "<u4"),
-    "checksum": ("I", "<u4"),
-    # The rest summarises a piece of an episode, so that listing episodes needs no payload.
-    "key": ("16s", "(2,)<u8"),
-    "head": ("I", "<u4"),
-    "ordinal": ("I", "<u4"),
-    "steps": ("H", "<u2"),
-    "flags": ("B", "u1"),
-    "reward": ("d", "<f8"),
-}
-_HEADER = struct.Struct("<" + "".join(code for code, _ in _FIELDS.values()))
-HEADER = np.dtype([*((name, dtype) for name, (_, dtype) in _FIELDS.items()), ("own_checksum", "<u4")])
+
+class Header(NamedTuple):
+    sync: bytes
+    kind: int
+    number: int
+    size: int  # of the payload
+    checksum: int  # of the payload
+    # These summarise a piece of an episode, so that listing episodes needs no payload.
+    key: bytes
+    head: int  # the number of the episode's first frame
+    ordinal: int
+    steps: int
+    flags: int
+    reward: float
+
+
+_HEADER = struct.Struct("<2sBIII16sIIHBd")  # and then its own checksum
+HEADER = np.dtype(
+    {
+        "names": [*Header._fields, "own_checksum"],
+        "formats": ["V2", "u1", "<u4", "<u4", "<u4", "(2,)<u8", "<u4", "<u4", "<u2", "u1", "<f8", "<u4"],
+    }
+)
 HEADER_BYTES = HEADER.itemsize
 _SYNC = b"\xe5\x9c"
 _MAGIC = b"\x89ESREC\r\n"
@@ -197,6 +204,10 @@ def _sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def parse_header(data: bytes) -> Header:
+    return tuple.__new__(Header, _HEADER.unpack_from(data))
+
+
 def decode(frame: bytes) -> bytes:
     """The content of a whole frame. Raises `ValueError` if it is damaged."""
     header, payload = frame[:HEADER_BYTES], frame[HEADER_BYTES:]
@@ -217,6 +228,16 @@ def read_frame(file: BinaryIO, offset: int, size: int) -> bytes:
     """The frame at `offset` whose payload has `size` bytes."""
     file.seek(offset)
     return file.read(HEADER_BYTES + size)
+
+
+def read_once(path: Path, offset: int, size: int) -> bytes:
+    """As `read_frame`, with a descriptor that no thread or forked process can share."""
+    descriptor = os.open(path, os.O_RDONLY | _BINARY)
+    try:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, HEADER_BYTES + size)
+    finally:
+        os.close(descriptor)
 
 
 def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
@@ -294,7 +315,7 @@ def read_index(file: BinaryIO) -> tuple[NDArray[np.int64], NDArray[Any]] | None:
             end = start - int(block["size"][1:].sum()) - HEADER_BYTES * (len(block) - 1)
     except ValueError:
         return None
-    headers = np.frombuffer(b"".join(reversed(blocks)), HEADER)
+    headers = np.frombuffer(b"".join(block.data for block in reversed(blocks)), HEADER)
     ends = len(PREAMBLE) + np.cumsum(headers["size"].astype(np.int64) + HEADER_BYTES)
     if not blocks or kind != DESCRIPTION or ends[0] != end or len(headers) != number - 1:
         return None

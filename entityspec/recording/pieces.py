@@ -105,13 +105,12 @@ def _pack_discounts(discounts: Sequence[Any], flags: int) -> list[Any] | None:
 
 
 def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
-    kinds = {(part[0], *part[2:]) for part in stored}
-    if len(kinds) > 1:
+    name, _, *shape = stored[0]
+    if len(stored) > 1 and len({(part[0], *part[2:]) for part in stored}) > 1:
         parts = [unpack_numbers([part], -1) for part in stored]
         if len({part.shape[1:] for part in parts}) > 1:
             raise Misfit(UNEVEN_REWARDS)
         return promote(parts).reshape(count, *parts[0].shape[1:])
-    ((name, *shape),) = kinds
     if (dtype := values.parse_dtype(name)).kind not in "biuf" or min(shape, default=1) < 0:
         raise ValueError("rewards are not numbers")
     return np.frombuffer(bytearray().join([part[1] for part in stored]), dtype).reshape(count, *shape)
@@ -119,7 +118,7 @@ def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
 
 def parse(content: bytes) -> Piece:
     values.check_structure(content)
-    return Piece(*msgpack.unpackb(content))
+    return Piece._make(msgpack.unpackb(content))
 
 
 def unpack_dicts(stored: Sequence[Any], counts: Sequence[int]) -> Infos:
@@ -131,8 +130,7 @@ def unpack_dicts(stored: Sequence[Any], counts: Sequence[int]) -> Infos:
 
 def unpack_field(name: str, schema: Schema, pieces: Sequence[Piece], steps: list[int], ended: list[bool]) -> Any:
     """One field of several pieces as one batch. `ended` says which of them terminate their episode."""
-    position = Piece._fields.index(name)
-    stored = [piece[position] for piece in pieces]
+    stored = [getattr(piece, name) for piece in pieces]
     match name:
         case "observations":
             return schema.observations.unpack(stored, sum(steps) + len(steps))

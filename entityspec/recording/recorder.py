@@ -63,7 +63,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         return result
 
     def step(
-        self, action: Any, *, extras: Mapping[Any, Any] | None = None
+        self, action: Any, extras: Mapping[Any, Any] | None = None
     ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """`extras` is plain data to keep beside the action, such as the policy's logits."""
         episode, snapshots = self._episode, self._snapshots

@@ -23,8 +23,7 @@ def save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None
     }
     numbers, head = catalog.pieces_of(episodes), None
     with closing(new_file(folder, catalog.schema.packed, env_id, shared, fsync=False)) as file:
-        for number, content in zip(numbers, catalog.contents(numbers), strict=True):
-            *_, key, _, ordinal, steps, flags, reward, _ = catalog.headers[number].item()
+        for number, (*_, key, _, ordinal, steps, flags, reward), content in map(catalog.read, map(int, numbers)):
             own = metadata[catalog.file_numbers[number]]
             if ordinal == 0 and len(own) > len(shared):
                 try:
@@ -32,8 +31,6 @@ def save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None
                     start = pieces.unpack_start(piece)
                 except values.MALFORMED as error:
                     raise catalog.malformed([number], error) from None
-                start["metadata"] = {key: own[key] for key in own if key not in shared} | start.get("metadata", {})
+                start["metadata"] = {name: own[name] for name in own if name not in shared} | start.get("metadata", {})
                 content = msgpack.packb(piece._replace(start=pack(start, "metadata")))
-            head = file.append(
-                frames.PIECE, content, key.tobytes(), head if ordinal else None, ordinal, steps, flags, reward
-            )
+            head = file.append(frames.PIECE, content, key, head if ordinal else None, ordinal, steps, flags, reward)

@@ -134,7 +134,8 @@ def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[Slip]:
 def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[Slip]:
     match value:
         case (int() | np.integer() as index, chosen) if 0 <= index < len(options):
-            return inspect_snapshots(options[index], [options[index].snapshot(chosen)])
+            option = options[int(index)]
+            return inspect_snapshots(option, [option.snapshot(chosen)])
     raise Misfit(f"{field} = {show(value)}: expected (an index below {len(options)}, a value of that space)")
 
 

@@ -86,7 +86,7 @@ class VectorRecorder(VectorWrapper):
             return self._nothing
         return range(int(seed), int(seed) + self.num_envs)
 
-    def step(self, actions: Any, *, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
+    def step(self, actions: Any, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
         """`extras` is plain data to keep beside the actions: a dict of batches, or a dict for each env."""
         if self._never_reset or self.writer.closed:
             raise RecordingError("step() needs an open recorder that has seen every env's reset()")

@@ -6,6 +6,7 @@ import itertools
 import os
 import tempfile
 import tracemalloc
+import uuid
 import warnings
 from pathlib import Path
 
@@ -88,19 +89,30 @@ def size_of(path):
 
 
 def added_cost(folder, work, make_env, steps, target=None):
-    with es.Recorder(make_env(), folder / work) as ours, collector(make_env()) as theirs:
-        plays = [player(env, steps) for env in (make_env(), ours, theirs)]
-        # Ours is a small difference of two large times, so those two get more rounds.
-        rounds = [race(*plays[:2], rounds=12) + race(plays[2], rounds=1) for _ in range(3)]
+    """From making the recorder to having a dataset that opens, which for Minari takes `create_dataset`."""
+    names = (f"run-{uuid.uuid4().hex}-v0" for _ in itertools.count())
+    env = make_env()
+
+    def ours():
+        with es.Recorder(env, folder / next(names)) as recorder:
+            player(recorder, steps)()
+
+    def theirs():
+        with collector(env) as recorder:
+            player(recorder, steps)()
+            recorder.create_dataset(next(names))
+
+    # Ours is a small difference of two large times, so those two get more rounds.
+    rounds = [race(lambda: player(env, steps)(), ours, rounds=6) + race(theirs, rounds=1) for _ in range(2)]
     bare, *recorded = np.min(rounds, axis=0) / steps
     return Result(f"Added cost a step, {work}", "Minari hdf5", *(time - bare for time in recorded), target)
 
 
 def added_costs(folder):
-    yield added_cost(folder, "CartPole with two info keys", cart_pole, 500, 50)
+    yield added_cost(folder, "CartPole with two info keys", cart_pole, 5000, 50)
     many = {f"key {number}": number / 7 for number in range(100)}
-    yield added_cost(folder, "CartPole with 100 info keys", lambda: cart_pole(lambda _: dict(many)), 100)
-    yield added_cost(folder, "84x84x3 images", Camera, 200)
+    yield added_cost(folder, "CartPole with 100 info keys", lambda: cart_pole(lambda _: dict(many)), 500)
+    yield added_cost(folder, "84x84x3 images", Camera, 500)
 
 
 def snakes(folder, num_envs, target):
@@ -201,6 +213,7 @@ def write(path, steps, length):
 
 
 def scaling(folder):
+    write(folder / "warm-up", 100_000, 20)  # fills Python's free lists, which would count as growth
     for work, length in (("episodes of 20 steps", 20), ("one endless episode", None)):
         large, small = (
             peak_memory(lambda steps=steps: write(folder / f"{work} {steps}", steps, length or steps))  # noqa: B023
