@@ -129,7 +129,7 @@ def padded(name, **options):
     ],
 )
 def test_a_model_trains_saves_and_loads(tmp_path, algorithm, name, options):
-    check_env(padded(name, **options | ({"on_illegal": "ignore"} if "on_illegal" in options else {})))
+    check_env(padded(name, **options))
     env = padded(name, **options)
     model = model_of(algorithm, env)
     before = torch.nn.utils.parameters_to_vector(model.policy.features_extractor.parameters())
