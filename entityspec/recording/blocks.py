@@ -15,6 +15,8 @@ from entityspec.recording.catalog import Catalog, Positions, Stored
 from entityspec.recording.infos import Infos
 from entityspec.recording.values import MALFORMED, Misfit
 
+_GATHER_BYTES = 1 << 22
+
 
 @frozen(eq=False)
 class Transitions:
@@ -122,7 +124,7 @@ def gather_from_disk(catalog: Catalog, numbers: Positions, within: Positions) ->
     """As `Block.gather`. Each piece is read once, and only a few are in memory at a time."""
     order = np.argsort(numbers, kind="stable")
     in_order, parts = numbers[order], []
-    for block in blocks_of(catalog, np.unique(numbers), 1 << 22):
+    for block in blocks_of(catalog, np.unique(numbers), _GATHER_BYTES):
         if block.numbers[0] == in_order[0] and block.numbers[-1] == in_order[-1]:
             return block.gather(numbers, within)
         start, stop = in_order.searchsorted([block.numbers[0], block.numbers[-1] + 1])

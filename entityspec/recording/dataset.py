@@ -281,7 +281,7 @@ def _require_positive(**numbers: Any) -> None:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
 
 
-def _mix(bits: NDArray[Any]) -> NDArray[Any]:
+def _mix(bits: Any) -> Any:
     """The last stage of SplitMix64. Users' splits depend on it, so it must never change."""
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)

@@ -33,7 +33,7 @@ class Schema:
         self.spec, self.form = spec, form
         self.observations, observation = walk(observation_space, "observation", "exact" if spec else "never")
         self.actions, action = walk(action_space, "action", "if exact")
-        self._plain = {
+        self.plain = {
             "entity_spec": spec and spec.to_dict(),
             "form": form,
             "observation_space": observation,
@@ -43,7 +43,7 @@ class Schema:
     @cached_property
     def packed(self) -> bytes:
         try:
-            return values.Packer()(self._plain, "the spaces")
+            return values.Packer()(self.plain, "the spaces")
         except values.Misfit as misfit:
             raise RecordingError(str(misfit)) from None
 
@@ -135,8 +135,9 @@ def require_same(first: bytes, first_name: object, second: bytes, second_name: o
     if first == second:
         return
     try:
-        difference = _difference(values.unpack(first), values.unpack(second), "")
-    except values.MALFORMED:
+        # As this release would write them, in case another release wrote one differently.
+        difference = _difference(Schema.unpack(first).plain, Schema.unpack(second).plain, "")
+    except (*values.MALFORMED, RecordingError):
         difference = "one of them is malformed"
     if difference is not None:
         raise RecordingError(

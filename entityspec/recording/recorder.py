@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from entityspec.errors import RecordingError, show
+from entityspec.recording.columns import Group
 from entityspec.recording.episode_writer import EpisodeWriter
 from entityspec.recording.infos import EMPTY
 from entityspec.recording.sources import Source, layers_of
@@ -30,6 +31,10 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._source = Source(env, (env.observation_space, env.action_space), path, options)
         self.writer = self._source.writer
         self._snapshots = self.writer.snapshots
+        column = self.writer.schema.observations
+        self._freeze: Callable[[Any], Any] = column.snapshot
+        if self.writer.check is None and isinstance(column, Group):
+            self._freeze = column.unchecked_snapshot()  # each reset still checks the structure
         self._knows_more = self._source.entities is not None or self.writer.schema.spec is not None
         self._autoreset: Any = next(
             (layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.Autoreset)), None
@@ -88,9 +93,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             if type(reward) is not snapshots.reward.usual_type:
                 reward = snapshots.reward(reward)
             packed_extras = EMPTY if extras is None else snapshots.pack(extras, "extras")
-            rows.append(
-                (snapshots.observation(observation), packed_info, ids, frozen_action, reward, discount, packed_extras)
-            )
+            rows.append((self._freeze(observation), packed_info, ids, frozen_action, reward, discount, packed_extras))
         except BaseException as error:
             episode.abandon(error)
         if terminated or truncated or len(rows) > episode.room:

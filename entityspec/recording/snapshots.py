@@ -89,7 +89,7 @@ class Snapshots:
         self._schema, self._check_info = schema, check_info
         self.keeps_infos, self.keeps_ids = infos, ids
         self.reads_infos = infos or check_info is not None
-        self.observation: Callable[[Any], Any] = schema.observations.snapshot
+        self.observation = schema.observations.snapshot
         self.action = schema.actions.snapshot
         self.reward, self.discount = Numbers("reward"), Numbers("discount")
         self.pack = values.Packer()

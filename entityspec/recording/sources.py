@@ -8,7 +8,6 @@ import gymnasium
 from gymnasium import Space, wrappers
 
 from entityspec import env as entity_env
-from entityspec.recording.columns import Group
 from entityspec.recording.description import form_of
 from entityspec.recording.writer import Writer
 
@@ -70,8 +69,6 @@ class Source:
         unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
         if is_entity_env and unchanged and not foreign:  # it has checked them, and again would cost as much
             writer.check = None
-            if isinstance(writer.schema.observations, Group):
-                writer.snapshots.observation = writer.schema.observations.unchecked_snapshot()
 
     def ids(self) -> Any:
         """The ids in the latest observation: a dict, a list of them for a vector env, or None."""

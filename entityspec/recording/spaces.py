@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from entityspec.errors import RecordingError, show
-from entityspec.recording.columns import Array, Column, Convert, Group, Integer, Plain, Rows, Slip
+from entityspec.recording.columns import Array, Column, Convert, Group, Integer, Plain, Rows, Slip, as_sequence
 from entityspec.recording.values import Misfit
 
 MAX_SPACE_NESTING = 64
@@ -128,7 +128,8 @@ def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[Slip
 
 
 def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[Slip]:
-    return inspect_snapshots(item, item.split(value) if stacked else Column.split(item, value))
+    snapshots = item.split(value) if stacked else list(map(item.snapshot, as_sequence(value, item.field)))
+    return inspect_snapshots(item, snapshots)
 
 
 def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[Slip]:

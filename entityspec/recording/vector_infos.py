@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.ragged import Ragged
+
 
 def split_infos(infos: Any, size: int) -> list[Any]:
     """A key without a mask is present in every env. A value without an axis of envs is the same for all."""
@@ -17,7 +19,7 @@ def split_infos(infos: Any, size: int) -> list[Any]:
             continue
         if isinstance(column, Mapping):
             column = split_infos(column, size)
-        elif not (isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0) or len(column) != size:
+        elif not (isinstance(column, list | tuple | Ragged) or getattr(column, "ndim", 0) > 0) or len(column) != size:
             column = [column] * size
         mask = infos.get(f"_{key}")
         for number in range(size) if mask is None else np.flatnonzero(mask).tolist():

@@ -41,10 +41,11 @@ class VectorRecorder(VectorWrapper):
         super().__init__(env)
         inner = env.unwrapped
         if options.get("infos", True) and isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            kind = "sync" if isinstance(inner, SyncVectorEnv) else "async"
             raise RecordingError(
                 f"{type(inner).__name__} casts every env's infos to the first one's types, so they cannot be "
                 "recorded exactly here (give infos=False, or record each sub-env into the one folder: "
-                f'gym.make_vec(env_id, {env.num_envs}, "sync", wrappers=[lambda env: es.Recorder(env, path)]))'
+                f'gym.make_vec(env_id, {env.num_envs}, "{kind}", wrappers=[lambda env: es.Recorder(env, path)]))'
             )
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
         self._source = Source(env, (env.single_observation_space, env.single_action_space), path, options)

@@ -1,0 +1,232 @@
+import contextlib
+import itertools
+import struct
+import tracemalloc
+import zlib
+
+import gymnasium as gym
+import msgpack
+import numpy as np
+import pytest
+import zstandard
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import entityspec as es
+from entityspec.recording import frames, pieces
+from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
+
+pytestmark = pytest.mark.filterwarnings("ignore:salvaged", "ignore:.*the id of an earlier")
+
+
+class Small:
+    """A file of three episodes, the second in two pieces, and what it holds."""
+
+    def __init__(self, folder):
+        space = gym.spaces.Dict(rows=gym.spaces.Sequence(TWO, stack=True), text=gym.spaces.Text(3))
+        with pytest.MonkeyPatch.context() as patch, es.Writer(folder, space, BOX) as writer:
+            patch.setattr(pieces, "MAX_STEPS", 1)
+            for number, length in enumerate([1, 2, 1]):
+                writer.first_room = 1
+                episode = writer.begin({"rows": [1], "text": "a"}, id=number, seed=number)
+                for step in range(1, length + 1):
+                    info = {"v": (np.float32(step), np.arange(2))}
+                    episode.step([step, 0], {"rows": [0] * step, "text": "b"}, step, step == length, info=info)
+        self.path = only_file(folder)
+        self.bytes = self.path.read_bytes()
+        self.contents = contents(es.open_dataset(folder))
+        with self.path.open("rb") as file:
+            self.frames = [(offset, frames.parse_header(raw)) for offset, raw in frames.scan(file, self.path)]
+        self.pieces = [(offset, header) for offset, header in self.frames if header.kind == frames.PIECE]
+        assert len(self.pieces) == 4
+
+    def open(self, data, **options):
+        self.path.unlink()  # as some file systems wait for the disk after overwriting
+        self.path.write_bytes(data)
+        return es.open_dataset(self.path.parent, **options)
+
+    def assert_true(self, dataset):
+        """Each episode is as it was written, or is the incomplete start of the second."""
+        for found in contents(dataset):
+            if found["ending"][:2] == (1, False):
+                assert (found["id"], found["steps"][1].tolist()) == (1, [[1, 0]])
+            else:
+                assert_identical(found, self.contents[found["id"]])
+
+    def forged(self, position, content=None, **fields):
+        """The unsealed file with one frame changed, and its checksums made right."""
+        offset, header = self.frames[position]
+        start, stop = offset + frames.HEADER_BYTES, self.frames[position + 1][0]
+        payload = fields.pop("payload", self.bytes[start:stop] if content is None else zstandard.compress(content))
+        header = header._replace(**{"size": len(payload), "checksum": zlib.crc32(payload)} | fields)
+        raw = struct.pack("<2sBIII16sIIHBd", *header)
+        raw += struct.pack("<I", zlib.crc32(raw))
+        return self.bytes[:offset] + raw + payload + self.bytes[stop : self.frames[-2][0]]
+
+    def content(self, position):
+        return frames.decode(self.bytes[self.frames[position][0] : self.frames[position + 1][0]])
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return Small(tmp_path_factory.mktemp("small"))
+
+
+def test_every_cut_gives_an_exact_prefix(small):
+    ends = [offset + frames.HEADER_BYTES + header.size for offset, header in small.pieces]
+    for size in range(len(small.bytes)):
+        if size < small.frames[1][0]:
+            with pytest.raises(es.RecordingError, match="stopped before it stored anything"):
+                small.open(small.bytes[:size])
+        else:
+            data = small.open(small.bytes[:size])
+            assert data.total_steps == sum(end <= size for end in ends)
+            small.assert_true(data)
+        if size % 7 == 0:
+            report = es.verify_dataset(small.path)
+            assert (report.ok, report.unsealed) == (True, [small.path])
+
+
+@pytest.mark.parametrize("sealed", [True, False])
+def test_no_flipped_byte_gives_wrong_data_or_goes_unseen(small, sealed):
+    whole = small.bytes if sealed else small.bytes[: small.frames[-2][0]]
+    for position in range(len(whole)):
+        flipped = bytearray(whole)
+        flipped[position] ^= 1 << position % 8
+        with contextlib.suppress(es.RecordingError):
+            assert_identical(contents(small.open(flipped)), small.contents)
+        salvaged = small.open(flipped, salvage=True)
+        hit = [offset <= position < offset + frames.HEADER_BYTES + header.size for offset, header in small.pieces]
+        assert salvaged.total_steps == 4 - any(hit) - hit[1]  # a piece is no use without the one before it
+        assert salvaged.damage
+        small.assert_true(salvaged)
+
+
+def test_damage_is_reported_with_its_place_and_can_be_left_behind(small, tmp_path):
+    offset = small.pieces[0][0]
+    flipped = bytearray(small.bytes)
+    flipped[offset + frames.HEADER_BYTES + 9] ^= 1
+    data = small.open(flipped)
+    with pytest.raises(es.RecordingError, match=f"esrec, byte {offset}: .*salvage=True"):
+        contents(data[:1])
+    assert_identical(contents(data[1:]), small.contents[1:])
+    report = es.verify_dataset(small.path.parent)
+    assert (report.ok, report.episodes, [each.offset for each in report.damage]) == (False, 2, [offset])
+    assert "1 steps" in report.damage[0].problem
+    with pytest.warns(UserWarning, match="salvaged around damage"):
+        clean = small.open(flipped, salvage=True).save(tmp_path)
+    assert es.verify_dataset(tmp_path).ok
+    assert_identical(contents(clean), small.contents[1:])
+
+
+def test_frames_that_are_missing_repeated_or_moved_are_noticed(small):
+    starts = [offset for offset, _ in small.frames]
+    parts = [small.bytes[start:stop] for start, stop in itertools.pairwise([0, *starts, None])]
+    for position in range(3, 7):
+        before, part, after = parts[:position], parts[position], parts[position + 1 :]
+        for changed in ([*after], [part, part, *after], [after[0], part, *after[1:]], [b"junk", part, *after]):
+            with pytest.raises(es.RecordingError):
+                contents(small.open(b"".join(before + changed)))
+            small.assert_true(small.open(b"".join(before + changed), salvage=True))
+    with pytest.raises(es.RecordingError, match="follow the seal"):
+        small.open(small.bytes * 2)
+
+
+def test_zeros_after_a_power_cut_are_a_torn_tail(small):
+    assert small.open(small.bytes[: small.pieces[-1][0]] + bytes(9000)).total_steps == 3
+
+
+def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
+    expected = contents(write_counted(tmp_path, [1] * 600))
+    with monkeypatch.context() as patch:
+        patch.setattr(es.recording.catalog.Catalog, "_scan", None)
+        assert len(es.open_dataset(tmp_path)) == 600
+    flipped = bytearray(only_file(tmp_path).read_bytes())
+    flipped[-frames.HEADER_BYTES - 5] ^= 1
+    only_file(tmp_path).write_bytes(flipped)
+    assert_identical(contents(es.open_dataset(tmp_path)), expected)
+    assert "no steps are lost" in str(*es.verify_dataset(tmp_path).damage)
+
+
+def test_a_newer_version_gets_a_clear_message(small):
+    start = small.bytes[:8] + struct.pack("<I", 2)
+    newer = start + struct.pack("<I", zlib.crc32(start)) + b"who knows"
+    for use in (lambda: small.open(newer, salvage=True), lambda: es.Writer(small.path.parent, BOX, TWO)):
+        with pytest.raises(es.RecordingError, match=r"format version 2.*upgrade"):
+            use()
+
+
+def bombs():
+    def zeros(**options):
+        stream = zstandard.ZstdCompressor(level=-5).compressobj(**options)
+        return b"".join(stream.compress(bytes(1 << 20)) for _ in range(257)) + stream.flush()
+
+    false_lengths = (b"\xdd" + struct.pack(">I", 1 << 20)) * 1000 + bytes(1 << 20)
+    return [zeros(size=257 << 20), zeros(), zstandard.compress(false_lengths), zstandard.compress(b"\x91" * 9999)]
+
+
+def test_bombs_are_refused_without_being_built(small):
+    for payload in bombs():
+        data = small.open(small.forged(2, payload=payload))
+        tracemalloc.start()
+        with pytest.raises(es.RecordingError):
+            contents(data)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 20 << 20
+
+
+def read_or_refuse(small, forged):
+    """Bytes with sound checksums may say anything, but only RecordingError may come of them."""
+    with contextlib.suppress(es.RecordingError):
+        data = small.open(forged)
+        contents(data)
+        data.load().sample(9, 0).infos.column("v")
+    try:
+        salvaged = small.open(forged, salvage=True)
+    except es.RecordingError:
+        return
+    contents(salvaged)
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(
+    st.integers(0, 5), st.lists(st.tuples(st.integers(0, 9999), st.binary(max_size=3), st.integers(0, 3)), max_size=3)
+)
+def test_the_parser_takes_any_bytes(small, position, edits):
+    content = bytearray(small.content(position))
+    for place, new, removed in edits:
+        content[place % len(content) : place % len(content) + removed] = new
+    read_or_refuse(small, small.forged(position, bytes(content)))
+
+
+def places(tree):
+    for key, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield tree, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+ODD_VALUES = [None, -1, 0, 2**40, 2**64 - 1, 1.5, True, "", "|O", "<U1", "<f8", "Box", b"", b"\xc1", [], [-1, 3], {}]
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(st.integers(0, 5), st.integers(0, 9999), st.sampled_from(ODD_VALUES))
+def test_the_parser_takes_any_structure(small, position, place, value):
+    tree = root = msgpack.unpackb(small.content(position))
+    if isinstance(root, dict):
+        tree = msgpack.unpackb(root["schema"])
+    parent, key = next(itertools.islice(itertools.cycle(list(places(tree))), place % 101, None))
+    parent[key] = value
+    if tree is not root:
+        root["schema"] = msgpack.packb(tree)
+    read_or_refuse(small, small.forged(position, msgpack.packb(root)))
+
+
+@given(
+    st.integers(0, 5),
+    st.sampled_from(["kind", "number", "size", "head", "ordinal", "steps", "flags"]),
+    st.sampled_from([0, 1, 2, 3, 4, 7, 255]),
+)
+def test_the_parser_takes_any_header(small, position, field, value):
+    read_or_refuse(small, small.forged(position, **{field: value}))

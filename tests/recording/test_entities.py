@@ -1,0 +1,170 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import entityspec as es
+from tests.recording.helpers import SNAKE, assert_episode, assert_identical, assert_item, play, record
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def make_spec(labels=("ant", "bee"), **entities):
+    unit = es.Entity(
+        es.Scalar("x", 0, 9),
+        es.Categorical("kind", list(labels)),
+        es.Categorical("item", 50_000, encoding="index"),
+        max_count=4,
+    )
+    actions = {
+        "move": es.Choice(["up", "down"], actors="unit", masked=True),
+        "aim": es.Select(actors="unit", targets=["unit"], optional=True),
+        "push": es.Continuous(2, -1.0, 1.0, actors="unit"),
+        "pause": es.Choice(2),
+    }
+    return es.Spec({"unit": unit, **entities}, globals=["time"], actions=actions)
+
+
+class Hive(es.EntityEnv):
+    """Between 0 and 3 units with ids, for 5 steps."""
+
+    def __init__(self, spec=None, **reward_options):
+        super().__init__(spec or make_spec())
+        self.reward_options = reward_options
+
+    def begin(self, options):
+        self.time = 0
+        return es.restart(self.observe(), **self.reward_options)
+
+    def act(self, actions):
+        self.time += 1
+        make = es.transition if self.time < 5 else es.truncation
+        return make(0.1, self.observe(), 0.5, info={"time": self.time}, **self.reward_options)
+
+    def observe(self):
+        count = self.time % 4
+        rows = es.Rows([(n, "bee", 49_999 - n) for n in range(count)], ids=["queen", 7, 8][:count])
+        extra = {"mark": [()] * count} if "mark" in self.entity_spec.entities else {}
+        return {"unit": rows, "global": [self.time], "move_mask": [[True, True]] * count, **extra}
+
+
+FORMS = {"ragged": lambda env: env, "padded": es.PadEntities, "flat": es.FlattenEntities}
+
+
+@pytest.mark.parametrize("checked_again", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "make",
+    [lambda: gym.make(SNAKE), Hive, lambda: Hive(make_spec(mark=es.Entity(max_count=3)))],
+    ids=["snake", "hive", "no features"],
+)
+def test_every_form_reads_back(tmp_path, make, form, checked_again):
+    env = FORMS[form](make())
+    data, played = record(gym.wrappers.TransformReward(env, float) if checked_again else env, tmp_path, 4)
+    assert (data.form, data.entity_spec) == (form, env.unwrapped.entity_spec)
+    assert (data.observation_space, data.action_space) == (env.observation_space, env.action_space)
+    for episode, expected in zip(data, played, strict=True):
+        assert_episode(episode, expected)
+
+
+def test_typed_rewards_discounts_and_ids_are_kept(tmp_path):
+    (episode,) = record(Hive(dtype=np.float16), tmp_path / "a")[0]
+    assert_identical((episode.rewards, episode.discounts), (np.full(5, 0.1, "f2"), np.full(5, 0.5, "f2")))
+    assert_identical(list(episode.ids), [{"unit": ("queen", 7, 8)[: step % 4]} for step in range(6)])
+    assert list(record(Hive(), tmp_path / "b", ids=False)[0][0].ids) == [{}] * 6
+    (episode,) = record(Hive(shape=2), tmp_path / "c")[0]
+    assert episode.rewards.shape == episode.discounts.shape == (5, 2)
+    (episode,) = record(gym.wrappers.TransformReward(Hive(), lambda reward: 0.1), tmp_path / "d")[0]
+    assert_identical(episode.rewards, np.full(5, 0.1))
+
+
+def test_a_filter_publishes_its_own_spec(tmp_path):
+    env = es.FilterEntities(gym.make(SNAKE), {"head": ["x"]})
+    data, played = record(env, tmp_path)
+    assert data.entity_spec == env.entity_spec != env.unwrapped.entity_spec
+    assert_episode(data[0], played[0])
+
+
+def test_a_spec_that_does_not_match_the_outermost_space_is_not_trusted(tmp_path):
+    space = gym.spaces.Box(0, 9, (1,))
+    data, played = record(gym.wrappers.TransformObservation(Hive(), lambda seen: seen["global"], space), tmp_path)
+    assert (data.entity_spec, data.observation_space, data[0].ids[1]) == (None, space, {})
+    assert_episode(data[0], played[0])
+
+
+@pytest.mark.parametrize("form", ["ragged", "padded"])
+def test_what_a_wrapper_spoils_is_refused_by_the_spec(tmp_path, form):
+    def spoil(observation):
+        if observation["global"] == 3:
+            observation["unit"][2, 1] = 1  # both an ant and a bee
+        return observation
+
+    env = gym.wrappers.TransformObservation(FORMS[form](Hive()), spoil, None)
+    with pytest.raises(es.RecordingError, match=r"step 3: unit\[2\].kind"):
+        record(env, tmp_path)
+    assert es.open_dataset(tmp_path).lengths.tolist() == [2]
+
+
+def test_an_entity_env_that_claims_another_form_is_refused(tmp_path):
+    env = Hive()
+    env.observation_space = es.observation_space(env.entity_spec, padded=True)
+    with pytest.raises(es.RecordingError, match=r"step 0: observation\['unit_mask'\] is missing"):
+        record(env, tmp_path)
+
+
+def test_a_writer_needs_only_the_spec(tmp_path):
+    spec = es.Spec({"food": es.Entity("x", max_count=2)})
+    batch = spec.compile().encode_batch([{"food": [(1,)]}, {}, {"food": [(2,), (3,)]}])
+    with es.Writer(tmp_path, entity_spec=spec) as writer:
+        writer.add_episode(batch, {}, [0, 1], terminated=True)
+        episode = writer.begin({"food": np.float64([[1]])})
+        episode.step({}, {"food": []}, 0)
+        episode.step({}, {"food": np.zeros((3, 1), np.float32)}, 0)
+        with pytest.raises(es.RecordingError, match="step 2: food"):
+            episode.close()
+    data = es.open_dataset(tmp_path)
+    assert_identical(data[0].observations, batch)
+    assert_identical(list(data[1].observations["food"]), list(batch["food"][:2]))
+    with pytest.raises(es.RecordingError, match="not the ragged, padded or flat space"):
+        es.Writer(tmp_path, gym.spaces.Discrete(2), entity_spec=spec)
+
+
+def test_an_entity_that_is_absent_for_a_whole_episode_keeps_its_width(tmp_path):
+    with es.Recorder(gym.make(SNAKE), tmp_path) as env:
+        play(env, 0, limit=1, policy=lambda _: {"move": [0, 0]})
+    body = es.open_dataset(tmp_path)[0].observations["body"]
+    assert (body.values.shape, body.dtype, len(body)) == ((0, 4), np.float32, 2)
+
+
+def test_a_refused_action_leaves_the_episode_going(tmp_path):
+    with es.Recorder(gym.make(SNAKE), tmp_path) as env:
+        env.reset(seed=0)
+        for bad in ({"move": [9, 9]}, {"mvoe": [0, 0]}):
+            with pytest.raises(es.ActionError):
+                env.step(bad)
+        env.step({"move": np.int8([1, 2])})
+    assert_identical(es.open_dataset(tmp_path)[0].actions["move"].values, np.int64([1, 2]))
+
+
+def test_samples_can_be_padded(tmp_path):
+    data, played = record(Hive(), tmp_path, 3)
+    batch, encoder = data.sample(30, 0, padded=True), data.entity_spec.compile()
+    for row, (number, step) in enumerate(zip(batch.episodes, batch.steps, strict=True)):
+        assert_item(batch.observations, row, encoder.pad(played[number].observations[step]))
+        assert_item(batch.next_observations, row, encoder.pad(played[number].observations[step + 1]))
+        push = played[number].actions[step]["push"]
+        assert batch.actions["push"][row].tolist() == push.tolist() + [[0, 0]] * (4 - len(push))
+    assert data.sample_windows(2, 3, padded=True).observations["unit"].shape == (2, 3, 4, 3)
+    assert len(data.sample_windows(2, 3).observations["unit"]) == 6
+
+
+def test_specs_that_differ_only_in_label_order_do_not_share_a_folder(tmp_path):
+    record(Hive(), tmp_path / "a")
+    other = Hive(make_spec(["bee", "ant"]))
+    difference = r"labels\[0\] is 'ant' in the first and 'bee' in the second"
+    with pytest.raises(es.RecordingError, match=difference):
+        es.Recorder(other, tmp_path / "a")
+    assert len(list((tmp_path / "a").iterdir())) == 1
+    record(other, tmp_path / "b")
+    next((tmp_path / "b").iterdir()).rename(tmp_path / "a" / "z.esrec")
+    with pytest.raises(es.RecordingError, match=difference):
+        es.open_dataset(tmp_path / "a")

@@ -1,0 +1,188 @@
+import re
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+
+import entityspec as es
+from entityspec.recording.vector_infos import split_infos
+from tests.recording.helpers import SNAKE, Counter, assert_identical, contents, record
+
+every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
+
+
+class Clock(es.EntityEnv):
+    """Has as many ticks as steps taken. Its infos are those that Gymnasium's vector format would damage."""
+
+    def __init__(self, length, poisoned_step=None):
+        spec = es.Spec({"tick": es.Entity("x", max_count=9)}, actions={"set": es.Choice(3, actors="tick")})
+        super().__init__(spec)
+        self.length, self.poisoned_step = length, poisoned_step
+
+    def begin(self, options):
+        self.time = 0
+        return es.restart(self.observe(), {"length": self.length})
+
+    def act(self, actions):
+        self.time += 1
+        info = {"part": 0 if self.length == 3 else 0.75, "array": np.zeros(self.length), "in": {"n": self.time}}
+        if self.time == self.poisoned_step:
+            info, self.poisoned_step = {"bad": print}, None
+        if self.time < self.length:
+            return es.transition(1, self.observe(), 0.5, info=info)
+        return (es.termination if self.length == 3 else es.truncation)(1, self.observe(), info=info)
+
+    def observe(self):
+        return {"tick": es.Rows([(self.length,)] * self.time, ids=list("abcdefghi"[: self.time]))}
+
+
+def run(envs, steps, policy=None, **keywords):
+    envs.action_space.seed(0)
+    observations, _ = envs.reset(seed=10)
+    for _ in range(steps):
+        actions = envs.action_space.sample() if policy is None else policy(observations)
+        observations, _, terminated, truncated, _ = envs.step(actions, **keywords)
+        if envs.unwrapped.autoreset_mode == AutoresetMode.DISABLED and (ended := terminated | truncated).any():
+            observations, _ = envs.reset(options={"reset_mask": ended})
+
+
+@every_mode
+@pytest.mark.parametrize("options", [{}, {"transform": lambda step: step}], ids=["plain", "transform"])
+def test_gymnasiums_vector_env_in_each_mode(tmp_path, mode, options):
+    envs = gym.vector.SyncVectorEnv([partial(Counter, 3), partial(Counter, 4)], copy=False, autoreset_mode=mode)
+    with es.VectorRecorder(envs, tmp_path, infos=False, **options) as envs:
+        run(envs, 14, lambda observations: observations[:, 1].astype(int) % 2, extras={"env": np.arange(2)})
+    data = es.open_dataset(tmp_path)
+    data = data[data.complete]
+    for number, length in enumerate((3, 4)):
+        episodes = data[data.lengths == length]
+        assert len(episodes) == (3 if mode == AutoresetMode.NEXT_STEP else 14 // length)
+        for count, episode in enumerate(episodes):
+            assert episode.observations.tolist() == [[count, step] for step in range(length + 1)]
+            assert episode.actions.tolist() == [step % 2 for step in range(length)]
+            assert (episode.total_reward, episode.seed, episode.options) == (
+                length,
+                None if count else 10 + number,
+                None,
+            )
+            assert episode.extras.column("env").tolist() == [number] * length
+
+
+@every_mode
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("way", ["direct", "wrapped", "transform"])
+def test_an_entity_vector_env_records_what_single_envs_do(tmp_path, mode, padded, way):
+    envs = es.EntityVectorEnv([partial(Clock, 3), partial(Clock, 4)], padded=padded, autoreset_mode=mode)
+    envs = gym.vector.VectorWrapper(envs) if way == "wrapped" else envs
+    options = {"transform": lambda step: step} if way == "transform" else {}
+    with es.VectorRecorder(envs, tmp_path / "vector", **options) as envs:
+        run(envs, 10)
+    data = es.open_dataset(tmp_path / "vector")
+    data = data[data.complete]
+    assert sorted(data.lengths.tolist()) in ([3, 3, 4, 4], [3, 3, 3, 4, 4])
+    for number, (episode, found) in enumerate(zip(data, contents(data), strict=True)):
+        env = es.PadEntities(Clock(len(episode))) if padded else Clock(len(episode))
+        with es.Recorder(env, tmp_path / str(number)) as env:
+            env.reset(seed=episode.seed, episode_id=episode.id)
+            for step in range(len(episode)):
+                env.step(episode.actions[step] if padded else {"set": episode.actions["set"][step]})
+        assert_identical([found], contents(es.open_dataset(tmp_path / str(number))))
+
+
+def test_snakes_in_workers_replay_from_their_seeds(tmp_path):
+    with es.VectorRecorder(gym.make_vec(SNAKE, 4, workers=2), tmp_path) as envs:
+        run(envs, 30)
+    seeded = es.open_dataset(tmp_path).filter(lambda episode: episode.seed is not None)
+    assert len(seeded) == 4
+    for episode in seeded:
+        env = gym.make(SNAKE)
+        seen = [env.reset(seed=episode.seed)[0]] + [env.step({"move": move})[0] for move in episode.actions["move"]]
+        assert_identical(list(episode.observations["food"]), [observation["food"] for observation in seen])
+
+
+def test_infos_that_a_vector_wrapper_adds_are_kept(tmp_path):
+    envs = gym.wrappers.vector.RecordEpisodeStatistics(es.EntityVectorEnv([partial(Clock, 3), partial(Clock, 4)]))
+    with es.VectorRecorder(envs, tmp_path) as envs:
+        run(envs, 4)
+    data = es.open_dataset(tmp_path)
+    assert data.infos.column("episode", "l").tolist() == [None] * 3 + [3] + [None] * 4 + [4]
+    assert_identical([episode.infos[-1]["part"] for episode in data], [0, 0.75])
+
+
+def test_a_native_vector_env(tmp_path):
+    with es.VectorRecorder(gym.make_vec("CartPole-v1", 3, "vector_entry_point"), tmp_path) as envs:
+        envs.reset(seed=0)
+        ended = sum(envs.step(np.ones(3, int))[2].sum() for _ in range(40))
+    data = es.open_dataset(tmp_path)
+    assert data.complete.sum() == ended > 3
+    assert np.array_equal(data.returns, data.lengths)
+    assert all(abs(each.observations[0]).max() <= 0.05 and each.seed is None for each in data)
+
+
+@every_mode
+def test_a_refusal_in_one_env_costs_the_others_nothing(tmp_path, mode):
+    envs = es.EntityVectorEnv([partial(Clock, 4, poisoned_step=3), partial(Clock, 3)], autoreset_mode=mode)
+    with es.VectorRecorder(envs, tmp_path) as envs:
+        with pytest.raises(es.RecordingError, match=r"step 3: info\['bad'\]"):
+            run(envs, 3)
+        run(envs, 4)
+    data = es.open_dataset(tmp_path)
+    assert list(zip(data.lengths, data.complete, strict=True))[:4] == [(2, False), (3, True), (3, True), (4, True)]
+
+
+def test_masks_say_which_envs_have_a_key():
+    infos = {
+        "everywhere": np.array([1, 2]),
+        "first": np.array([3, 0]),
+        "_first": np.array([True, False]),
+        "nested": {"a": np.array([0, 4]), "_a": np.array([False, True])},
+        "_nested": np.array([False, True]),
+        "_private": np.array([5, 6]),
+        "shared": "text",
+    }
+    assert split_infos(infos, 2) == [
+        {"everywhere": 1, "first": 3, "_private": 5, "shared": "text"},
+        {"everywhere": 2, "nested": {"a": 4}, "_private": 6, "shared": "text"},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+def test_envs_that_damage_infos_are_refused_with_a_remedy_that_works(tmp_path, kind):
+    envs = gym.make_vec("FrozenLake-v1", 2, kind)
+    with pytest.raises(es.RecordingError, match="infos=False") as caught:
+        es.VectorRecorder(envs, tmp_path)
+    envs.close()
+    assert not list(tmp_path.iterdir())
+    remedy = re.search(r"gym\.make_vec.*\]\)", str(caught.value))[0]
+    envs = eval(remedy, {"gym": gym, "es": es, "env_id": "FrozenLake-v1", "path": tmp_path})
+    assert envs.__class__.__name__.lower().startswith(kind)
+    run(envs, 40)
+    envs.close()
+    data = es.open_dataset(tmp_path)
+    assert {10, 11} < {episode.seed for episode in data}
+    expected = record(gym.make("FrozenLake-v1"), tmp_path / "single")[0][0].infos[0]
+    assert_identical([episode.infos[0] for episode in data], [expected] * len(data))
+
+
+def test_extras_can_have_a_row_for_each_actor(tmp_path):
+    logits = es.Ragged.from_lengths(np.arange(16.0).reshape(4, 4), [2, 2])
+    with es.VectorRecorder(gym.make_vec(SNAKE, 2), tmp_path) as envs:
+        run(envs, 1, extras={"logits": logits})
+    by_seed = {episode.seed: episode.extras[0]["logits"] for episode in es.open_dataset(tmp_path)}
+    assert_identical([by_seed[10], by_seed[11]], list(logits))
+
+
+def test_misuse_gets_a_clear_error(tmp_path):
+    with pytest.raises(es.RecordingError, match="takes a Recorder"):
+        es.VectorRecorder(Counter(), tmp_path)
+    with es.VectorRecorder(gym.make_vec(SNAKE, 2), tmp_path) as envs:
+        with pytest.raises(es.RecordingError, match="reset"):
+            envs.step({"move": [[0, 0], [0, 0]]})
+        envs.reset(seed=0)
+        with pytest.raises(es.ActionError):
+            envs.step({"move": [[0, 0], [9, 9]]})
+        envs.step({"move": [[0, 1], [2, 3]]})
+    moves = sorted(each.actions["move"].values.tolist() for each in es.open_dataset(tmp_path))
+    assert moves == [[0, 1], [2, 3]]
