@@ -1,6 +1,10 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import os
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,6 +13,48 @@ from entityspec.cli.failures import Commands
 
 PATH = click.Path(path_type=Path)
 COUNT = click.IntRange(min=1)
+SEED = click.IntRange(min=0)
+
+dataset_argument = click.argument("folder", type=click.Path(exists=True, path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
+salvage_option = click.option("--salvage", is_flag=True, help="Leave out what is damaged, and go on.")
+
+
+def _parse_options(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    import ast
+
+    options = {}
+    for option in given:
+        name, equals, text = option.partition("=")
+        if not equals or not name.isidentifier():
+            raise click.BadParameter(f"{option!r}: expected NAME=VALUE, such as num_snakes=3")
+        try:
+            options[name] = ast.literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
+        except (ValueError, SyntaxError):
+            options[name] = text
+    return options
+
+
+def _env_id(context: click.Context, parameter: click.Parameter, given: str) -> str:
+    sys.path.insert(0, os.getcwd())  # as `python -m` does, for the modules that envs and policies name
+    return given
+
+
+def env_arguments(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--option",
+        "-o",
+        "env_options",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_parse_options,
+        help="A keyword for the env: a Python literal, or else text. Repeatable.",
+    )(command)
+    return click.argument("env_id", callback=_env_id)(command)
+
+
+def _parse_positions(context: click.Context, parameter: click.Parameter, given: str | None) -> list[int] | None:
+    return None if given is None else [click.INT(part, parameter, context) for part in given.split(",")]
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -38,3 +84,168 @@ def demo(folder: Path | None, episodes: int) -> None:
     else:
         run(folder, episodes)
         terminal.lines(f"\nTo watch it: entityspec view {shlex.quote(str(folder))}")
+
+
+@main.command()
+@env_arguments
+@click.argument("folder", type=PATH)
+@click.option("--episodes", "-n", type=COUNT, default=100, help="How many to add.")
+@click.option("--seed", type=SEED, help="Decides the episodes, whatever the workers.  [default: random]")
+@click.option("--policy", "-p", default="random", help="random, scripted or module:function.")
+@click.option("--max-steps", type=COUNT, help="Truncate episodes at this length.")
+@click.option("--workers", "-j", type=COUNT, help="Processes; with --ray, the CPUs of a local Ray.  [default: 1]")
+@click.option(
+    "--ray", "on_ray", is_flag=True, help="Play in Ray tasks, on the cluster at $RAY_ADDRESS or else locally."
+)
+@click.option("--run", help="Starts each episode's id. A dataset shows each id once.  [default: random]")
+@click.option("--infos/--no-infos", default=True, help="Whether to store infos.")
+@json_option
+def record(
+    env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: bool, as_json: bool, **job: Any
+) -> None:
+    """Play episodes of any Gymnasium env into FOLDER.
+
+    ENV_ID is MultiSnake-v0, CartPole-v1, or module:Name-v0 for an env that your module registers.
+    """
+    from entityspec.cli.record import run
+
+    run(env_id, folder, episodes, workers, on_ray, as_json, job)
+
+
+@main.command()
+@dataset_argument
+@salvage_option
+@json_option
+def inspect(folder: Path, salvage: bool, as_json: bool) -> None:
+    """Summarise a dataset: returns, features, caps and infos."""
+    from entityspec import open_dataset
+    from entityspec.cli.summary import summarise
+    from entityspec.cli.summary_text import print_summary
+
+    data = open_dataset(folder, salvage=salvage)
+    with terminal.progress_bar("Steps", data.total_steps, keep=False) as progress:
+        facts = summarise(data, progress)
+    if as_json:
+        terminal.json(facts)
+    else:
+        print_summary(data, facts)
+
+
+@main.command()
+@dataset_argument
+@click.option("--sealed", is_flag=True, help="Fail on a file that was not closed, or was cut short.")
+@json_option
+def verify(folder: Path, sealed: bool, as_json: bool) -> None:
+    """Check every byte of a dataset. Exits with 1 on damage."""
+    from entityspec import verify_dataset
+
+    with terminal.progress_bar("Verifying", None, keep=False):
+        report = verify_dataset(folder)
+    ok = report.ok and not (sealed and report.unsealed)
+    counts = {name: getattr(report, name) for name in ("files", "episodes", "incomplete", "duplicates", "steps")}
+    if as_json:
+        damage = [{"path": str(each.path), "offset": each.offset, "problem": each.problem} for each in report.damage]
+        terminal.json({"ok": ok, **counts, "unsealed": list(map(str, report.unsealed)), "damage": damage})
+        sys.exit(0 if ok else 1)
+    rows = [(name, f"{count:,}") for name, count in counts.items()]
+    rows += [("unsealed", f"{path} (still being written, or cut short)") for path in report.unsealed]
+    terminal.table(None, rows + [("damage", str(each)) for each in report.damage])
+    if not report.ok:
+        raise click.ClickException(f"{folder} is damaged (inspect, view and export read the rest with --salvage)")
+    if not ok:
+        raise click.ClickException(f"{folder} has files that are not sealed")
+    terminal.lines("No damage.")
+
+
+@main.command()
+@dataset_argument
+@click.option("--parquet", type=PATH, metavar="OUT", help="Write Parquet tables into the new folder OUT.")
+@click.option("--minari", metavar="ID", help="Write the Minari dataset ID, such as snake-v0.")
+@click.option("--minari-root", type=PATH, help="Minari's folder.  [default: $MINARI_DATASETS_PATH, or Minari's own]")
+@click.option("--infos/--no-infos", default=True, help="Whether to export infos.")
+@click.option("--complete", is_flag=True, help="Leave out episodes that were cut short.")
+@salvage_option
+@json_option
+def export(
+    folder: Path,
+    parquet: Path | None,
+    minari: str | None,
+    minari_root: Path | None,
+    infos: bool,
+    complete: bool,
+    salvage: bool,
+    as_json: bool,
+) -> None:
+    """Convert a dataset to Parquet or to Minari."""
+    if (parquet is None) == (minari is None):
+        raise click.UsageError("give either --parquet OUT or --minari ID")
+    from entityspec import open_dataset
+
+    data = open_dataset(folder, salvage=salvage)
+    data = data[data.complete] if complete else data
+    with terminal.progress_bar("Steps", data.total_steps) as progress:
+        if parquet is not None:
+            from entityspec.interop.parquet import export_parquet
+
+            result = export_parquet(data, parquet, infos=infos, progress=progress)
+        else:
+            from entityspec.interop.minari import export_minari
+
+            result = export_minari(data, str(minari), root=minari_root, infos=infos, progress=progress)
+    if as_json:
+        terminal.json(result._asdict() | {"path": str(result.path)})
+        return
+    terminal.lines(f"Wrote {result.episodes:,} episodes and {result.steps:,} steps to {result.path}")
+    for note in result.notes:
+        terminal.lines(f"Note: {note}")
+
+
+@main.command()
+@dataset_argument
+@click.option("--out", type=PATH, help="The page to write.  [default: FOLDER's name and .html, here]")
+@click.option("--episodes", "-n", type=COUNT, default=50, help="The most to include.")
+@click.option("--pick", metavar="N,N", callback=_parse_positions, help="Include these episodes, by position.")
+@click.option("--megabytes", type=click.FloatRange(0, 400, min_open=True), default=20, help="About the most for steps.")
+@click.option("--position", metavar="X,Y", help="Two features, or one vector, that place an entity.")
+@click.option("--color", metavar="FEATURE", help="The category that colours an entity at first.")
+@click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
+@salvage_option
+def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices: Any) -> None:
+    """Write one web page that replays episodes."""
+    from entityspec import open_dataset
+    from entityspec.cli.viewer import write_page
+
+    data = open_dataset(folder, salvage=salvage)
+    out = out or Path(f"{folder.resolve().name}.html")
+    included = write_page(data, out, **choices)
+    terminal.lines(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). {included}")
+    if launch:
+        click.launch(out.resolve().as_uri())
+
+
+@main.command()
+@env_arguments
+@click.option("--episodes", "-n", type=COUNT, default=100, help="How many to generate.")
+@click.option("--max-steps", type=COUNT, default=200, help="The most steps in each.")
+@click.option("--seed", type=SEED, help="Fixes the search.  [default: random]")
+@click.option("--policy", "-p", default="random", help="Gives most actions: random, scripted or module:function.")
+@click.option("--invariant", metavar="MODULE:FUNCTION", help="Called with the env and each observation.")
+@click.option("--skip", multiple=True, metavar="CHECK", help="Leave out a check. Repeatable.")
+@json_option
+def check(env_id: str, **options: Any) -> None:
+    """Search for the shortest episode that breaks an env."""
+    from entityspec.cli.check import run
+
+    run(env_id, **options)
+
+
+@main.command()
+@env_arguments
+@click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
+@click.option("--policy", "-p", help="Suggests actions.  [default: scripted if the env has one, or else random]")
+@click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
+def play(env_id: str, **options: Any) -> None:
+    """Play an episode yourself, by picking actions."""
+    from entityspec.cli.play import run
+
+    run(env_id, **options)

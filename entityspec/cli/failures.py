@@ -22,7 +22,7 @@ def describe(error: Exception) -> str:
     import traceback
 
     if isinstance(error, EntitySpecError | OSError | ImportError) or type(error).__module__ == "gymnasium.error":
-        return one_line(error)
+        return one_line(error).replace("open_dataset(..., salvage=True)", "--salvage")
     # Most likely it comes from the user's env or policy.
     place = traceback.extract_tb(error.__traceback__)[-1]
     remedy = "entityspec --traceback ... shows more"

@@ -1,5 +1,6 @@
 """Tables and progress bars. All text is shown as it is, never read as markup."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,14 @@ def heading(text: str) -> None:
 
 def lines(text: object) -> None:
     click.echo("\n".join(map(printable, str(text).split("\n"))))
+
+
+def json(facts: dict[str, Any]) -> None:
+    from json import dumps
+
+    from entityspec.interop._chunks import plain
+
+    click.echo(dumps(plain(facts), indent=2))
 
 
 def table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> None:
@@ -44,9 +53,9 @@ def number(value: Any) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, total: int | None, *, keep: bool = True) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the amount that is done. The bar is on stderr, if that is a terminal."""
-    if not click.get_text_stream("stderr").isatty():
+    if not sys.stderr.isatty():
         yield lambda done: None
         return
     from rich import progress
@@ -57,8 +66,6 @@ def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None
         columns += [progress.TimeElapsedColumn()]
     else:
         columns += [progress.MofNCompleteColumn(), progress.TimeRemainingColumn(elapsed_when_finished=True)]
-    with progress.Progress(
-        *columns, console=Console(stderr=True), redirect_stdout=False, transient=total is None
-    ) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False, transient=not keep) as bar:
         task = bar.add_task(title, total=total)
         yield lambda done: bar.update(task, completed=done)

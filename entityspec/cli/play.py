@@ -1,0 +1,200 @@
+"""`entityspec play`: a person picks the actions."""
+
+import math
+import secrets
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+import entityspec as es
+from entityspec.cli import terminal
+from entityspec.cli.failures import printable
+from entityspec.env.fixed_actions import value_space
+from entityspec.env.scene import SceneTaker
+from entityspec.interop._chunks import choice_texts, json_text, plain
+from entityspec.interop.collect import Env, Player, make_env
+from entityspec.spec.layout import GLOBAL, ActionLayout
+
+_MOST_ROWS, _MOST_LISTED = 12, 20
+_HELP = "Type a label, its start or its number. Enter takes the [suggestion], * takes all that are left, :q quits."
+
+
+class _Quit(Exception):
+    pass
+
+
+class _TakeTheRest(Exception):
+    pass
+
+
+def run(env_id: str, env_options: dict[str, Any], seed: int | None, policy: str | None, folder: Path | None) -> None:
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    env = _with_text_rendering(env_id, env_options)
+    player = Player(policy or ("scripted" if env.has_wrapper_attr("scripted_policy") else "random"), env)
+    env = env if folder is None else es.Recorder(env, folder, metadata={"policy": "person"})
+    with closing(env):
+        terminal.lines(f"{env_id}, seed {seed}. {_HELP}")
+        ending, steps, total = _episode(env, seed, player.for_episode(seed))
+    saved = f" Recorded into {folder}." if folder and steps else ""
+    terminal.heading(f"{ending} after {steps:,} steps, with a return of {terminal.number(plain(total))}.{saved}")
+
+
+def _with_text_rendering(env_id: str, options: dict[str, Any]) -> Env:
+    env = make_env(env_id, options)
+    if "render_mode" in options or "ansi" not in env.metadata.get("render_modes", ()):
+        return env
+    env.close()
+    return make_env(env_id, options | {"render_mode": "ansi"})
+
+
+def _episode(env: Env, seed: int, suggest: Callable[[Any], Any]) -> tuple[str, int, Any]:
+    spec = getattr(env.observation_space, "entity_spec", None)
+    observation, info = env.reset(seed=seed)
+    total: Any = 0.0
+    title, steps, ending = "Start", 0, None
+    while True:
+        terminal.heading(title)
+        _show(env, spec, observation, info)
+        if ending:
+            return ending, steps, total
+        try:
+            action = _ask_action(env, spec, observation, suggest(observation))
+        except _Quit:
+            return "Quit", steps, total
+        observation, reward, terminated, truncated, info = env.step(action)
+        steps, total = steps + 1, total + np.asarray(reward, np.float64)
+        title = f"Step {steps:,}: reward {terminal.number(plain(reward))}, return {terminal.number(plain(total))}"
+        ending = "Terminated" if terminated else "Truncated" if truncated else None
+
+
+def _show(env: Env, spec: es.Spec | None, observation: Any, info: dict[str, Any]) -> None:
+    if env.render_mode == "ansi":
+        click.echo(env.render())
+    if spec is None:
+        with np.printoptions(precision=4, threshold=100, suppress=True):
+            terminal.lines(f"observation: {observation}")
+    else:
+        raw, rows = spec.compile().decode(observation), []
+        for name in spec.entities:
+            count = len(observation[name])
+            rows += [(f"{name}[{row}]", _describe(raw[name], row)) for row in range(min(count, _MOST_ROWS))]
+            rows += [("", f"and {count - _MOST_ROWS:,} more")] if count > _MOST_ROWS else []
+        rows += [(GLOBAL, _describe(raw[GLOBAL], None))] if GLOBAL in raw else []
+        if rows:
+            terminal.table(None, rows)
+    if info:
+        terminal.lines(f"info: {json_text(info)[:400]}")
+
+
+def _describe(columns: Any, row: int | None) -> str:
+    if not isinstance(columns, dict):  # an entity with no features
+        return ""
+    values = {name: column if row is None else column[row] for name, column in columns.items()}
+    return "  ".join(
+        f"{name} {terminal.number(plain(getattr(value, 'name', value)))}" for name, value in values.items()
+    )
+
+
+def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: Any) -> Any:
+    if spec is None or not spec.actions:
+        try:
+            return _ask_in_space("action", env.action_space, suggestion)
+        except _TakeTheRest:
+            return suggestion
+    scene, raw = SceneTaker(spec.layout).single(observation), spec.compile().decode(observation)
+    action = {name: np.array(suggestion[name], value_space(each).dtype) for name, each in spec.layout.actions.items()}
+    try:
+        for name, layout in spec.layout.actions.items():
+            actors, legal = layout.action.actors, scene.legal(layout)
+            values = action[name] if actors else action[name][None]
+            for row in range(len(values)):
+                title = f"{name} for {actors}[{row}] ({_describe(raw[actors], row)})" if actors else name
+                values[row] = _ask_value(title, layout, None if legal is None else legal[row], values[row])
+    except _TakeTheRest:
+        pass
+    return action
+
+
+def _ask_value(title: str, layout: ActionLayout, legal: NDArray[np.bool_] | None, suggestion: Any) -> Any:
+    if layout.rule:
+        return _ask_in_space(title, value_space(layout), suggestion)
+    texts = choice_texts(layout)
+    options = {number: text for number, text in enumerate(texts) if legal is None or legal[number]}
+    if len(options) == 1:
+        ((number, text),) = options.items()
+        terminal.lines(f"{title}: {text}, the only choice")
+        return number
+    return _choose(title, options, texts, int(suggestion))
+
+
+def _choose(title: str, options: dict[int, str], texts: list[str], suggestion: int) -> int:
+    # Where labels are numbers themselves, a second numbering would only mislead.
+    numbered = not any(text.lstrip("-").isdigit() for text in texts)
+    listed = [f"{number} {text}" if numbered else text for number, text in list(options.items())[:_MOST_LISTED]]
+
+    def parse(answer: str) -> int:
+        for matches in (
+            [number for number, text in enumerate(texts) if answer == text or (numbered and answer == str(number))],
+            [number for number, text in options.items() if numbered and text.casefold().startswith(answer.casefold())],
+        ):
+            if len(matches) > 1:
+                raise ValueError(f"{answer!r} could be {' or '.join(texts[number] for number in matches[:5])}")
+            if matches and matches[0] not in options:
+                raise ValueError(f"{texts[matches[0]]} is not allowed now")
+            if matches:
+                return matches[0]
+        raise ValueError(f"{answer!r} is none of the choices")
+
+    choices = ", ".join(listed) + ", ..." * (len(options) > _MOST_LISTED)
+    return int(_ask(f"{title}: {choices} [{texts[suggestion]}]", parse, suggestion))
+
+
+def _ask_in_space(title: str, space: Any, suggestion: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _ask_in_space(f"{title}.{key}", child, suggestion[key]) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_ask_in_space(f"{title}.{key}", child, suggestion[key]) for key, child in enumerate(space))
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise click.ClickException(f"{title} is a {type(space).__name__}, which cannot be typed in")
+    count = math.prod(space.shape or ())
+    expected = f"{count} number{'s' * (count > 1)} in {space}"
+    if isinstance(space, spaces.Discrete):
+        expected = f"one of {space.start}..{space.start + space.n - 1}"
+    elif isinstance(space, spaces.Box) and np.unique(space.low).size == np.unique(space.high).size == 1:
+        expected = f"{count} number{'s' * (count > 1)} in {space.low.flat[0]}..{space.high.flat[0]}"
+    suggested = " ".join(map(terminal.number, np.ravel(suggestion).tolist()))
+    return _ask(f"{title}: {expected} [{suggested}]", partial(_parse_numbers, space, expected), suggestion)
+
+
+def _parse_numbers(space: Any, expected: str, answer: str) -> Any:
+    try:
+        with np.errstate(over="ignore"):
+            value = np.array(answer.replace(",", " ").split()).astype(space.dtype).reshape(space.shape)
+        if np.isfinite(value).all() and space.contains(value):
+            return value.item() if isinstance(space, spaces.Discrete) else value
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"expected {expected}")
+
+
+def _ask(prompt: str, parse: Callable[[str], Any], suggestion: Any) -> Any:
+    while True:
+        try:
+            answer = click.prompt(printable(prompt), "", show_default=False, prompt_suffix=" > ").strip()
+        except click.Abort:  # Ctrl-C, or the end of the input
+            raise _Quit from None
+        if answer == "*":
+            raise _TakeTheRest
+        if answer == ":q":
+            raise _Quit
+        try:
+            return parse(answer) if answer else suggestion
+        except ValueError as error:
+            terminal.lines(f"  {error}")

@@ -1,0 +1,54 @@
+"""`entityspec record`."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from entityspec.cli import terminal
+from entityspec.cli.local_ray import local_ray
+from entityspec.interop._extras import needs_extra
+from entityspec.interop.collect import collect
+
+
+def run(
+    env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: bool, as_json: bool, job: dict[str, Any]
+) -> None:
+    with _ray(workers) if on_ray else nullcontext(), terminal.progress_bar("Episodes", episodes) as progress:
+        start = time.perf_counter()
+        if on_ray:
+            from entityspec.interop.ray import collect_on_ray
+
+            result = collect_on_ray(env_id, folder, episodes, progress=progress, **job)
+        else:
+            result = collect(env_id, folder, episodes, workers=workers or 1, progress=progress, **job)
+        seconds = time.perf_counter() - start
+    steps, mean_return = int(result.lengths.sum()), result.returns.mean(axis=0).tolist()
+    if as_json:
+        facts = {"path": str(folder), "run": result.run, "seed": result.seed, "episodes": episodes, "steps": steps}
+        terminal.json(facts | {"mean_return": mean_return, "seconds": seconds})
+    else:
+        terminal.lines(
+            f"Added {episodes:,} episodes and {steps:,} steps to {folder} in {seconds:.1f} s. "
+            f"Mean return {terminal.number(mean_return)}, seed {result.seed}."
+        )
+
+
+@contextmanager
+def _ray(workers: int | None) -> Iterator[None]:
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        with local_ray(workers):
+            yield
+        return
+    if workers is not None:
+        raise click.UsageError(f"--workers sizes a local Ray, and RAY_ADDRESS names the cluster {address} (drop one)")
+    with needs_extra("ray"):
+        import ray
+    with ray.init(address, logging_level=logging.ERROR):
+        yield

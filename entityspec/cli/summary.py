@@ -1,0 +1,173 @@
+"""The facts that `entityspec inspect` prints, from one pass over a dataset."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.arrays import extremes
+from entityspec.interop._chunks import (
+    Chunk,
+    KeyPath,
+    by_path,
+    choice_texts,
+    chunks_of,
+    declared_actions,
+    distinct,
+    dotted,
+    is_numbered,
+    label_texts,
+    leaves,
+    rows_of,
+)
+from entityspec.recording import Dataset
+from entityspec.recording.description import recordings_in
+from entityspec.spec.categories import Categories
+from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot
+
+Facts = dict[str, Any]
+
+_MOST_COUNTED = 12  # labels whose counts are listed, the commonest first
+
+
+def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: None) -> Facts:
+    tally, done = _Tally(data), 0
+    for chunk in chunks_of(data):
+        tally.add(chunk)
+        done += len(chunk)
+        progress(done)
+    files, spec, complete = recordings_in(data.path), data.entity_spec, data[data.complete]
+    rows = {name: tally.rows(each) for name, each in spec.layout.rows.items()} if spec else {}
+    return {
+        "path": str(data.path),
+        "env_id": data.env_id,
+        "files": len(files),
+        "bytes": sum(file.stat().st_size for file in files),
+        "episodes": len(data),
+        "terminated": int(data.terminated.sum()),
+        "truncated": int((data.truncated & ~data.terminated).sum()),
+        "incomplete": len(data) - len(complete),
+        "steps": data.total_steps,
+        "returns": _spread(complete.returns),
+        "lengths": _spread(complete.lengths),
+        "metadata": data.metadata,
+        "form": data.form,
+        "entity_spec": spec and spec.to_dict(),
+        "observation_space": None if spec else str(data.observation_space),
+        "action_space": None if tally.declared else str(data.action_space),
+        "globals": rows.pop(GLOBAL)["features"] if GLOBAL in rows else {},
+        "entities": rows,
+        "actions": {name: tally.action(layout) for name, layout in tally.declared.items()},
+        "arrays": {dotted(path): tally.range(("array", path)) for path in tally.arrays},
+        "infos": tally.keys("infos", data.total_steps + len(data)),
+        "extras": tally.keys("extras", data.total_steps),
+    }
+
+
+def _spread(values: NDArray[Any]) -> Facts | None:
+    if not len(values):
+        return None
+    measures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "median": np.median, "max": np.max}
+    with np.errstate(all="ignore"):
+        return {name: measure(values, axis=0).tolist() for name, measure in measures.items()}
+
+
+class _Tally:
+    """Ranges and counts under keys of our own, such as ("feature", entity, name)."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.data, self.declared = data, declared_actions(data)
+        self.states = data.total_steps + len(data)
+        self.arrays: dict[KeyPath, None] = {}
+        self._ranges: dict[Hashable, tuple[Any, Any]] = {}
+        self._totals: Counter[Hashable] = Counter()
+        self._counts: dict[Hashable, Counter[Any]] = {}
+        self._types: dict[tuple[str, KeyPath], set[str]] = {}
+
+    def add(self, chunk: Chunk) -> None:
+        spec = self.data.entity_spec
+        for name, rows in spec.layout.rows.items() if spec else ():
+            if name != GLOBAL:
+                self._widen(("rows", name), chunk.observations[name].lengths)
+                self._totals["rows", name] += len(chunk.observations[name].values)
+            for slot in rows.slots:
+                add = self._count if isinstance(slot.rule, Categories) else self._widen
+                add(("feature", name, slot.feature.name), chunk.features[name][slot.feature.name])
+        for name, layout in self.declared.items():
+            (self._widen if layout.rule else self._count)(("action", name), rows_of(chunk.actions[name]))
+        others = [] if spec else list(leaves(chunk.observations, ("observation",)))
+        others += [] if self.declared else leaves(chunk.actions, ("action",))
+        for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
+            if not isinstance(leaf, list):
+                self.arrays[path] = None
+                self._widen(("array", path), rows_of(leaf))
+        for name, infos in (("infos", chunk.states("infos")), ("extras", chunk.steps("extras"))):
+            dicts, which = distinct(infos)
+            repeats = np.bincount(which)
+            for path, (positions, values) in by_path(dicts).items():
+                self._totals[name, path] += int(repeats[positions].sum())
+                kinds = set(map(type, values))
+                self._types.setdefault((name, path), set()).update(kind.__name__ for kind in kinds)
+                if all(issubclass(kind, int | float | np.integer | np.floating) for kind in kinds):
+                    self._widen((name, path), np.array(values))
+
+    def _widen(self, key: Hashable, values: NDArray[Any]) -> None:
+        if not values.size or values.dtype.kind not in "biuf":
+            return None
+        values = values.astype(np.float32) if values.dtype.char == "e" else values  # NumPy is slow in float16
+        least, most = extremes(values)
+        if math.isnan(least):
+            self._totals["nan", key] += int(np.isnan(values).sum())
+            return self._widen(key, values[~np.isnan(values)])
+        before = self._ranges.get(key, (least, most))
+        self._ranges[key] = min(before[0], least), max(before[1], most)
+        return None
+
+    def _count(self, key: Hashable, positions: NDArray[Any]) -> None:
+        if positions.max(initial=0) < 2**20:
+            counts = np.bincount(positions)
+            seen, counts = counts.nonzero()[0], counts[counts > 0]
+        else:
+            seen, counts = np.unique(positions, return_counts=True)
+        self._counts.setdefault(key, Counter()).update(dict(zip(seen.tolist(), counts.tolist(), strict=True)))
+
+    def range(self, key: Hashable) -> Facts:
+        least, most = self._ranges.get(key, (None, None))
+        return {"min": least, "max": most} | ({"nan": self._totals["nan", key]} if self._totals["nan", key] else {})
+
+    def _usage(self, key: Hashable, size: int, label: Callable[[int], Any]) -> Facts:
+        counts = self._counts.get(key, Counter())
+        commonest = {str(label(position)): count for position, count in counts.most_common(_MOST_COUNTED)}
+        return {"categories": size, "used": len(counts), "total": counts.total(), "commonest": commonest}
+
+    def rows(self, rows: RowLayout) -> Facts:
+        counts = self.range(("rows", rows.name)) | {"mean": self._totals["rows", rows.name] / max(1, self.states)}
+        features = {slot.feature.name: self._feature(rows.name, slot) for slot in rows.slots}
+        return {"max_count": rows.max_count, "rows": counts, "features": features}
+
+    def _feature(self, entity: str, slot: Slot) -> Facts:
+        key = "feature", entity, slot.feature.name
+        if not isinstance(slot.rule, Categories):
+            bounds = (0, 1) if slot.is_flag else (slot.feature.low, slot.feature.high)  # type: ignore[union-attr]
+            low, high = (bound if math.isfinite(bound) else None for bound in bounds)
+            return self.range(key) | {"low": low, "high": high}
+        if not is_numbered(slot.rule):
+            return self._usage(key, len(slot.rule), label_texts(slot.rule).__getitem__)
+        labels, seen = slot.rule.labels, self._counts.get(key)
+        ends = {"min": labels[min(seen)], "max": labels[max(seen)]} if seen else {"min": None, "max": None}
+        return ends | {"low": labels[0], "high": labels[-1]} | self._usage(key, len(labels), labels.__getitem__)
+
+    def action(self, layout: ActionLayout) -> Facts:
+        key = "action", layout.name
+        return self.range(key) if layout.rule else self._usage(key, layout.size, choice_texts(layout).__getitem__)
+
+    def keys(self, name: str, total: int) -> list[Facts]:
+        return [
+            {"path": list(path), "present": self._totals[name, path], "of": total, "types": sorted(types)}
+            | self.range((name, path))
+            for (owner, path), types in self._types.items()
+            if owner == name
+        ]

@@ -1,0 +1,231 @@
+"""A dataset as a stream of tables of bounded size, for exports, summaries and the viewer."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec import env
+from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.scene import Scene, SceneTaker
+from entityspec.recording import Dataset, batches, frames
+from entityspec.recording.blocks import Block, blocks_of
+from entityspec.recording.infos import EMPTY, Infos
+from entityspec.spec.actions import Choice
+from entityspec.spec.categories import Categories
+from entityspec.spec.layout import ActionLayout, Slot
+
+Positions = NDArray[np.int64]
+KeyPath = tuple[Hashable, ...]
+
+CHUNK_BYTES = 1 << 23
+_MOST_NESTING = 32  # of JSON; what lies deeper is given as its repr
+
+
+def chunks_of(data: Dataset, most_bytes: int | None = None) -> Iterator[Chunk]:
+    """Every step once, in order. A long episode spans several chunks."""
+    catalog, episodes = data._catalog, data._episodes
+    numbers = catalog.pieces_of(episodes)
+    owners = np.repeat(np.arange(len(data)), catalog.bounds[episodes + 1] - catalog.bounds[episodes])
+    first_steps = catalog.step_offsets[numbers] - catalog.step_offsets[catalog.bounds[episodes]][owners]
+    declared, start = declared_actions(data), 0
+    for block in blocks_of(catalog, numbers, most_bytes or CHUNK_BYTES):
+        part = slice(start, start + len(block.steps))
+        yield Chunk(data, block, owners[part], first_steps[part], declared)
+        start = part.stop
+
+
+def declared_actions(data: Dataset) -> dict[str, ActionLayout]:
+    """The spec's actions, unless a wrapper has put others in their place."""
+    spec = data.entity_spec
+    if spec is None or data.action_space != env.action_space(spec, padded=data.form != "ragged"):
+        return {}
+    return spec.layout.actions
+
+
+class Chunk:
+    """Some steps, and the *states* around them: an episode of T steps has T+1. Step `t` leaves state `t`.
+
+    `state_keys` and `step_keys` give the position of the episode and `t`. Entity observations and `declared`
+    actions are ragged, in whichever form they were recorded.
+    """
+
+    def __init__(
+        self, data: Dataset, block: Block, owners: Positions, first_steps: Positions, declared: dict[str, ActionLayout]
+    ) -> None:
+        self._data, self._block, self.declared = data, block, declared
+        counts = np.array(block.steps, np.int64)
+        starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
+        self._before = batches.ranges(starts, counts)
+        # A later piece of an episode starts with the state that ended the one before it.
+        self._new = batches.ranges(starts + shared, counts + 1 - shared) if shared.any() else None
+        self.state_keys = owners.repeat(counts + 1 - shared), batches.ranges(first_steps + shared, counts + 1 - shared)
+        self.step_keys = owners.repeat(counts), batches.ranges(first_steps, counts)
+        self._first_pieces = np.flatnonzero(first_steps == 0)
+        self._last_steps = counts.cumsum() - 1
+        self.begun: Positions = owners[self._first_pieces]  # the episodes that start here
+
+    def __len__(self) -> int:
+        return len(self._before)
+
+    def states(self, name: str) -> Any:
+        """Of "observations" as they were recorded, "infos" or "ids"."""
+        return self._each_once(self._block[name])
+
+    def steps(self, name: str) -> Any:
+        """Of "actions" as they were recorded, "rewards", "discounts" or "extras"."""
+        return self._block[name]
+
+    def _each_once(self, states: Any) -> Any:
+        return states if self._new is None else batches.take(states, self._new)
+
+    def starts(self) -> Infos:
+        """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""
+        starts = (self._block.pieces[number].start for number in self._first_pieces.tolist())
+        return Infos(batches.objects(start or EMPTY for start in starts))
+
+    def writer_metadata(self) -> list[dict[Any, Any]]:
+        """For each of `begun`. Episodes of one file share one dict."""
+        catalog = self._block.catalog
+        files = catalog.file_numbers[self._block.numbers][self._first_pieces]
+        return [catalog.files[number][1].metadata for number in files.tolist()]
+
+    def endings(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Whether each step terminated its episode, and whether it truncated it."""
+        flags = np.zeros(len(self), np.uint8)
+        flags[self._last_steps] = self._block.flags
+        return flags & frames.TERMINATED != 0, flags & frames.TRUNCATED != 0
+
+    @cached_property
+    def _ragged(self) -> Any:
+        stored, spec = self._block["observations"], self._data.entity_spec
+        if spec is None or self._data.form == "ragged":
+            return stored
+        return spec.compile().unpad(stored) if self._data.form == "padded" else spec.compile().unflatten(stored)
+
+    @cached_property
+    def observations(self) -> Any:
+        return self._each_once(self._ragged)
+
+    def scene(self) -> Scene:
+        """What the actions refer to."""
+        assert self._data.entity_spec
+        return SceneTaker(self._data.entity_spec.layout).batch(batches.take(self._ragged, self._before), len(self))
+
+    @cached_property
+    def actions(self) -> Any:
+        spec, stored = self._data.entity_spec, self._block["actions"]
+        if spec is None or not self.declared or self._data.form == "ragged":
+            return stored
+        return FixedActions(spec).unpad(stored, self.scene())
+
+    @cached_property
+    def features(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """Named columns for each entity and "global". Categories are given by position, and not by label."""
+        assert self._data.entity_spec
+        spec, observations = self._data.entity_spec, self.observations
+        columns = spec.compile().decode_columns(observations)
+        for name, rows in spec.layout.rows.items():
+            for slot in rows.slots:
+                if isinstance(slot.rule, Categories) and slot.rule.values != range(len(slot.rule)):
+                    columns[name][slot.feature.name] = _positions(slot, rows_of(observations[slot.key]))
+        return columns
+
+
+def _positions(slot: Slot, stored: NDArray[Any]) -> NDArray[Any]:
+    return stored if slot.is_index else stored[:, slot.start : slot.stop].argmax(1)
+
+
+def rows_of(batch: Any) -> Any:
+    return batch.values if isinstance(batch, Ragged) else batch
+
+
+def is_numbered(categories: Categories) -> bool:
+    return isinstance(categories.labels, range) and not categories.member_names
+
+
+def label_texts(categories: Categories) -> list[str]:
+    """A different text for each category, even where the labels are 1 and "1"."""
+    names = categories.names()
+    return names if len(set(names)) == len(names) else list(map(repr, categories.labels))
+
+
+def choice_texts(layout: ActionLayout) -> list[str]:
+    """The text of each value of a `Choice` or a `Select`."""
+    if isinstance(layout.action, Choice):
+        return label_texts(layout.action.choices)
+    stop = layout.size - layout.action.optional  # type: ignore[union-attr]
+    ends = zip(layout.targets.items(), [*layout.targets.values(), stop][1:], strict=True)
+    texts = [f"{name}[{row}]" for (name, start), end in ends for row in range(end - start)]
+    return texts + ["none"] * (layout.size - stop)
+
+
+def leaves(batch: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    """The arrays, `Ragged` and lists in a batch of any space."""
+    if isinstance(batch, dict | tuple):
+        for key, child in batch.items() if isinstance(batch, dict) else enumerate(batch):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, batch
+
+
+def distinct(infos: Infos) -> tuple[list[dict[Any, Any]], Positions]:
+    """The different dicts, each decoded once, and which of them each one is. Most envs repeat a few."""
+    packed = infos.packed.tolist()
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(packed))}
+    return list(Infos(batches.objects(numbers))), np.fromiter(map(numbers.__getitem__, packed), np.int64, len(packed))
+
+
+def by_path(dicts: list[Any]) -> dict[KeyPath, tuple[list[int], list[Any]]]:
+    """For each path to something other than a filled dict: the positions of the dicts that have it, and its values."""
+    columns: dict[KeyPath, tuple[list[int], list[Any]]] = {}
+    for position, each in enumerate(dicts):
+        pending: list[tuple[KeyPath, Any]] = [((), each if type(each) is dict else {"value": each})]
+        for prefix, level in pending:
+            for key, value in level.items():
+                path = (*prefix, key)
+                if type(value) is dict and value:
+                    pending.append((path, value))
+                    continue
+                positions, values = columns.get(path) or columns.setdefault(path, ([], []))
+                positions.append(position)
+                values.append(value)
+    return columns
+
+
+def dotted(path: KeyPath) -> str:
+    return valid_text(".".join(map(str, path)))
+
+
+def valid_text(text: str) -> str:
+    """With the lone surrogates, which UTF-8 cannot hold, spelt out."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """As JSON can hold it. Arrays, tuples and sets become lists, and the rest that JSON lacks becomes text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = (value if value.dtype.kind not in "mM" else value.astype(str)).tolist()
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        return value if value.bit_length() <= 1024 else hex(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, dict) and depth < _MOST_NESTING:
+        spell = str if len(set(map(str, value))) == len(value) else repr
+        return {spell(key): plain(child, depth + 1) for key, child in value.items()}
+    if isinstance(value, list | tuple | set | frozenset) and depth < _MOST_NESTING:
+        return [plain(child, depth + 1) for child in value]
+    return repr(value)
+
+
+def json_text(value: Any) -> str:
+    return valid_text(json.dumps(plain(value), ensure_ascii=False))

@@ -1,0 +1,61 @@
+"""What all exports share."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from entityspec.errors import RecordingError
+from entityspec.recording import Dataset
+
+
+class Export(NamedTuple):
+    """`notes` has a line for each thing that the format could not hold as it was."""
+
+    path: Path
+    episodes: int
+    steps: int
+    notes: list[str]
+
+
+def require_episodes(data: Dataset) -> None:
+    if not isinstance(data, Dataset):
+        raise RecordingError(f"cannot export a {type(data).__name__}: expected a Dataset (call open_dataset first)")
+    if not len(data):
+        raise RecordingError(f"there are no episodes to export in this view of {data.path}")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `path` only once it is whole."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise RecordingError(f"{path} exists already (remove it, or export under another name)")
+    draft = path.with_name(f".partial-{secrets.token_hex(4)}")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if path.exists():  # an empty folder, which may be a mount or someone's working directory
+            for child in draft.iterdir():
+                shutil.move(child, path)
+        else:
+            draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+class Names:
+    """Hands out names that differ even for readers and file systems that ignore case."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: dict[str, int] = {}
+
+    def take(self, wanted: str) -> str:
+        name, folded = wanted, wanted.casefold()
+        while name.casefold() in self._taken:
+            self._repeats[folded] = self._repeats.get(folded, 1) + 1
+            name = f"{wanted}_{self._repeats[folded]}"
+        self._taken.add(name.casefold())
+        return name
