@@ -12,6 +12,9 @@ FLOAT_CHARS = frozenset("efd")
 # Whole-array arithmetic treats values of these dtypes as Python would treat each of them.
 NUMERIC_CHARS = INTEGER_CHARS | FLOAT_CHARS | {"?"}
 
+# NumPy loops innermost over the last axis, which is slow for a short one. So narrow blocks go column by column.
+NARROW = 8
+
 
 def is_numeric(array: NDArray[Any]) -> bool:
     return array.dtype.char in NUMERIC_CHARS and type(array) is np.ndarray
@@ -22,8 +25,30 @@ def has_masked_values(value: Any) -> bool:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """Like `np.asarray`, but a masked value stays missing instead of showing the data under it."""
-    return value if has_masked_values(value) else np.asarray(value)
+    """Like `np.asarray`, but for any torch tensor too, and a masked value stays missing."""
+    if type(value) is np.ndarray or has_masked_values(value):
+        return value  # type: ignore[no-any-return]
+    if hasattr(type(value), "detach"):
+        value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
+    return np.asarray(value)
+
+
+def as_objects(value: Any, axes: int) -> NDArray[Any]:
+    """Nested lists or arrays as an array of the very values in them. Unequal parts give another shape."""
+
+    def nested(part: Any, depth: int) -> Any:
+        if hasattr(part, "__array__") and getattr(part, "ndim", None) != 0:
+            array = as_array(part)
+            part = array.tolist() if is_numeric(array) else list(array)
+        if depth > 1 and isinstance(part, (list, tuple)):
+            return [nested(item, depth - 1) for item in part]
+        return part
+
+    try:
+        return np.array(nested(value, axes), object)
+    except (ValueError, RuntimeError):
+        return np.empty((0,) * (axes + 1), object)
 
 
 def items_of(column: Any) -> list[Any]:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from attrs import define
 
+from entityspec.encoding.arrays import NARROW
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.tables import Matrix
 
 _VERSION = 2  # the last that writes a repeated object in full
 _HEADER = 5  # of a tuple or a list: its type byte and its length
 _NUMBERS = {float: (b"g", "<f8", 8), int: (b"i", "<i4", 4), bool: (b"", "S1", 1)}  # a bool is its own type byte
-_NARROW = 8
 
 
 @define
@@ -87,7 +87,7 @@ class BulkReader:
         if not record.matches(data, count):
             return None
         width = self.starts[-1]
-        matrix, column = np.empty((count, width), order="F" if width <= _NARROW else "C"), 0
+        matrix, column = np.empty((count, width), order="F" if width <= NARROW else "C"), 0
         for span in record.spans:
             values = np.ndarray(
                 (count, span.length), span.dtype, data, _HEADER + span.offset, (record.size, span.stride)

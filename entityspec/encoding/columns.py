@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import INTEGER_CHARS, NUMERIC_CHARS, Arrays, extremes, is_whole, positions_in
+from entityspec.encoding.arrays import INTEGER_CHARS, NARROW, NUMERIC_CHARS, Arrays, extremes, is_whole, positions_in
 from entityspec.encoding.tables import Codes, Columns, Matrix
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import Misfit
@@ -21,8 +21,6 @@ from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
 Fault: TypeAlias = tuple[int, str]  # a row, and the message from the feature's name on
 Decoded: TypeAlias = Iterable[tuple[str, NDArray[Any]]] | None  # named columns, or None if there is a fault
 
-# NumPy loops innermost over the last axis, which is slow for a short one. So narrow blocks go column by column.
-_NARROW = 8
 _FEW_ROWS = 128
 _SHORTEST_RUN = 3
 _INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
@@ -31,10 +29,10 @@ _INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in IN
 def _for_arithmetic(values: NDArray[Any]) -> NDArray[Any]:
     """A column, or a (rows, columns) block, in a dtype and memory order that NumPy is quick with."""
     if values.dtype.char == "e":
-        return values.astype(np.float32, "F" if values.shape[-1] <= _NARROW else "K")
+        return values.astype(np.float32, "F" if values.shape[-1] <= NARROW else "K")
     if values.ndim == 1:
         return np.ascontiguousarray(values)
-    return np.asfortranarray(values) if values.shape[1] <= _NARROW and not values.flags.c_contiguous else values
+    return np.asfortranarray(values) if values.shape[1] <= NARROW and not values.flags.c_contiguous else values
 
 
 class _Bounds:
@@ -54,7 +52,7 @@ class _Bounds:
             return False
         lowest = highest = values
         if len(values) > _FEW_ROWS:
-            values = np.asfortranarray(values) if values.shape[1] <= _NARROW else values
+            values = np.asfortranarray(values) if values.shape[1] <= NARROW else values
             lowest, highest = values.min(0), values.max(0)
         return bool(np.count_nonzero((lowest >= self.lows) & (highest <= self.highs)) == lowest.size)
 
@@ -88,7 +86,7 @@ class NumberRun:
         if values is None or (values := self.convert(values)) is None:
             return False
         out = arrays[self.key]
-        if table.count > _FEW_ROWS and values.ndim == 2 and values.shape[1] <= min(_NARROW, out.shape[1] - 1):
+        if table.count > _FEW_ROWS and values.ndim == 2 and values.shape[1] <= min(NARROW, out.shape[1] - 1):
             for column in range(values.shape[1]):
                 out[:, self.start + column] = values[:, column]
         else:
@@ -233,7 +231,7 @@ class CategoryColumn:
     def _stored_codes(self, stored: NDArray[Any]) -> NDArray[Any] | None:
         if self.is_index:
             return positions_in(self.positions, stored)
-        if stored.shape[1] <= _NARROW or stored.dtype.char == "e":
+        if stored.shape[1] <= NARROW or stored.dtype.char == "e":
             stored = np.ascontiguousarray(stored)
         ones = (stored == 1).ravel().nonzero()[0]
         if not len(stored) == len(ones) == np.count_nonzero(stored != 0):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial, reduce
 from itertools import chain
 from operator import iadd
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class Encoder:
     def __init__(self, spec: Spec) -> None:
         layout = spec.layout
         self.spec = spec
-        self.fields: Mapping[str, Field] = layout.fields
+        self.fields: Mapping[str, Field] = MappingProxyType(layout.fields)
         self._rows = {name: EntityEncoder(row) for name, row in layout.rows.items()}
         self._entities = [(name, self._rows[name], self._rows[name].packers) for name in spec.entities]
         self._globals = self._rows.get(GLOBAL)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from entityspec.encoding.arrays import Arrays, as_array, is_numeric
+from entityspec.encoding.arrays import Arrays, as_array, as_objects, is_numeric
 from entityspec.encoding.bulk import BulkReader
 from entityspec.encoding.columns import CategoryColumn, column_steps
 from entityspec.encoding.inputs import InputReader
@@ -191,10 +191,7 @@ def _check(slot: Slot, value: Any) -> Any:
 
 def check_array(rule: NumberRule, shape: tuple[int, ...], value: Any) -> list[float]:
     """The checked elements of one vector, in C order. Raises `Misfit`."""
-    try:
-        array = as_array(value) if hasattr(value, "__array__") else np.array(value, object)
-    except ValueError:  # parts of unequal shapes
-        array = np.empty(0)
+    array = as_array(value) if hasattr(value, "__array__") else as_objects(value, len(shape))
     # In a row that spells its vectors out, a vector of one element is a bare number.
     if array.shape != shape and not (array.ndim == 0 and math.prod(shape) == 1):
         raise Misfit(value, f"an array of shape {shape}", "give that many numbers")

@@ -1,7 +1,7 @@
 """The forms in which an entity's rows arrive, each reduced to a list of rows or to a table of arrays."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from entityspec.encoding.arrays import NUMERIC_CHARS, as_array, is_numeric
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.tables import Codes, Columns, Matrix, Table, count_of
-from entityspec.errors import show, suggest
+from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import Misfit
 from entityspec.spec.layout import Slot
@@ -27,8 +27,11 @@ class Rows:
 
     def __init__(self, rows: Any, ids: Iterable[Any] | None = None) -> None:
         self.rows = rows
+        given = ids.tolist() if ids is not None and hasattr(ids, "tolist") else ids
+        if given is not None and not hasattr(given, "__iter__"):
+            raise EncodeError(f"ids = {show(ids)}: expected an id for each row (give a list)")
         # A copy, because games change their own lists while they act.
-        self.ids = None if ids is None else tuple(ids.tolist() if hasattr(ids, "tolist") else ids)
+        self.ids = None if given is None else tuple(given)
 
     def __repr__(self) -> str:
         return f"Rows({self.rows!r}, ids={self.ids!r})"
@@ -88,11 +91,11 @@ class InputReader:
             return self._from_array(given)
         if isinstance(given, Mapping):
             return self._from_names(given, given) if given else []
-        if hasattr(given, "columns"):  # any DataFrame
+        if isinstance(given, Sized) and hasattr(given, "columns"):  # any DataFrame
             names = getattr(given, "column_names", None) if hasattr(type(given), "column_names") else given.columns
             return self._from_names(given, names) if len(names) or len(given) else []  # type: ignore[arg-type]
         if hasattr(given, "__array__"):
-            return self._from_array(np.asarray(given))
+            return self._from_array(as_array(given))
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise Misfit(given, _FORMS, "give [] for no rows, and [row] for one")
         return list(given)
@@ -117,7 +120,9 @@ class InputReader:
                 raise Misfit(list(known), f"a column named {name!r}", remedy)
             columns.append(_column(given[name], slot))
         if not columns:
-            return [()] * len(next(iter(given.values())) if isinstance(given, Mapping) else given)
+            if isinstance(given, Mapping):
+                raise Misfit(given, "a list of rows", "with no features, no column tells how many there are")
+            return [()] * len(given)
         lengths = list(map(len, columns))
         if len(set(lengths)) > 1:
             by_name = dict(zip(self.rows.names, lengths, strict=True))
@@ -149,7 +154,13 @@ def _column(given: Any, slot: Slot) -> Any:
         if not isinstance(slot.rule, Categories):
             raise Misfit(given, "numbers", "Codes are for a Categorical", f".{slot.feature.name}")
         return Codes(_column(given.positions, slot))
+    if hasattr(type(given), "null_count"):  # Arrow and Polars: NumPy would get NaN for a null, or another value
+        count = given.null_count
+        if count() if callable(count) else count:
+            return given.to_pylist() if hasattr(given, "to_pylist") else given.to_list()
     if hasattr(type(given), "isna"):
+        if given.ndim > 1:
+            raise Misfit(list(given.columns), "one column of that name", "rename the others", f".{slot.feature.name}")
         array = given.to_numpy()
         if isinstance(slot.rule, Categories) and array.dtype.kind in "fO" and (missing := given.isna()).any():
             return np.where(missing, None, given.astype(object))  # pandas has turned None into NaN

@@ -1,16 +1,24 @@
 """Masks of legal choices. A `Select`'s raw mask covers the targets present; the encoded one covers all numbers."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import as_array, is_numeric
+from entityspec.encoding.arrays import as_array, as_objects, is_numeric
+from entityspec.encoding.entity import check_array
 from entityspec.encoding.structure import in_observation
 from entityspec.errors import EncodeError, show
 from entityspec.spec.actions import Select
-from entityspec.spec.layout import ActionLayout, element_name, mask_key
+from entityspec.spec.checks import Misfit
+from entityspec.spec.features import Flag
+from entityspec.spec.layout import ActionLayout, mask_key
+
+_PLAIN_ROWS = frozenset({list, tuple, np.ndarray, bool, np.bool_, int})
+_BOOLS = evolve(Flag().rule(np.dtype(np.uint8)), remedy="convert it with bool()")
 
 
 def targets_present(layout: ActionLayout, counts: Mapping[str, Any]) -> NDArray[np.bool_]:
@@ -88,26 +96,30 @@ class MaskEncoder:
     def _as_bools(self, given: Any, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         if type(given) is np.ndarray and given.dtype.kind == "b" and given.shape == shape:
             return given.copy()
-        try:
-            array = np.array(given if type(given) is list else as_array(given), order="C", subok=True)
-        except ValueError:
-            raise self._wrong_shape("rows of unequal lengths", shape) from None
+        array = None
+        if type(given) is not list or _PLAIN_ROWS.issuperset(map(type, given)):
+            with suppress(ValueError):
+                array = np.array(given) if type(given) is list else as_array(given).copy()
+        if array is None or not is_numeric(array):
+            array = as_objects(given, len(shape))
         if array.shape != shape:
             if array.size == 0 and 0 in shape and len(array) in (0, shape[0]):  # [] says nothing of its width
                 return np.zeros(shape, bool)
+            if (
+                array.dtype.kind == "O"
+                and array.ndim == 1 < len(shape)
+                and any(hasattr(row, "__len__") for row in array)
+            ):
+                raise self._wrong_shape("rows of unequal lengths", shape)
             raise self._wrong_shape(f"shape {array.shape}" if array.ndim else f"the value {show(given)}", shape)
-        if array.dtype.kind == "b" and type(array) is np.ndarray:
+        if array.dtype.kind == "b":
             return array
         if is_numeric(array) and not np.count_nonzero((mask := array != 0) != array):
             return mask  # type: ignore[no-any-return]
-        values = np.array(given if type(array) is np.ndarray else array.tolist(), object)
-        for position in np.ndindex(shape):
-            if values[position] not in (0, 1):
-                raise EncodeError(
-                    f"{self.key}{element_name(position)} = {show(values[position])}: "
-                    "expected True, False, 0 or 1 (convert it with bool())"
-                )
-        return values.astype(bool)
+        try:
+            return np.array(check_array(_BOOLS, shape, array), bool).reshape(shape)
+        except Misfit as misfit:
+            raise EncodeError(f"{self.key}{misfit}") from None
 
     def _wrong_shape(self, found: str, shape: tuple[int, ...]) -> EncodeError:
         columns = f"each {' and '.join(self.layout.targets)} present" if self.layout.targets else "each choice"

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import INTEGER_CHARS, NUMERIC_CHARS, Arrays, as_array, has_masked_values
+from entityspec.encoding.arrays import INTEGER_CHARS, NUMERIC_CHARS, Arrays, as_objects, is_numeric
 from entityspec.encoding.columns import NumberRun
 from entityspec.encoding.row_reader import RowReader
 from entityspec.spec.categories import Categories
@@ -156,8 +156,8 @@ class _Source:
             elements = [f"{value}_{element}" for element in range(size)]
             items = f"{self._constant(f'items{feature}', lambda: partial(_vector_items, shape))}({value})"
             if len(shape) == 1:
-                is_numeric = f"type({value}) is ndarray and {value}.dtype.char in NUMERIC_CHARS"
-                items = f"{value} if type({value}) is tuple else {value}.tolist() if {is_numeric} else {items}"
+                numeric = f"type({value}) is ndarray and {value}.dtype.char in NUMERIC_CHARS"
+                items = f"{value} if type({value}) is tuple else {value}.tolist() if {numeric} else {items}"
             self.vectors.append(f"{_tuple(elements)} = {items}")
         for element in elements:
             piece = self._integer(slot, rule, feature, element) if rule.integer else self._float(rule, element)
@@ -253,15 +253,19 @@ def _as_floats(values: tuple[Any, ...]) -> tuple[float, ...]:
 def _vector_items(shape: tuple[int, ...], value: Any) -> Sequence[Any]:
     if type(value) is list and len(shape) == 1:
         return value
-    array = value if type(value) is np.ndarray else np.array(value, object)
-    if array.shape != shape or array.dtype.kind in "mM" or has_masked_values(value):
+    array = value if type(value) is np.ndarray and is_numeric(value) else as_objects(value, len(shape))
+    if array.shape != shape:
         raise ValueError
-    return (array if len(shape) == 1 else array.ravel()).tolist()
+    return array.ravel().tolist()
 
 
 def _vectors(run: NumberRun, vectors: tuple[Any, ...]) -> NDArray[Any]:
-    plain = {np.ndarray, list, tuple}.issuperset(map(type, vectors))
-    array = np.array(vectors if plain else [as_array(vector).tolist() for vector in vectors])
+    # NumPy would look under the mask of an array within a list.
+    plain = ({np.ndarray, list, tuple} if len(run.shape) == 1 else {np.ndarray}).issuperset(map(type, vectors))
+    objects = None if plain else as_objects(vectors, 1 + len(run.shape))
+    if objects is not None and not _REAL_TYPES.issuperset(map(type, objects.ravel())):
+        raise TypeError
+    array = np.array(vectors if objects is None else objects.tolist())
     # Stacking integers beside floats would round the largest of them.
     exact = run.rule.fits_float64 or array.dtype.kind != "f"
     if not (exact and array.shape[1:] == run.shape):

@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from entityspec.encoding.arrays import as_array
 from entityspec.errors import EncodeError, show
 
 
@@ -35,7 +36,7 @@ class Ragged:
     offsets: NDArray[np.int64]
 
     def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
-        values, offsets = np.asarray(values), np.asarray(offsets)
+        values, offsets = _array(values), _array(offsets)
         if values.ndim == 0:
             raise EncodeError(f"Ragged values = {show(values)}: expected an array with a row axis")
         if not (
@@ -64,7 +65,7 @@ class Ragged:
     @classmethod
     def from_lengths(cls, values: ArrayLike, lengths: ArrayLike) -> Ragged:
         """Split `values` into items of the given numbers of rows."""
-        lengths = np.asarray(lengths)
+        lengths = _array(lengths)
         if lengths.ndim != 1 or (lengths.size and lengths.dtype.kind not in "iu"):
             raise EncodeError(f"Ragged lengths = {show(lengths.tolist())}: expected a list of integers")
         return cls(values, offsets_of(lengths))
@@ -72,7 +73,7 @@ class Ragged:
     @classmethod
     def from_arrays(cls, arrays: Iterable[ArrayLike]) -> Ragged:
         """Copy one or more arrays into a batch."""
-        items = [np.asarray(array) for array in arrays]
+        items = list(map(_array, arrays))
         # NumPy makes `[]` float64, which must not decide the dtype of the rest.
         filled = [item for item in items if item.shape != (0,)] or items
         return cls.unchecked(_join(filled), offsets_of(list(map(len, items))))
@@ -143,6 +144,13 @@ class Ragged:
     def __repr__(self) -> str:
         shape = ", ".join(["rows", *map(str, self.values.shape[1:])])
         return f"Ragged({len(self)} x ({shape}) {self.dtype}, lengths={show(self.lengths[:13].tolist())})"
+
+
+def _array(given: Any) -> NDArray[Any]:
+    try:
+        return as_array(given)
+    except ValueError:
+        raise EncodeError(f"{show(given)} is no array: its parts differ in length (see Ragged.from_arrays)") from None
 
 
 def _join(arrays: list[NDArray[Any]]) -> NDArray[Any]:

@@ -60,7 +60,7 @@ class RowReader:
             raise Misfit(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
         if isinstance(row, Sequence) and not hasattr(row, "_fields"):
             return tuple
-        if hasattr(row, "__array__") and not all(hasattr(row, name) for name in self.names):
+        if hasattr(row, "__array__") and hasattr(row, "dtype"):
             return self._read_array
         return self._by_attribute
 

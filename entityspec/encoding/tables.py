@@ -86,9 +86,7 @@ class Columns:
 
     def rows(self, slots: Sequence[Slot]) -> list[Any]:
         columns = [
-            [_label_at(position, slot) for position in items_of(column.positions)]
-            if type(column) is Codes
-            else items_of(column)
+            _labels_at(items_of(column.positions), slot) if type(column) is Codes else items_of(column)
             for column, slot in zip(self.columns, slots, strict=True)
         ]
         return list(zip(*columns, strict=True))
@@ -101,11 +99,13 @@ def count_of(table: Table) -> int:
     return len(table) if isinstance(table, (list, tuple)) else table.count
 
 
-def _label_at(position: Any, slot: Slot) -> Any:
+def _labels_at(codes: list[Any], slot: Slot) -> list[Any]:
     """A bad position becomes a `Misfit` in its row, so that it is reported with its place."""
     assert isinstance(slot.rule, Categories)
-    positions = Categories(range(len(slot.rule)))
-    try:
-        return slot.rule.labels[positions.position(position)]
-    except Misfit:
-        return Misfit(position, f"a position in {positions}", "Codes count the categories from 0")
+    labels, positions, found = slot.rule.labels, Categories(range(len(slot.rule))), []
+    for code in codes:
+        try:
+            found.append(labels[code if type(code) is int and 0 <= code < len(labels) else positions.position(code)])
+        except Misfit:
+            found.append(Misfit(code, f"a position in {positions}", "Codes count the categories from 0"))
+    return found

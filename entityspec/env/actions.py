@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import as_array, extremes, is_numeric, positions_in
+from entityspec.encoding.arrays import as_array, as_objects, extremes, is_numeric, positions_in
 from entityspec.encoding.entity import check_array
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.scene import Scene
@@ -124,8 +124,8 @@ class _Reader:
         indices = positions_in(range(self.size), values) if values.ndim == 1 else None
         if indices is None:
             return False
-        legal = scene.legal(self.layout)
-        return legal is None or bool(legal[np.arange(len(indices)), indices].all())
+        legal = scene.legal_table(self.layout)
+        return legal is None or bool(legal.table[legal.rows, indices].all())
 
     def _indices(self, given: Any, count: int) -> list[int]:
         indices: Any = given
@@ -147,7 +147,7 @@ class _Reader:
         return self._indices_carefully(given, count)
 
     def _indices_carefully(self, given: Any, count: int) -> list[int]:
-        array = self._as_array(given)
+        array = self._as_array(given, 1)
         if array.shape != (count,) and (self.actors or array.ndim):
             raise self._wrong_count(array, (count,) if self.actors else ())
         positions, indices = Categories(range(self.size)), []
@@ -160,11 +160,8 @@ class _Reader:
                 raise ActionError(f"{place} = {show(value)}: expected {positions} (give {kind})") from None
         return indices
 
-    def _as_array(self, given: Any) -> NDArray[Any]:
-        try:
-            return as_array(given) if hasattr(given, "__array__") else np.array(given, object)
-        except ValueError:
-            raise ActionError(f"{self.name} = {show(given)}: its parts differ in shape (give one array)") from None
+    def _as_array(self, given: Any, axes: int) -> NDArray[Any]:
+        return as_array(given) if hasattr(given, "__array__") else as_objects(given, axes)
 
     def _wrong_count(self, array: NDArray[Any], shape: tuple[int, ...]) -> ActionError:
         remedy = f"an entry for each {self.actors} in the last observation" if self.actors else "one, for the whole env"
@@ -252,7 +249,7 @@ class _ContinuousReader(_Reader):
         rule = self.rule
         actors = ids.get(self.actors) or range(scene.counts[self.actors][number]) if self.actors else None
         shape = self.shape if actors is None else (len(actors), *self.shape)
-        array = self._as_array(given)
+        array = self._as_array(given, len(shape))
         if array.shape != shape and not (array.shape == (0,) == shape[:1]):
             raise self._wrong_count(array, shape)
         if array.size and is_numeric(array) and self._in_bounds(array):

@@ -12,7 +12,7 @@ from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
 from entityspec.errors import EncodeError, SpecError, show
-from entityspec.spec.spec import Spec
+from entityspec.spec.spec import Spec, check_spec_argument
 
 ILLEGAL_ACTIONS = "illegal_actions"
 
@@ -31,8 +31,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     def __init__(
         self, spec: Spec, *, on_illegal: Literal["ignore", "raise"] = "ignore", render_mode: str | None = None
     ) -> None:
-        if not isinstance(spec, Spec):
-            raise SpecError(f"spec = {show(spec)}: expected a Spec")
+        check_spec_argument(spec)
         check_on_illegal(on_illegal)
         if render_mode is not None and render_mode not in (modes := self.metadata.get("render_modes", [])):
             raise SpecError(f"render_mode = {show(render_mode)}: expected None or one of the metadata's {modes}")

@@ -48,6 +48,8 @@ class Filter:
 
 
 def _names(given: Iterable[str], kind: str, known: Iterable[str]) -> list[str]:
+    if not isinstance(given, Iterable):
+        raise SpecError(f"keep has {show(given)}: expected a list that names each {kind} to keep, or None for all")
     names, known = [given] if isinstance(given, str) else list(given), list(known)
     for name in names:
         if name not in known:

@@ -19,9 +19,19 @@ def register(id: str, entry_point: Callable[..., EntityEnv] | str, **options: An
     `gymnasium.make(id)` then gives the env, and `gymnasium.make_vec(id, n)` an `EntityVectorEnv`, which takes
     the keywords `padded`, `autoreset_mode`, `max_episode_steps` and `workers` beside the env's own.
     """
-    # An EntityEnv checks all that these two wrappers would, at every step.
+    # An EntityEnv checks its observations, and that it was reset, at every step: it needs neither wrapper.
     options = {"disable_env_checker": True, "order_enforce": False} | options
-    gymnasium.register(id, entry_point, vector_entry_point=partial(_make_vector, entry_point), **options)
+    vector_entry_point: Any = partial(_make_vector, entry_point)
+    if isinstance(entry_point, str):  # an EnvSpec goes to JSON only if both are text
+        vector_entry_point = f"{__name__}:{entry_point.replace(':', '/')}"
+    gymnasium.register(id, entry_point, vector_entry_point=vector_entry_point, **options)
+
+
+def __getattr__(name: str) -> Callable[..., EntityVectorEnv]:
+    """The attribute "module/Class" is the vector entry point of "module:Class"."""
+    if "/" not in name:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return partial(_make_vector, name.replace("/", ":"))
 
 
 def _make_vector(entry_point: Callable[..., EntityEnv] | str, /, num_envs: int, **options: Any) -> EntityVectorEnv:

@@ -16,7 +16,7 @@ from entityspec.spec.actions import Continuous
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, ActionLayout, Layout, RowLayout, mask_key
 from entityspec.spec.numbers import NumberRule
-from entityspec.spec.spec import Spec
+from entityspec.spec.spec import Spec, check_spec_argument
 
 _MOST_SAMPLED_ROWS = 4096
 
@@ -27,6 +27,7 @@ def sample_actions(spec: Spec, observation: Any, rng: np.random.Generator | int 
     That is a dict of arrays, or of `Ragged` for a batch. For a padded or flat observation it is what
     `PadEntities` and `FlattenEntities` take. Raises `ActionError` if an actor has no legal choice.
     """
+    check_spec_argument(spec)
     is_flat = not isinstance(observation, Mapping)
     is_padded = not is_flat and any(mask_key(name) in observation for name in spec.entities)
     if is_flat or is_padded:
@@ -65,15 +66,15 @@ def legal_actions(layout: Layout, scene: Scene, rng: np.random.Generator, ended:
 def _sample_choices(
     layout: ActionLayout, scene: Scene, counts: list[int], rng: np.random.Generator, ended: Sequence[Any]
 ) -> NDArray[np.int64]:
-    legal, draws = scene.legal(layout), rng.random(sum(counts))
+    legal, draws = scene.legal_table(layout), rng.random(sum(counts))
     if legal is None:
         draws *= layout.size
         return draws.astype(np.int64)
     # Each actor's legal choices are one run of `options`; pick a place in that run.
-    options = legal.ravel().nonzero()[0]
-    row_starts = np.arange(0, legal.size + 1, layout.size)
-    bounds = options.searchsorted(row_starts)
-    sizes = bounds[1:] - bounds[:-1]
+    options = legal.table.ravel().nonzero()[0]
+    bounds = options.searchsorted(np.arange(0, legal.table.size + 1, layout.size))
+    starts = bounds[legal.rows]
+    sizes = bounds[1:][legal.rows] - starts
     if np.count_nonzero(sizes) < len(sizes):
         offsets = offsets_of(counts)
         for row in (sizes == 0).nonzero()[0].tolist():
@@ -83,7 +84,7 @@ def _sample_choices(
                 raise nothing_legal(layout, row - offsets.item(number), prefix)
         options = np.append(options, 0)
     draws *= sizes
-    picked: NDArray[np.int64] = options[bounds[:-1] + draws.astype(np.int64)] % layout.size
+    picked: NDArray[np.int64] = options[starts + draws.astype(np.int64)] % layout.size
     return picked
 
 

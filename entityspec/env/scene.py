@@ -1,13 +1,20 @@
 """What actions refer to in an observation: how many actors and targets there are, and what is legal."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.masks import targets_present
 from entityspec.spec.layout import ActionLayout, Layout, mask_key
+
+
+class Legal(NamedTuple):
+    """Actor `i` may choose what is true in `table[rows[i]]`. Without a mask, an observation's actors share a row."""
+
+    table: NDArray[np.bool_]
+    rows: NDArray[np.int64]
 
 
 class Scene:
@@ -26,13 +33,19 @@ class Scene:
         return [1] * (1 if self.size is None else self.size) if actors is None else self.counts[actors]
 
     def legal(self, layout: ActionLayout) -> NDArray[np.bool_] | None:
-        """Read-only (all actors, choices), or None where everything is legal."""
+        """(all actors, choices), or None where everything is legal."""
+        legal = self.legal_table(layout)
+        return None if legal is None else legal.table[legal.rows]
+
+    def legal_table(self, layout: ActionLayout) -> Legal | None:
+        """`legal`, in a form that does not grow with actors times targets unless a mask does."""
         if layout.action.masked:
-            return np.frombuffer(self.masks[layout.name], bool).reshape(-1, layout.size)
+            table = np.frombuffer(self.masks[layout.name], bool).reshape(-1, layout.size)
+            return Legal(table, np.arange(len(table)))
         if not layout.targets:
             return None
         present = targets_present(layout, {name: np.array(self.counts[name], np.int64) for name in layout.targets})
-        return present.repeat(self.actor_counts(layout), axis=0)
+        return Legal(present, np.arange(len(present)).repeat(self.actor_counts(layout)))
 
 
 class SceneTaker:

@@ -15,11 +15,12 @@ from entityspec.env.ragged_spaces import RowsSpace, batch_equal_spaces
 from entityspec.env.sampling import sample_raw
 from entityspec.errors import EncodeError
 from entityspec.spec.entity import Entity
-from entityspec.spec.spec import Spec
+from entityspec.spec.spec import Spec, check_spec_argument
 
 
 def observation_space(spec: Spec, *, padded: bool = False) -> spaces.Dict:
     """The space of what `encode` gives, or with `padded` of what `pad` gives, made of `Box` spaces only."""
+    check_spec_argument(spec)
     if padded:
         return spaces.Dict([(key, _box(*bounds)) for key, bounds in _padded_bounds(spec).items()])
     return ObservationSpace(spec)
@@ -27,6 +28,7 @@ def observation_space(spec: Spec, *, padded: bool = False) -> spaces.Dict:
 
 def flat_observation_space(spec: Spec) -> spaces.Box:
     """The space of what `flatten` gives."""
+    check_spec_argument(spec)
     ends = zip(*_padded_bounds(spec).values(), strict=True)
     dtype = spec.compile().padding.flat_dtype
     return _box(*(np.concatenate([part.ravel().astype(dtype) for part in parts]) for parts in ends))
@@ -34,6 +36,7 @@ def flat_observation_space(spec: Spec) -> spaces.Box:
 
 def action_space(spec: Spec, *, padded: bool = False) -> spaces.Space[Any]:
     """The space of what an env's `step` takes, or with `padded` of what `PadEntities` takes."""
+    check_spec_argument(spec)
     if padded:
         return FixedActions(spec).space()
     parts = []

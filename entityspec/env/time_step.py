@@ -86,13 +86,14 @@ def _cached_quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Qu
 
 
 _FLOAT32: Any = np.float32
+_ONE_AGENT = ()
 _DEFAULTS = _cached_quantities((), _FLOAT32, None)
 
 
 def _quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
-    if dtype is _FLOAT32 and discount_dtype is None and shape == ():
+    if dtype is _FLOAT32 and discount_dtype is None and shape is _ONE_AGENT:
         return _DEFAULTS
-    return _cached_quantities(tuple(shape) if type(shape) is list else shape, dtype, discount_dtype)
+    return _cached_quantities(tuple(shape) if isinstance(shape, (list, np.ndarray)) else shape, dtype, discount_dtype)
 
 
 _new = tuple.__new__  # skips the Python-level constructor of a NamedTuple

@@ -23,7 +23,7 @@ from entityspec.env.spaces import (
 )
 from entityspec.env.time_step import Info
 from entityspec.errors import SpecError
-from entityspec.spec.spec import Spec
+from entityspec.spec.spec import Spec, check_spec_argument
 
 Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
@@ -143,6 +143,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         RecordConstructorArgs.__init__(
             self, spec=spec, observe=observe, act=act, on_illegal=on_illegal, _disable_deepcopy=True
         )
+        check_spec_argument(spec)
         check_on_illegal(on_illegal)
         if bool(spec.actions) != (act is not None):
             raise SpecError("actions in the spec and act= go together (give both, or neither to keep the env's own)")

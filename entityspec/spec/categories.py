@@ -6,6 +6,7 @@ import contextlib
 import math
 import numbers
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from functools import cached_property
@@ -98,7 +99,9 @@ class Categories:
 
     def position(self, value: Any, what: str = "it") -> int:
         """Labels match by value, as in Python: 2.0 and np.int8(2) are 2, and "2" is not. Raises `Misfit`."""
-        label = value[()] if type(value) is np.ndarray and value.ndim == 0 else value
+        label = value
+        if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic) and hasattr(value, "item"):
+            label = value[()] if isinstance(value, np.ndarray) else value.item()  # a 0-d array or tensor
         with contextlib.suppress(KeyError, TypeError, ValueError, ArithmeticError):
             if isinstance(label, Enum) and _member_name(label) in self._member_positions:
                 return self._member_positions[_member_name(label)]
@@ -139,7 +142,11 @@ class Categories:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The members are pickled apart, so that an Enum which cannot be imported costs only them.
+        # cloudpickle, or a copy of it, sends a script's Enum by value along with the game that uses it. The
+        # members must go the same way, or they would be of another class than the game compares them with.
+        if "cloudpickle" in sys._getframe(1).f_globals.get("__name__", ""):
+            return Categories, (self.labels, self.member_names, self.members)
+        # Otherwise the members are pickled apart, so that an Enum which cannot be imported costs only them.
         try:
             members = pickle.dumps(self.members)
         except (pickle.PicklingError, AttributeError, TypeError):

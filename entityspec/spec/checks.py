@@ -44,7 +44,8 @@ def check_count(value: Any, what: str, limit: int) -> int:
 def check_sequence(values: Any, what: str, expected: str) -> tuple[Any, ...]:
     """Order is part of a spec, so a set, whose order changes between runs, is refused."""
     unordered = isinstance(values, Set) and not isinstance(values, type({}.keys()))
-    if unordered or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    single = not isinstance(values, Iterable) or getattr(values, "ndim", None) == 0
+    if unordered or single or isinstance(values, str | bytes | Mapping):
         raise SpecError(f"{what} = {show(values)}: expected {expected}")
     return tuple(values)
 

@@ -43,6 +43,7 @@ class Spec:
     actions: Mapping[str, Action] = field(eq=_in_order)
     dtype: np.dtype[Any]
     layout: Layout = field(eq=False)
+    _encoder: Encoder | None = field(eq=False, default=None)
 
     def __init__(
         self,
@@ -64,9 +65,11 @@ class Spec:
 
     def compile(self) -> Encoder:
         """The encoder of this spec. It holds no state, so equal specs share one."""
-        from entityspec.encoding.encoder import compile_spec  # the one import that points down the layers
+        if (encoder := self._encoder) is None:
+            from entityspec.encoding.encoder import compile_spec  # the one import that points down the layers
 
-        return compile_spec(self)
+            object.__setattr__(self, "_encoder", encoder := compile_spec(self))
+        return encoder
 
     def to_dict(self) -> dict[str, Any]:
         """The spec as the plain data that `to_json` writes."""
@@ -110,6 +113,11 @@ class Spec:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Hypothesis would otherwise print every field of a failing example, the whole layout included."""
         printer.text(repr(self))
+
+
+def check_spec_argument(spec: object) -> None:
+    if not isinstance(spec, Spec):
+        raise SpecError(f'spec = {show(spec)}: expected a Spec (an env has it as get_wrapper_attr("entity_spec"))')
 
 
 def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]:

@@ -15,6 +15,12 @@ MOVES = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
 PIXELS = 16  # along one side of a cell
 
 
+def at_least(least: int, option: str, value: Any) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise es.SpecError(f"{option} = {value!r}: expected an integer of at least {least}")
+    return int(value)
+
+
 class MultiSnake(es.EntityEnv):
     """Snakes start one cell long, with one food of each colour on the board. The origin is the top left.
 
@@ -39,11 +45,10 @@ class MultiSnake(es.EntityEnv):
         render_mode: str | None = None,
     ) -> None:
         max_colors = num_snakes if max_colors is None else max_colors
-        if not 1 <= num_snakes <= max_colors:
-            raise es.SpecError(f"num_snakes = {num_snakes}: expected 1 to max_colors, {max_colors} (raise the cap)")
-        if max_length < 2 or max_steps < 1:
-            raise es.SpecError(f"max_length = {max_length}, max_steps = {max_steps}: expected at least 2 and 1")
-        if board_size < 1 or board_size**2 < 2 * num_snakes:
+        board_size, num_snakes = at_least(2, "board_size", board_size), at_least(1, "num_snakes", num_snakes)
+        max_length, max_steps = at_least(2, "max_length", max_length), at_least(1, "max_steps", max_steps)
+        max_colors = at_least(num_snakes, "max_colors", max_colors)
+        if board_size**2 < 2 * num_snakes:
             raise es.SpecError(f"board_size = {board_size}: too small for {num_snakes} snakes and their food")
         features = (
             es.Scalar("x", 0, board_size - 1, integer=True),

@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import subprocess
 import sys
@@ -179,3 +180,74 @@ def test_a_stuck_worker_ends_with_its_killed_parent():
         run.kill()
         # The worker shares this pipe, so it reaches its end only once the worker is gone.
         assert run.communicate(timeout=60)[0] == b""
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize("form", [lambda buffer: buffer, lambda buffer: es.Rows({"x": buffer[:, 0]}, [7])])
+def test_envs_may_share_a_scratch_buffer_and_an_info(mode, form):
+    buffer, info = np.zeros((1, 1)), {}
+
+    class Sharing(Scripted):
+        def begin(self, options):
+            buffer[:] = info["drawn"] = int(self.np_random.integers(1000))
+            return es.restart({"unit": form(buffer)}, info)
+
+        def act(self, actions):
+            return es.termination(0, self.begin({}).observation, info=info)
+
+    makers = [partial(Sharing, GO)] * 3
+    ours = es.EntityVectorEnv(makers, autoreset_mode=mode)
+    ours.reset(seed=0)
+    first = ours.last_infos
+    assert len({each["drawn"] for each in first}) == 3
+    for _ in range(3):
+        batch, *_, infos = ours.step({"go": [0] * 3})
+        assert batch["unit"].values.ravel().tolist() == infos["drawn"].tolist()
+        assert len(set(infos["drawn"].tolist())) == 3
+    assert first != ours.last_infos
+
+
+def test_a_scripts_own_enum_and_id_class_reach_the_workers_and_come_back(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import enum, typing
+import entityspec as es
+
+class Way(enum.Enum):
+    LEFT, RIGHT = 1, 2
+
+class Tag(typing.NamedTuple):
+    number: int
+
+SPEC = es.Spec({"unit": es.Entity("x")}, actions={"go": es.Choice(Way)})
+
+class Game(es.EntityEnv):
+    def __init__(self):
+        super().__init__(SPEC)
+    def begin(self, options):
+        return es.restart({"unit": es.Rows([(0,)], [Tag(1)])})
+    def act(self, actions):
+        return es.transition(actions["go"].label is Way.RIGHT, self.begin({}).observation, info={"way": Way.LEFT})
+
+if __name__ == "__main__":
+    envs = es.EntityVectorEnv(Game, 1, workers=1)
+    envs.reset()
+    print(envs.step({"go": [1]})[1], envs.last_infos[0]["way"] is Way.LEFT, envs.last_ids)
+""")
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True) == (
+        "[1.] True [{'unit': (Tag(number=1),)}]\n"
+    )
+
+
+def test_workers_close_in_good_order_beside_a_forked_process():
+    envs = es.EntityVectorEnv(MAKERS, workers=1)
+    (worker,) = envs._groups.processes
+    with contextlib.closing(AsyncVectorEnv([lambda: gym.make("CartPole-v1")], context="fork")):
+        envs.close()
+    assert worker.exitcode == 0
+
+
+def test_a_registered_envs_spec_goes_through_json():
+    spec = gym.envs.registration.EnvSpec.from_json(gym.make("entityspec_envs:MultiSnake-v0").spec.to_json())
+    envs = gym.make_vec(spec, 2)
+    envs.reset(seed=5)
+    assert (type(envs), envs.np_random_seed) == (es.EntityVectorEnv, (5, 6))

@@ -15,6 +15,7 @@ from entityspec.env.entity_env import EntityEnv
 from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
 from entityspec.env.vector.infos import snapshot
+from entityspec.env.vector.scratch import Scratch
 from entityspec.errors import ActionError, EncodeError, SpecError
 from entityspec.spec.spec import Spec
 
@@ -62,6 +63,7 @@ class Group:
         self.scene_taker = SceneTaker(spec.layout)
         # Each env's latest observation, as a scene and its place in that scene's batch.
         self.scenes: list[tuple[Scene, int]] = [(Scene(), 0)] * len(self.envs)
+        self.scratch = Scratch()
         self.lengths = np.zeros(len(self.envs), np.int64)
         self.ended = [False] * len(self.envs)
         self.prepared: list[tuple[dict[str, Any], Illegal] | None] = []
@@ -76,6 +78,8 @@ class Group:
         for place, seed in seeds.items():
             self.lengths[place], self.ended[place] = 0, False
             steps.append(self.envs[place]._begin(seed, options))
+            self.scratch.look_at(place, steps[-1].observation)
+            steps[-1] = self._kept(steps[-1], everything=True)
         return self._observe(list(seeds), steps, self._outcome(steps))
 
     def prepare(self, actions: dict[str, Any]) -> None:
@@ -98,7 +102,7 @@ class Group:
         if given is not None:
             self.prepare(given)
         steps = [
-            env._begin(None, None) if actions is None else env._act(*actions)
+            self._kept(env._begin(None, None) if actions is None else env._act(*actions))
             for env, actions in zip(self.envs, self.prepared, strict=True)
         ]
         outcome = self._outcome(steps)
@@ -110,16 +114,23 @@ class Group:
         if not self.same_step:
             self.ended = ended.tolist()
         elif places := ended.nonzero()[0].tolist():
-            # Taken first: a reset changes the lists and dicts that the last steps refer to.
+            # Encoded first: a reset changes the lists that the last steps refer to.
             outcome.finals = Finals(
                 self._encode(places, [steps[place] for place in places]),
-                [snapshot(steps[place].info) for place in places],
+                [steps[place].info for place in places],
                 [self.envs[place].last_ids for place in places],
             )
             self.lengths[ended] = 0
             for place in places:
-                steps[place] = self.envs[place]._begin(None, None)
+                steps[place] = self._kept(self.envs[place]._begin(None, None))
         return self._observe(range(len(steps)), steps, outcome)
+
+    def _kept(self, step: TimeStep, everything: bool = False) -> TimeStep:
+        """Steps are merged only after every env has moved, so what a later move could change is copied now."""
+        step_type, reward, discount, raw, info, truncated = step
+        if everything or self.scratch.keys:
+            raw = self.scratch.copy(raw, everything)
+        return tuple.__new__(TimeStep, (step_type, reward, discount, raw, snapshot(info), truncated))
 
     def _outcome(self, steps: list[TimeStep]) -> Outcome:
         step_types, rewards, discounts, _, _, truncated = zip(*steps, strict=True) if steps else [()] * 6
@@ -142,9 +153,13 @@ class Group:
     def _encode(self, places: Sequence[int], steps: list[TimeStep]) -> dict[str, Any]:
         try:
             return self.encoder.encode_batch([step.observation for step in steps])
-        except EncodeError as error:
-            position, _, message = str(error).removeprefix("observation ").partition(": ")
-            raise EncodeError(f"env {self.first + places[int(position)]}: {message}") from None
+        except EncodeError:
+            for place, step in zip(places, steps, strict=True):
+                try:
+                    self.encoder.encode(step.observation)
+                except EncodeError as error:
+                    raise EncodeError(f"env {self.first + place}: {error}") from None
+            raise
 
     def call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         found = [getattr(env, name) for env in self.envs]

@@ -21,18 +21,19 @@ _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 
 def snapshot(info: Mapping[Any, Any]) -> dict[Any, Any]:
     """A copy that the game's next move does not change."""
-    if _IMMUTABLE.issuperset(map(type, info.values())):
-        return dict(info)
-    return {key: _copy(value) for key, value in info.items()}
+    for value in info.values():
+        if type(value) not in _IMMUTABLE:
+            return {key: copy_of(value) for key, value in info.items()}
+    return {**info}
 
 
-def _copy(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
     if type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_):
         return value
     if type(value) is dict:
         return snapshot(value)
     if type(value) in (list, tuple):
-        return type(value)(map(_copy, value))
+        return type(value)(map(copy_of, value))
     if isinstance(value, np.ndarray | dict | list | set | bytearray):
         return copy.deepcopy(value)
     return value  # any other object may be too large to copy, or refuse it
@@ -60,7 +61,7 @@ def _merge(numbers: list[int], values: list[Any], size: int) -> tuple[Any, NDArr
         return vector_infos(numbers, values, size), present
     typed = _typed(values, *kinds) if len(kinds) == 1 else None
     if typed is None:
-        return objects(numbers, values if kinds <= _IMMUTABLE else map(_copy, values), size), present
+        return objects(numbers, values, size), present
     if len(typed) == size:
         return typed, present
     array = np.zeros((size, *typed.shape[1:]), typed.dtype)

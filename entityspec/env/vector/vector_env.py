@@ -23,7 +23,7 @@ from entityspec.env.vector.group import Group, Outcome, join_batches
 from entityspec.env.vector.infos import objects, vector_infos
 from entityspec.env.vector.workers import InProcess, Workers
 from entityspec.errors import ActionError, EncodeError, SpecError, show
-from entityspec.spec.checks import check_count
+from entityspec.spec.checks import check_count, check_switch
 
 _MAX_ENVS = 1_000_000
 
@@ -52,6 +52,9 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         makers = _makers(make_env, num_envs)
         self.num_envs = len(makers)
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
+        padded = check_switch(padded, "padded")
+        if max_episode_steps == -1:  # as for gymnasium.make, no limit
+            max_episode_steps = None
         if max_episode_steps is not None:
             max_episode_steps = check_count(max_episode_steps, "max_episode_steps", 2**63)
         groups = 1 if workers == 0 else min(check_count(workers, "workers, if not 0,", _MAX_ENVS), self.num_envs)
@@ -139,7 +142,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
     def _seeds(self, seed: Any) -> Sequence[Any]:
         if seed is None or isinstance(seed, int | np.integer):
             return [None if seed is None else int(seed) + number for number in range(self.num_envs)]
-        if len(seed) != self.num_envs:
+        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
             raise ActionError(f"seed = {show(seed)}: expected one integer, or {self.num_envs} of them")
         return list(seed)
 
@@ -261,6 +264,11 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         if len(values) != self.num_envs:
             raise SpecError(f"set_attr got {len(values)} values: expected {self.num_envs}, one for each env")
         self._groups.call("set_attr", [(name, values[part]) for part in self._parts])
+
+    @property
+    def np_random_seed(self) -> Any:
+        """That of each env, as in Gymnasium's own vector envs."""
+        return self.get_attr("np_random_seed")
 
     def render(self) -> tuple[Any, ...]:
         return self.call("render")

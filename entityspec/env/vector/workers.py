@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from gymnasium.vector.utils import CloudpickleWrapper
+import cloudpickle
 
 from entityspec.env.vector.group import Group
 from entityspec.errors import EntitySpecError
@@ -50,7 +51,7 @@ class Workers:
                 theirs.close()
                 self.connections.append(ours)
                 self.processes.append(process)
-            self.call("start", [(CloudpickleWrapper(make),) for make in make_groups])
+            self.call("start", [(make,) for make in make_groups])
         except BaseException:
             self.close()
             raise
@@ -58,14 +59,17 @@ class Workers:
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not self.close.alive:
             raise EntitySpecError("the workers of this vector env are closed (make a new one)")
-        requests = [pickle.dumps((method, each), pickle.HIGHEST_PROTOCOL) for each in arguments]
+        requests = [cloudpickle.dumps((method, each)) for each in arguments]
         try:
             for connection, request in zip(self.connections, requests, strict=True):
                 with contextlib.suppress(OSError):  # a dead worker is reported when its reply is due
                     connection.send_bytes(request)
             replies = self._replies()
         except BaseException:
-            self.close()  # requests and replies may be out of step
+            # Requests and replies may be out of step, and a busy worker would not hear a request to close.
+            for process in self.processes:
+                process.kill()
+            self.close()
             raise
         results = []
         for succeeded, result in replies:
@@ -101,9 +105,12 @@ def _receive(connection: Connection, process: BaseProcess, readable: bool) -> by
 
 def _stop(connections: list[Connection], processes: list[BaseProcess]) -> None:
     for connection in connections:
-        connection.close()
+        # Said outright: a forked process may hold this end too, and then the worker sees no end of file.
+        with connection, contextlib.suppress(OSError):
+            connection.send_bytes(b"")
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
     for process in processes:
-        process.join(_SECONDS_TO_CLOSE)
+        process.join(max(0, deadline - time.monotonic()))
         process.kill()
         process.join()
 
@@ -113,15 +120,14 @@ def _serve(connection: Connection) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     group = None
     with contextlib.suppress(EOFError, OSError):
-        while True:
-            request = connection.recv_bytes()
+        while request := connection.recv_bytes():
             try:
                 method, arguments = pickle.loads(request)
                 if group is None:
                     group, result = arguments[0](), None
                 else:
                     result = getattr(group, method)(*arguments)
-                reply = pickle.dumps((True, result), pickle.HIGHEST_PROTOCOL)
+                reply = cloudpickle.dumps((True, result))
             except Exception as error:
                 reply = _pickled_error(error)
             connection.send_bytes(reply)
@@ -141,7 +147,7 @@ def _pickled_error(error: Exception) -> bytes:
     trace = "".join(traceback.format_exception(error))
     error.add_note(f"In a worker:\n{trace}")
     try:
-        reply = pickle.dumps((False, error))
+        reply: bytes = cloudpickle.dumps((False, error))
         pickle.loads(reply)
     except Exception:
         return pickle.dumps((False, EntitySpecError(f"an env raised in a worker:\n{trace}")))
