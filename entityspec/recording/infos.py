@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, overload
 
@@ -11,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.errors import RecordingError
-from entityspec.recording.values import MALFORMED, unpack_each
+from entityspec.recording.values import ABSENT, MALFORMED, look_up, unpack_each
 
 EMPTY = b"\x80"  # a packed {}
-_ABSENT = object()
 EXACT_IN_FLOAT64 = 2**53
 
 
@@ -24,11 +24,11 @@ class InfoStream:
     def __init__(self, parts: Callable[[], Iterator[Infos]]) -> None:
         self._parts = parts
 
-    def _dicts(self) -> Iterator[Any]:
-        return chain.from_iterable(self._parts())
+    def _decoded(self, decode: Callable[[list[bytes]], Iterator[Any]] = unpack_each) -> Iterator[Any]:
+        return chain.from_iterable(part._decoded(decode) for part in self._parts())
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
-        return self._dicts()
+        return self._decoded()
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         """The value under `path`, one key for each level of nesting, in every dict; masked where absent.
@@ -36,14 +36,12 @@ class InfoStream:
         Numbers, and arrays of one shape, are stacked in a dtype that holds them all exactly. Anything else
         gives a column of objects.
         """
-        if not path:
+        if not path or not all(isinstance(key, Hashable) for key in path):
             raise TypeError('column() needs a key, or one for each level: column("episode", "r")')
         values, present = [], []
-        for value in self._dicts():
-            for key in path:
-                value = value.get(key, _ABSENT) if type(value) is dict else _ABSENT
-            present.append(value is not _ABSENT)
-            if value is not _ABSENT:
+        for value in self._decoded(partial(map, partial(look_up, path))):
+            present.append(value is not ABSENT)
+            if value is not ABSENT:
                 values.append(value)
         stacked, where = _stack(values), np.array(present, bool)
         data = np.zeros((len(where), *stacked.shape[1:]), stacked.dtype)
@@ -54,7 +52,7 @@ class InfoStream:
     def paths(self) -> Counter[tuple[Hashable, ...]]:
         """Each path that leads to something other than a filled dict, and how many of the dicts have it."""
         counts: Counter[tuple[Hashable, ...]] = Counter()
-        for info in self._dicts():
+        for info in self._decoded():
             pending: list[tuple[tuple[Hashable, ...], Any]] = [((), info)] if type(info) is dict else []
             for prefix, level in pending:
                 for key, value in level.items():
@@ -72,10 +70,10 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         self.packed = packed
 
     def __iter__(self) -> Iterator[Any]:
-        return self._dicts() if self.packed.ndim == 1 else map(Infos, self.packed)
+        return self._decoded() if self.packed.ndim == 1 else map(Infos, self.packed)
 
-    def _dicts(self) -> Iterator[Any]:
-        return _decode(self.packed.ravel().tolist())
+    def _decoded(self, decode: Callable[[list[bytes]], Iterator[Any]] = unpack_each) -> Iterator[Any]:
+        return _guarded(decode, self.packed.ravel().tolist())
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         column = super().column(*path)
@@ -90,7 +88,7 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     def __getitem__(self, index: slice | NDArray[Any]) -> Infos: ...
     def __getitem__(self, index: Any) -> Any:
         packed = self.packed[index]
-        return Infos(packed) if isinstance(packed, np.ndarray) else next(_decode([packed]))
+        return Infos(packed) if isinstance(packed, np.ndarray) else next(_guarded(unpack_each, [packed]))
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Infos):
@@ -101,9 +99,9 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return f"Infos({len(self)} dicts)"
 
 
-def _decode(packed: list[bytes]) -> Iterator[Any]:
+def _guarded(decode: Callable[[list[bytes]], Iterator[Any]], packed: list[bytes]) -> Iterator[Any]:
     try:
-        yield from unpack_each(packed)
+        yield from decode(packed)
     except MALFORMED as error:
         raise RecordingError(
             f"a stored dict is malformed: {error!r} (open_dataset(..., salvage=True) reads what is intact)"

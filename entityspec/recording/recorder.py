@@ -17,6 +17,8 @@ from entityspec.recording.infos import EMPTY
 from entityspec.recording.sources import Source, layers_of
 from entityspec.recording.values import Misfit, copy_containers
 
+StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
 
 class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Adds every episode of `env` to the dataset in the folder `path`. The options are those of `Writer`.
@@ -67,9 +69,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode.begin(observation, info, self._source.ids(), seed, kept_options, metadata)
         return result
 
-    def step(
-        self, action: Any, extras: Mapping[Any, Any] | None = None
-    ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any, extras: Mapping[Any, Any] | None = None) -> StepResult:
         """`extras` is plain data to keep beside the action, such as the policy's logits."""
         episode, snapshots = self._episode, self._snapshots
         if not episode.rows or self._careful:
@@ -78,7 +78,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             frozen_action = snapshots.action(action)  # beforehand, as envs clip actions in place
         except Misfit:
             return self._step_carefully(action, extras)
-        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        observation, reward, terminated, truncated, info = result = self._step_env(action)
         rows, discount, ids = episode.rows, None, EMPTY
         try:  # as `EpisodeWriter.step` does, with fewer calls
             if self._knows_more:
@@ -92,7 +92,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
                 packed_info = snapshots.info(info)  # raises, in words
             if type(reward) is not snapshots.reward.usual_type:
                 reward = snapshots.reward(reward)
-            packed_extras = EMPTY if extras is None else snapshots.pack(extras, "extras")
+            packed_extras = EMPTY if extras is None else snapshots.extras(extras)
             rows.append((self._freeze(observation), packed_info, ids, frozen_action, reward, discount, packed_extras))
         except BaseException as error:
             episode.abandon(error)
@@ -100,16 +100,23 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             episode.settle(terminated, truncated)
         return result
 
+    def _step_env(self, action: Any) -> StepResult:
+        try:
+            return self.env.step(action)
+        except KeyboardInterrupt:  # the env may have moved unseen, so the next step need not follow from the last
+            self._episode.close()
+            raise
+
     def _more(self, reward: Any) -> tuple[Any, Any, Any]:
         """The reward in the env's own dtype, unless a wrapper has changed it; the discount; and the ids."""
-        if self._source.entities is None:
+        if self._source.entities is None or self._source.entities.last_time_step is None:
             return reward, None, self._source.ids()
         _, typed, discount, _, _, _ = self._source.entities.last_time_step
         if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
             reward = typed
         return reward, discount, self._source.ids()
 
-    def _step_carefully(self, action: Any, extras: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def _step_carefully(self, action: Any, extras: Any) -> StepResult:
         if self._autoreset is not None and self._autoreset.autoreset:  # this step is a reset
             episode = self._renew(None)
             observation, *_, info = result = self.env.step(action)
@@ -120,7 +127,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         if (last := self._episode.last) is not None or self.writer.closed:  # stepping on past an ending
             self._renew(None).begin_at(last or ())
         kept = copy_containers(action)
-        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        observation, reward, terminated, truncated, info = result = self._step_env(action)
         if self._episode.rows:  # else it was refused, and waits for a reset
             reward, discount, ids = self._more(reward)
             self._episode.step(kept, observation, reward, terminated, truncated, info, discount, ids, extras)

@@ -104,12 +104,17 @@ class Snapshots:
     def ids(self, ids: Any) -> bytes:
         return self.pack(ids, "ids") if ids and self.keeps_ids else EMPTY
 
+    def extras(self, extras: Any) -> bytes:
+        if extras is not None and not isinstance(extras, dict):
+            raise Misfit(f'extras = {show(extras)}: expected a dict (give each a name: {{"logits": ...}})')
+        return self.pack(extras, "extras") if extras else EMPTY
+
     def state(self, observation: Any, info: Any, ids: Any) -> Row:
         return self.observation(observation), self.info(info), self.ids(ids) if ids else EMPTY
 
     def move(self, action: Any, reward: Any, discount: Any, extras: Any) -> Row:
         discount = None if discount is None else self.discount(discount)
-        return self.action(action), self.reward(reward), discount, self.pack(extras, "extras") if extras else EMPTY
+        return self.action(action), self.reward(reward), discount, self.extras(extras)
 
     def states(self, observations: Any, infos: Any, ids: Any) -> list[Row]:
         """`infos` and `ids` are sequences or None."""
@@ -126,6 +131,6 @@ class Snapshots:
             self._schema.actions.split(actions),
             self.reward.each(rewards),
             repeat(None) if discounts is None else self.discount.each(discounts),
-            repeat(EMPTY) if extras is None else [self.pack(each or {}, "extras") for each in extras],
+            repeat(EMPTY) if extras is None else map(self.extras, extras),
         )
         return list(zip(*parts, strict=False))

@@ -11,16 +11,22 @@ from entityspec import env as entity_env
 from entityspec.recording.description import form_of
 from entityspec.recording.writer import Writer
 
-# These hand on observations and actions untouched.
+# These hand on observations and actions untouched, as does a wrapper that inherits one of them.
 _PASSIVE = frozenset(
-    {
+    method
+    for wrapper in (
+        gymnasium.Wrapper,
+        gymnasium.RewardWrapper,
         wrappers.Autoreset,
         wrappers.OrderEnforcing,
         wrappers.PassiveEnvChecker,
         wrappers.RecordEpisodeStatistics,
         wrappers.TimeLimit,
+        gymnasium.vector.VectorWrapper,
+        gymnasium.vector.VectorRewardWrapper,
         wrappers.vector.RecordEpisodeStatistics,
-    }
+    )
+    for method in (wrapper.step, wrapper.reset)
 )
 
 
@@ -32,9 +38,10 @@ def layers_of(env: Any) -> list[Any]:
     return layers
 
 
-def _is_ours(layer: Any) -> bool:
-    """Whether its `step` and `reset` are this library's, which check what they take and give."""
-    return all(getattr(method, "__module__", "").startswith("entityspec.") for method in (layer.step, layer.reset))
+def _is_known(layer: Any) -> bool:
+    """Whether its `step` and `reset` are passive, or are this library's, which check what they take and give."""
+    functions = (getattr(method, "__func__", None) for method in (layer.step, layer.reset))
+    return all(each in _PASSIVE or getattr(each, "__module__", "").startswith("entityspec.") for each in functions)
 
 
 class Source:
@@ -60,7 +67,7 @@ class Source:
 
         is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | entity_env.EntityVectorEnv)
         self.entities: Any = layers[-1] if is_entity_env else None
-        foreign = [layer for layer in layers if type(layer) not in _PASSIVE and not _is_ours(layer)]
+        foreign = [layer for layer in layers if not _is_known(layer)]
         # Ids follow rows, which an observation wrapper may have moved.
         moves_rows = gymnasium.ObservationWrapper | gymnasium.vector.VectorObservationWrapper
         knows_rows = writer.schema.spec and not any(isinstance(layer, moves_rows) for layer in foreign)

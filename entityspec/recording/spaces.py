@@ -51,7 +51,7 @@ def walk(space: Any, field: str, convert: Convert, depth: int = 0) -> tuple[Colu
     if isinstance(space, spaces.Sequence):
         item, described = inner(space.feature_space, field)
         description = {"type": "Sequence", "space": described, "stack": bool(space.stack)}
-        if space.stack and isinstance(item, Array):
+        if space.stack and isinstance(item, Array) and not isinstance(item, Rows):
             max_count = getattr(space, "max_count", None)
             return Rows(item, max_count), description | {"max_count": max_count}
         return Plain(field, partial(_inspect_items, item, stacked=space.stack)), description

@@ -4,6 +4,7 @@ import re
 import struct
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -32,6 +33,7 @@ MALFORMED = (
 _INTEGER, _SCALAR, _ARRAY, _MARK = range(101, 105)
 _DTYPE = re.compile(r"[<>|][biufcSU]\d{1,8}|[<>][Mm]8(\[\w+\])?")
 _UNCHECKED_BYTES = 1 << 14
+ABSENT = object()
 
 
 class Misfit(Exception):
@@ -64,8 +66,8 @@ class _Unstorable(Exception):
     pass
 
 
-def _extension(code: int, data: bytes) -> Any:
-    return tuple.__new__(msgpack.ExtType, (code, data))  # its own constructor costs more than the packing
+# Takes (code, data). ExtType's own constructor costs more than the packing does.
+_extension = partial(tuple.__new__, msgpack.ExtType)
 
 
 @lru_cache(256)
@@ -79,18 +81,18 @@ _SCALAR_PREFIXES = {np.dtype(code).type: np.dtype(code).str.encode() + b"\0" for
 def _tag(value: Any) -> Any:
     kind = type(value)
     if kind in _SCALAR_PREFIXES:
-        return _extension(_SCALAR, _SCALAR_PREFIXES[kind] + value.data)
+        return _extension((_SCALAR, b"".join((_SCALAR_PREFIXES[kind], value))))
     if kind is np.ndarray and value.dtype.kind != "O":
         if value.dtype.kind not in "biufcSUMm" or not value.itemsize:
             raise _Unstorable(value)
-        return _extension(_ARRAY, _array_prefix(value.dtype, value.shape) + value.tobytes())
+        return _extension((_ARRAY, _array_prefix(value.dtype, value.shape) + value.tobytes()))
     if kind in _MARKS:
         mark, parts = _MARKS[kind]
         return [mark, *parts(value)]
     if kind is int:
-        return _extension(_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+        return _extension((_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)))
     if isinstance(value, np.datetime64 | np.timedelta64):
-        return _extension(_SCALAR, value.dtype.str.encode() + b"\0" + value.tobytes())
+        return _extension((_SCALAR, value.dtype.str.encode() + b"\0" + value.tobytes()))
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, tuple):
@@ -184,6 +186,31 @@ def unpack(data: bytes) -> Any:
 
 def unpack_each(items: list[bytes]) -> Iterator[Any]:
     return map(unpack if max(map(len, items), default=0) > _UNCHECKED_BYTES else _unpack, items)
+
+
+def _postpone(code: int, data: bytes) -> list[Any]:
+    return [_postpone, code, data]
+
+
+_outline = partial(msgpack.unpackb, ext_hook=_postpone, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def look_up(path: tuple[Any, ...], data: bytes) -> Any:
+    """What packed dicts hold under `path`, or `ABSENT`, mostly without building the NumPy values beside it."""
+    check_structure(data)
+    with suppress(TypeError):  # a tagged key
+        value = _follow(path, _outline(data))
+        if type(value) is list and value and value[0] is _postpone:
+            return _untag(value[1], value[2])
+        if type(value) not in (list, dict):
+            return value
+    return _follow(path, _unpack(data))
+
+
+def _follow(path: tuple[Any, ...], value: Any) -> Any:
+    for key in path:
+        value = value.get(key, ABSENT) if type(value) is dict else ABSENT
+    return value
 
 
 def as_numbers(value: Any, field: str) -> NDArray[Any]:

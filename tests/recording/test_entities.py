@@ -59,7 +59,9 @@ FORMS = {"ragged": lambda env: env, "padded": es.PadEntities, "flat": es.Flatten
 )
 def test_every_form_reads_back(tmp_path, make, form, checked_again):
     env = FORMS[form](make())
-    data, played = record(gym.wrappers.TransformReward(env, float) if checked_again else env, tmp_path, 4)
+    data, played = record(
+        gym.wrappers.TransformObservation(env, lambda seen: seen, None) if checked_again else env, tmp_path, 4
+    )
     assert (data.form, data.entity_spec) == (form, env.unwrapped.entity_spec)
     assert (data.observation_space, data.action_space) == (env.observation_space, env.action_space)
     for episode, expected in zip(data, played, strict=True):

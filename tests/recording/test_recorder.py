@@ -139,6 +139,19 @@ def test_transform_edits_what_is_stored_and_nothing_else(tmp_path):
     assert list(episode.infos) == [{"inner": {"step": step}} for step in range(3)]
 
 
+def test_ctrl_c_inside_the_env_leaves_no_gap_in_an_episode(tmp_path):
+    def info(step):
+        if step == 3:
+            raise KeyboardInterrupt
+        return {}
+
+    with es.Recorder(Counter(5, info), tmp_path) as env:
+        with pytest.raises(KeyboardInterrupt):
+            play(env)
+        env.step(0)
+    assert es.open_dataset(tmp_path)[0].observations[:, 1].tolist() == [0, 1, 2]
+
+
 def test_a_transform_that_raises_leaves_no_gap_in_an_episode(tmp_path):
     with es.Recorder(Counter(5), tmp_path, transform=lambda step: 1 / (step.info["step"] - 3) and None) as env:
         with pytest.raises(ZeroDivisionError):

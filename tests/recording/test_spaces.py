@@ -40,6 +40,7 @@ SPACES = [
     spaces.Sequence(spaces.Box(0, 1, (0,)), stack=True),
     spaces.Sequence(spaces.Dict(a=BOX, b=TWO), stack=True),
     spaces.Sequence(spaces.Dict(a=BOX, b=spaces.Sequence(TWO))),
+    spaces.Sequence(spaces.Sequence(BOX, stack=True), stack=True),
     spaces.OneOf([TWO, BOX, spaces.Tuple([spaces.Text(3), TWO])]),
     spaces.Graph(BOX, TWO),
     spaces.Dict(graph=spaces.Graph(TWO, None)),
