@@ -210,7 +210,7 @@ def parse_header(data: bytes) -> Header:
 
 def decode(frame: bytes) -> bytes:
     """The content of a whole frame. Raises `ValueError` if it is damaged."""
-    header, payload = frame[:HEADER_BYTES], frame[HEADER_BYTES:]
+    header, payload = frame[:HEADER_BYTES], memoryview(frame)[HEADER_BYTES:]
     if not _is_intact(header) or _HEADER.unpack_from(header)[3:5] != (len(payload), crc32(payload)):
         raise ValueError("its checksum fails")
     if not hasattr(_thread, "decompress"):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.errors import RecordingError
-from entityspec.recording.values import ABSENT, MALFORMED, look_up, unpack_each
+from entityspec.recording.values import ABSENT, MALFORMED, look_up, unpack, unpack_each
 
 EMPTY = b"\x80"  # a packed {}
 EXACT_IN_FLOAT64 = 2**53
@@ -88,7 +88,7 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     def __getitem__(self, index: slice | NDArray[Any]) -> Infos: ...
     def __getitem__(self, index: Any) -> Any:
         packed = self.packed[index]
-        return Infos(packed) if isinstance(packed, np.ndarray) else next(_guarded(unpack_each, [packed]))
+        return Infos(packed) if isinstance(packed, np.ndarray) else next(_guarded(partial(map, unpack), [packed]))
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Infos):

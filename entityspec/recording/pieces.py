@@ -117,8 +117,11 @@ def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
 
 
 def parse(content: bytes) -> Piece:
-    values.check_structure(content)
-    return Piece._make(msgpack.unpackb(content))
+    try:  # a piece seldom has a long list, and without one it need not be walked first
+        return Piece._make(msgpack.unpackb(content, max_array_len=1024, max_map_len=0))
+    except ValueError:
+        values.check_structure(content)
+        return Piece._make(msgpack.unpackb(content))
 
 
 def unpack_dicts(stored: Sequence[Any], counts: Sequence[int]) -> Infos:

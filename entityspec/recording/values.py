@@ -185,7 +185,12 @@ def unpack(data: bytes) -> Any:
 
 
 def unpack_each(items: list[bytes]) -> Iterator[Any]:
-    return map(unpack if max(map(len, items), default=0) > _UNCHECKED_BYTES else _unpack, items)
+    """Many at a time, as one list, since a call costs more than a small dict does."""
+    for start in range(0, len(items), 256):
+        part, together = items[start : start + 256], None
+        with suppress(*MALFORMED):  # the list around them may be one level too many
+            together = unpack(struct.pack(">BH", 0xDC, len(part)) + b"".join(part))
+        yield from together if type(together) is list else map(unpack, part)
 
 
 def _postpone(code: int, data: bytes) -> list[Any]:

@@ -115,7 +115,7 @@ def test_whatever_nesting_is_written_can_be_read(wrap):
             break
     assert "nested too deeply" in message
     assert 500 < deepest[0] <= 1024
-    assert pack(values.unpack(deepest[1]), "info") == deepest[1]
+    assert pack(*values.unpack_each([deepest[1]]), "info") == deepest[1]
 
 
 def test_an_info_that_contains_itself_is_refused(tmp_path):

@@ -212,6 +212,12 @@ def test_actions_keep_their_precision_and_are_taken_before_the_env_clips_them(tm
         assert_identical(es.open_dataset(tmp_path)[-1].actions, np.float64([[0.1, 0.2]] * 3))
 
 
+def test_a_dict_of_very_many_keys(tmp_path):
+    space = spaces.Dict([(str(key), TWO) for key in range(1100)])
+    data, played = record(showing(space, [dict.fromkeys(space, 1)] * 2), tmp_path)
+    assert_episode(data[0], played[0])
+
+
 def test_spaces_nested_too_deeply_are_refused_before_anything_is_written(tmp_path):
     space = TWO
     for _ in range(64):
