@@ -1,6 +1,6 @@
 """Operations on batches: dicts and tuples whose leaves are arrays, `Ragged`, lists or `Infos`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -64,7 +64,3 @@ def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.
     """`arange(start, start + length)` for each pair, end to end."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-
-
-def objects(items: Iterable[Any], count: int = -1) -> NDArray[np.object_]:
-    return np.fromiter(items, object, count)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,21 @@ from entityspec.recording.blocks import Block
 from entityspec.recording.catalog import ENDED, Catalog
 from entityspec.recording.infos import Infos
 from entityspec.recording.values import MALFORMED
+
+_Value = TypeVar("_Value")
+
+
+class _lazy(Generic[_Value]):
+    """`functools.cached_property` without Python 3.11's lock, under which threads would read one at a time."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, episode: Episode | None, owner: type | None = None) -> _Value:
+        if episode is None:
+            return self  # type: ignore[return-value]
+        value = episode.__dict__[self._name] = self._compute(episode)
+        return value
 
 
 class Episode:
@@ -48,7 +63,7 @@ class Episode:
             return self.rewards.sum(axis=0, dtype=np.float64)
         return self._catalog.returns.item(self._number)
 
-    @cached_property
+    @_lazy
     def _block(self) -> Block:
         catalog = self._catalog
         numbers = range(catalog.bounds.item(self._number), catalog.bounds.item(self._number + 1))
@@ -63,38 +78,38 @@ class Episode:
             return batches.take(block.unpack(name), kept)
         return block.unpack(name)
 
-    @cached_property
+    @_lazy
     def observations(self) -> Any:
         """As a batch: arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
         return self._states("observations")
 
-    @cached_property
+    @_lazy
     def actions(self) -> Any:
         return self._block.unpack("actions")
 
-    @cached_property
+    @_lazy
     def rewards(self) -> NDArray[Any]:
         return self._block.unpack("rewards")  # type: ignore[no-any-return]
 
-    @cached_property
+    @_lazy
     def discounts(self) -> NDArray[Any]:
         """As the env gave them. Where it gave none, they are 1, and 0 at a termination."""
         return self._block.unpack("discounts")  # type: ignore[no-any-return]
 
-    @cached_property
+    @_lazy
     def infos(self) -> Infos:
         return self._states("infos")  # type: ignore[no-any-return]
 
-    @cached_property
+    @_lazy
     def ids(self) -> Infos:
         """For each observation, the ids of each entity's rows, where the env gave them."""
         return self._states("ids")  # type: ignore[no-any-return]
 
-    @cached_property
+    @_lazy
     def extras(self) -> Infos:
         return self._block.unpack("extras")  # type: ignore[no-any-return]
 
-    @cached_property
+    @_lazy
     def _start(self) -> dict[str, Any]:
         first = self._catalog.bounds.item(self._number)
         is_short = self._catalog.bounds.item(self._number + 1) == first + 1

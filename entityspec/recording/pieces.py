@@ -4,7 +4,6 @@ import hashlib
 import re
 import struct
 from collections.abc import Sequence
-from itertools import chain
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.errors import show
-from entityspec.recording import batches, frames, values
+from entityspec.recording import frames, values
 from entityspec.recording.description import Schema
 from entityspec.recording.infos import EMPTY, Infos, promote
 from entityspec.recording.snapshots import Row
@@ -125,10 +124,12 @@ def parse(content: bytes) -> Piece:
 
 
 def unpack_dicts(stored: Sequence[Any], counts: Sequence[int]) -> Infos:
-    parts = [[EMPTY] * count if part is None else part for part, count in zip(stored, counts, strict=True)]
-    if list(map(len, parts)) != list(counts):
-        raise ValueError("the number of infos is wrong")
-    return Infos(batches.objects(chain.from_iterable(parts), sum(counts)))
+    packed: list[bytes] = []
+    for part, count in zip(stored, counts, strict=True):
+        if part is not None and len(part) != count:
+            raise ValueError("the number of infos is wrong")
+        packed += part or [EMPTY] * count
+    return Infos(np.fromiter(packed, object, len(packed)))
 
 
 def unpack_field(name: str, schema: Schema, pieces: Sequence[Piece], steps: list[int], ended: list[bool]) -> Any:

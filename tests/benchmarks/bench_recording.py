@@ -180,7 +180,7 @@ def reading(folder, name, make_env, steps, targets):
         sizes.append(size_of(Path(datasets[-1].storage.data_path)))
     against = "Minari, the better of hdf5 and arrow"
     ours, *theirs = race(
-        lambda: read_ours(path), *(lambda each=each: list(each.iterate_episodes()) for each in datasets), rounds=3
+        lambda: read_ours(path), *(lambda each=each: list(each.iterate_episodes()) for each in datasets), rounds=7
     )
     yield Result(f"Reading every {name} episode, a step", against, ours / steps, min(theirs) / steps, targets[0])
     lazy, loaded = es.open_dataset(path), es.open_dataset(path, in_memory=True)
