@@ -55,7 +55,8 @@ def difference(actual: Any, expected: Any, path: str, *, typed: bool = True) -> 
 def _leaf_difference(actual: Any, expected: Any, path: str, typed: bool) -> str | None:
     if not typed and isinstance(actual, _NUMBERS) and isinstance(expected, _NUMBERS):
         return _array_difference(np.asarray(actual), np.asarray(expected), path, typed)
-    if type(actual) is not type(expected):
+    are_scalars = isinstance(actual, np.generic) and isinstance(expected, np.generic)  # one dtype can have two types
+    if actual.dtype != expected.dtype if are_scalars else type(actual) is not type(expected):
         return f"{path} is {_with_type(actual)} instead of {_with_type(expected)}"
     if isinstance(actual, np.ndarray):
         return _array_difference(actual, expected, path, typed)

@@ -1,10 +1,10 @@
 """`check_env` searches for the shortest episode that breaks an env, and `replay` plays such an episode again."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from random import Random
+from itertools import cycle, islice
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -16,14 +16,14 @@ from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.players import Player
 from entityspec.testing.source import Source
 from entityspec.testing.strategies.arguments import check_names, check_size, check_type
-from entityspec.testing.strategies.values import whole_numbers
+from entityspec.testing.strategies.lists import PRESENCE
 from entityspec.testing.trial import SKIPPABLE, Env, Invariant, Subject, Trial
 
 MakeEnv: TypeAlias = Callable[[], Env] | str | Env
 Policy: TypeAlias = Callable[[Any, Any], Any]
 
 _DRAWS_FOR_EPISODE = 600  # Hypothesis discards an example of more than about 900 floats
-_STRAYS = st.integers(0, 19).map(lambda number: number == 19)  # from the policy
+_STRAYS = 10  # the one value of PRESENCE at which a step departs from the policy
 
 
 def check_env(
@@ -47,9 +47,10 @@ def check_env(
     """
     __tracebackhide__ = True
     check_type(policy, Callable | None, "policy", "a function of the game and an observation")
-    lengths = whole_numbers(0, check_size(max_steps, "max_steps", 1))
+    max_steps = check_size(max_steps, "max_steps", 1)
     subject = _subject(make_env, invariant, options, skip)
-    if failure := smallest_failure(_trials(subject, policy, lengths), max_examples, seed):
+    search = _Search(subject, policy, max_steps)
+    if failure := smallest_failure(_trials(search), max_examples, seed):
         raise _with_reproduction(failure, make_env, subject)
 
 
@@ -93,32 +94,63 @@ def _subject(
         return Subject(make_env, Player(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
 
 
+class _Search:
+    """Draws and plays one episode at a time."""
+
+    def __init__(self, subject: Subject, policy: Policy | None, max_steps: int) -> None:
+        self.subject, self.policy, self.max_steps = subject, policy, max_steps
+        self._failed_in_play = False
+
+    def trial(self, draw: st.DrawFn) -> CheckFailure | None:
+        seed = draw(st.integers(0, 2**32 - 1))
+        with Trial(self.subject, seed) as trial:
+            try:
+                self._play(trial, self._wishes(draw))
+            except CheckFailure as failure:
+                self._failed_in_play = True
+                return failure
+            try:
+                if not self._failed_in_play:  # shrinking such a failure needs none of the costly later checks
+                    trial.finish()
+            except CheckFailure as failure:
+                return failure
+        return None
+
+    def _play(self, trial: Trial, wishes: Iterator[Any]) -> None:
+        trial.begin()
+        for wish in () if trial.ended else islice(wishes, self.max_steps):
+            if self.policy is not None and wish is None:
+                observation = copy.deepcopy(trial.moments[-1].observation)
+                trial.step(copy.deepcopy(self.policy(trial.env.unwrapped, observation)))
+            else:
+                trial.step(trial.grant(wish))
+            if trial.ended:
+                break
+
+    def _wishes(self, draw: st.DrawFn) -> Iterator[Any]:
+        """Drawn only as the episode needs them. None follows the policy. A long episode repeats its first ones."""
+        player, drawn = self.subject.player, []
+        length = _mostly_all(draw, self.max_steps + self.max_steps // 4 + 1)  # some will be left out
+        most_drawn = max(1, _DRAWS_FOR_EPISODE // (player.size + 1))
+        period = length if length <= most_drawn else max(1, _mostly_all(draw, most_drawn))
+        for _ in range(period):
+            presence = draw(PRESENCE)
+            wish = draw(player.wishes) if self.policy is None or presence == _STRAYS else None
+            if presence:
+                drawn.append(wish)
+                yield wish
+        yield from islice(cycle(drawn), length - period)
+
+
+def _mostly_all(draw: st.DrawFn, most: int) -> int:
+    """0 to `most`, and `most` half the time. One wide range would not do: Hypothesis favours its small end."""
+    eighth = -(-most // 8)
+    return min(most, eighth * draw(st.integers(0, 15)) + draw(st.integers(0, eighth)))
+
+
 @st.composite
-def _trials(
-    draw: st.DrawFn, subject: Subject, policy: Policy | None, lengths: st.SearchStrategy[int]
-) -> CheckFailure | None:
-    seed, length = draw(st.integers(0, 2**32 - 1)), draw(lengths)
-    player = subject.player
-    steps = player.wishes if policy is None else _STRAYS.flatmap(lambda strays: player.wishes if strays else st.none())
-    most_drawn = max(1, _DRAWS_FOR_EPISODE // max(1, player.size))
-    drawn: list[Any] = []
-    shuffler = Random(seed)  # for the rest of a long episode, which takes its earlier wishes again
-    try:
-        with Trial(subject, seed) as trial:
-            trial.begin()
-            while len(trial.actions) < length and not trial.ended:
-                if len(drawn) < most_drawn:
-                    drawn.append(wish := draw(steps))
-                else:
-                    wish = shuffler.choice(drawn)
-                if policy is not None and wish is None:
-                    trial.step(copy.deepcopy(policy(trial.env.unwrapped, copy.deepcopy(trial.moments[-1].observation))))
-                else:
-                    trial.step(trial.grant(wish))
-            trial.finish()
-    except CheckFailure as failure:
-        return failure
-    return None
+def _trials(draw: st.DrawFn, search: _Search) -> CheckFailure | None:
+    return search.trial(draw)
 
 
 def _with_reproduction(failure: CheckFailure, make_env: MakeEnv, subject: Subject) -> CheckFailure:

@@ -64,8 +64,9 @@ def smallest_failure(
 
     random = None if seed is None else Random(check_size(seed, "seed"))
     try:
-        return hypothesis.find(trials, fails, settings=settings, random=random)
+        hypothesis.find(trials, fails, settings=settings, random=random)
     except NoSuchExample:
         return None
     except Flaky:  # as an env that does not replay is bound to be
         return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")
+    return shortest  # what Hypothesis ended on, unless it traded fewer draws for more steps

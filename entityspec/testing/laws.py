@@ -19,7 +19,7 @@ from entityspec.testing.comparison import Moment, difference, item_of, recording
 from entityspec.testing.strategies.actions import Turn
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
-from entityspec.testing.strategies.observations import ObservationSource, Raw, raw_batches, raw_observations
+from entityspec.testing.strategies.observations import Raw, raw_batches, raw_observations
 
 Findings = Iterator[str | None]  # None for each thing that was as it should be
 
@@ -103,10 +103,6 @@ def _forms_agree(spec: Spec, raw: Raw) -> Findings:
             yield difference(encode(raw | {name: rows}), expected, f"with {name!r} as {form}, observation")
 
 
-def _raw_batches(spec: Spec) -> st.SearchStrategy[list[Raw]]:
-    return raw_batches(ObservationSource(spec), 0, None)
-
-
 def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Findings:
     encoder = spec.compile()
     batch = encoder.encode_batch(raws)
@@ -178,8 +174,8 @@ LAWS = {
     "decoding": Law(raw_observations, _decodes),
     "spaces": Law(raw_observations, _in_space),
     "forms": Law(raw_observations, _forms_agree),
-    "batches": Law(_raw_batches, _batch_equals_rows),
-    "padding": Law(_raw_batches, _fixed_shapes_invert),
+    "batches": Law(raw_batches, _batch_equals_rows),
+    "padding": Law(raw_batches, _fixed_shapes_invert),
     "refusals": Law(invalid_observations, _refuses),
     "sampling": Law(_raws_and_seeds, _samples_fit),
     "recording": Law(episodes, _reads_back),

@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
 from entityspec.spec.numbers import number_rule
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import Turn, value_shape, wishes
+from entityspec.testing.strategies.actions import STEP_VALUES, Turn, step_wishes
 from entityspec.testing.strategies.values import numbers, whole_numbers
 
-_DRAWN_VALUES = 8  # of one action in one step
 _REACH = 100  # of a Box's values, on a side that has no bound
 _FRACTIONS = numbers(number_rule("a fraction", np.dtype(np.float64), -1, 1))
 
@@ -32,11 +31,7 @@ class Player:
         self.wishes: st.SearchStrategy[Any]
         self._samples = self.spec is None and not _is_builtin(env.action_space)
         if self.spec is not None:
-            sizes = []
-            for layout in self.spec.layout.actions.values():
-                actors = self.spec.entities[layout.action.actors].max_count if layout.action.actors else 1
-                sizes.append(min((actors or _DRAWN_VALUES) * math.prod(value_shape(layout)), _DRAWN_VALUES))
-            self.wishes, self.size = wishes(self.spec, sizes), sum(sizes)
+            self.wishes, self.size = step_wishes(self.spec)
         elif self._samples:
             self.wishes, self.size = st.integers(0, 2**32 - 1), 1
         else:
@@ -92,7 +87,7 @@ def _members(space: Any) -> tuple[st.SearchStrategy[Any], int]:
         return together, sum(size for _, size in parts)
     if type(space) is spaces.Discrete:
         return whole_numbers(int(space.start), int(space.start) + int(space.n) - 1), 1
-    size = min(math.prod(space.shape), _DRAWN_VALUES)
+    size = min(math.prod(space.shape), STEP_VALUES)
     if type(space) is spaces.Box:
         return st.tuples(*[_FRACTIONS] * size).map(partial(_in_box, space)), size
     counts, start = (space.nvec, space.start) if type(space) is spaces.MultiDiscrete else (2, 0)

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from numpy.typing import NDArray
 
 _LONG = 24  # values; an array of more is written as its repeating part, if it has one
 _LONGEST_PERIOD = 64
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or type(value) in (bool, int, float, str)
 
 
 class Source:
@@ -25,6 +30,8 @@ class Source:
 
     def name_of(self, function: Any, fallback: str) -> str:
         """A class or function by its name where an import finds it. Otherwise the reader supplies `fallback`."""
+        if isinstance(function, partial):
+            return self._partial(function, fallback)
         module, path = getattr(function, "__module__", None), getattr(function, "__qualname__", "<>").split(".")
         found: Any = sys.modules.get(module or "")
         for name in path:
@@ -34,6 +41,15 @@ class Source:
         if module != "__main__":
             self.imports[f"from {module} import {path[0]}"] = None
         return ".".join(path)
+
+    def _partial(self, function: partial[Any], fallback: str) -> str:
+        given = [*function.args, *function.keywords.values()]
+        plain = all(map(_is_plain, given)) and all(map(str.isidentifier, function.keywords))
+        if not plain or (name := self.name_of(function.func, fallback)) == fallback:
+            return fallback
+        self.imports["from functools import partial"] = None
+        keywords = [f"{key}={self.of(value)}" for key, value in function.keywords.items()]
+        return f"partial({', '.join([name, *map(self.of, function.args), *keywords])})"
 
     def of(self, value: Any) -> str:
         if isinstance(value, Enum):

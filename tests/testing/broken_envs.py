@@ -68,8 +68,8 @@ class SeededGlobalRandom(Painter):
         np.random.seed(self.np_random.integers(1000))
         return super().begin(options)
 
-    def paint(self):
-        self.color = np.random.randint(3)
+    def reward(self):
+        return np.random.random() if self.moves[-1] == "paint" else 0.0
 
 
 class UnseededGenerator(Painter):

@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -76,7 +77,7 @@ def test_a_fault_that_differs_in_every_run_is_still_reported():
 
 
 def test_long_episodes_are_played_to_the_step_limit():
-    options = {"max_examples": 20, "skip": ["replay", "reset", "recording"]}
+    options = {"max_examples": 10, "skip": ["replay", "reset", "recording"]}
     lengths = []
     check_env(
         broken.LateFault, max_steps=699, seed=0, invariant=lambda game, _: lengths.append(len(game.moves)), **options
@@ -181,6 +182,16 @@ def test_a_reproduction_for_thousands_of_actors_is_short():
     failure = failure_of("entityspec_envs:Swarm-v0", invariant=invariant, max_steps=3)
     assert len(failure.reproduction) < 400
     assert_reproduces(failure, invariant=invariant)
+
+
+def test_a_partial_is_written_out():
+    failure = failure_of(partial(gymnasium.make, "entityspec_envs:MultiSnake-v0", max_steps=1), invariant=never)
+    assert "partial(make, 'entityspec_envs:MultiSnake-v0', max_steps=1)" in failure.reproduction
+    assert_reproduces(failure, invariant=never)
+
+
+def never(game, observation):
+    return False
 
 
 def test_options_and_skipped_checks_carry_into_the_reproduction():

@@ -40,9 +40,9 @@ CROWD = ENCODER.encode(
 )
 
 
-def smallest(strategy, condition=lambda value: True):
+def smallest(strategy, condition=lambda value: True, seed=0):
     options = settings(max_examples=500, phases=[Phase.generate, Phase.shrink])
-    return hypothesis.find(strategy, condition, settings=options, random=Random(0))
+    return hypothesis.find(strategy, condition, settings=options, random=Random(seed))
 
 
 def reaches(strategy, condition, within=100):
@@ -110,11 +110,34 @@ def test_a_wide_mask_is_reached_with_nothing_legal():
     assert reaches(testing.observations(spec), lambda observation: not observation["pick_mask"].any())
 
 
+@pytest.mark.parametrize(("types", "features"), [(1, 1000), (50, 30)])
+def test_large_specs_pass_the_health_checks(types, features):
+    entity = es.Entity(*(es.Scalar(f"f{number}", 1, 2 + number) for number in range(features)), max_count=5)
+    spec = es.Spec({f"type{number}": entity for number in range(types)})
+    space = es.observation_space(spec)
+
+    @settings(max_examples=10)
+    @given(testing.batches(spec, min_size=4, counts=dict.fromkeys(spec.entities, 2)))
+    def check(batch):
+        assert space.contains({key: rows[3] for key, rows in batch.items()})
+
+    check()
+    last = testing.entities(entity, min_count=1, features={"f0": st.just(2)})
+    assert reaches(last, lambda rows: rows[0][0] == 2 and rows[0][-1] > 1)
+
+
 def test_rows_shrink_to_one_minimal_row():
     assert smallest(testing.entities(FOOD)) == []
     assert smallest(testing.entities(FOOD), len) == [LEAST_FOOD]
     assert smallest(testing.entities(FOOD), lambda rows: any(x > 4 and c == 3 for x, _, c in rows)) == [(5, 1.0, 3)]
     assert smallest(testing.entities(FOOD), lambda rows: len(rows) >= 300) == [LEAST_FOOD] * 300
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wide_rows_shrink_to_one_row_too(seed):
+    wide = es.Entity(*(es.Scalar(f"f{number}", 0, 50, integer=True) for number in range(10)))
+    rows = smallest(testing.entities(wide), lambda rows: any(row[3] > 40 and row[8] > 20 for row in rows), seed)
+    assert rows == [(0, 0, 0, 41, 0, 0, 0, 0, 21, 0)]
 
 
 def test_observations_shrink_to_one_minimal_row():
@@ -207,8 +230,9 @@ def test_infos_hold_every_kind_of_plain_data(kind):
 
 def test_infos_and_episodes_shrink_to_the_least():
     assert smallest(testing.infos()) == {}
-    episode = smallest(testing.episodes(SPEC, counts={"unit": 0}))
-    assert (len(episode), episode.seed, episode.rewards, episode.infos) == (1, 0, [0], [{}, {}])
+    episode = smallest(testing.episodes(SPEC), lambda episode: "b" in episode.infos[-1])
+    assert (len(episode), episode.seed, episode.rewards, episode.infos[-1]) == (1, 0, [0], {"b": None})
+    assert [raw["food"] + raw["unit"] for raw in episode.raw_observations] == [[], []]
 
 
 @settings(max_examples=15)

@@ -25,6 +25,7 @@ from entityspec.testing.strategies.values import numbers, whole_numbers
 Wish: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
 
 _DRAWN_VALUES = 31  # of one action
+STEP_VALUES = 8  # of one action, in each step of an episode
 
 
 def actions(spec: Spec, observation: Any, *, padded: bool = False) -> st.SearchStrategy[Any]:
@@ -42,10 +43,10 @@ def actions(spec: Spec, observation: Any, *, padded: bool = False) -> st.SearchS
     with as_invalid_argument("there is no legal action (draw observations with playable=True): "):
         turn.check_choices()
     sizes = [min(turn.value_count(layout), _DRAWN_VALUES) for layout in spec.layout.actions.values()]
-    return wishes(spec, sizes).map(turn.grant)
+    return _wishes(spec, sizes).map(turn.grant)
 
 
-def wishes(spec: Spec, sizes: list[int]) -> st.SearchStrategy[Wish]:
+def _wishes(spec: Spec, sizes: list[int]) -> st.SearchStrategy[Wish]:
     """`sizes` has the number of values to draw for each action."""
     parts = []
     for layout, size in zip(spec.layout.actions.values(), sizes, strict=True):
@@ -54,7 +55,16 @@ def wishes(spec: Spec, sizes: list[int]) -> st.SearchStrategy[Wish]:
     return st.tuples(*parts)
 
 
-def value_shape(layout: ActionLayout) -> tuple[int, ...]:
+def step_wishes(spec: Spec) -> tuple[st.SearchStrategy[Wish], int]:
+    """Wishes for any step of an episode, and how many values each draws."""
+    sizes = []
+    for layout in spec.layout.actions.values():
+        actors = spec.entities[layout.action.actors].max_count if layout.action.actors else 1
+        sizes.append(min((actors or STEP_VALUES) * math.prod(_value_shape(layout)), STEP_VALUES))
+    return _wishes(spec, sizes), sum(sizes)
+
+
+def _value_shape(layout: ActionLayout) -> tuple[int, ...]:
     return layout.action.shape if isinstance(layout.action, Continuous) else ()
 
 
@@ -72,7 +82,7 @@ class Turn:
         self.legal = {name: self.scene.legal(layout) for name, layout in spec.layout.actions.items()}
 
     def value_count(self, layout: ActionLayout) -> int:
-        return sum(self.scene.actor_counts(layout)) * math.prod(value_shape(layout))
+        return sum(self.scene.actor_counts(layout)) * math.prod(_value_shape(layout))
 
     def check_choices(self) -> None:
         """Raise `ActionError` if an actor has no legal choice."""
@@ -89,7 +99,7 @@ class Turn:
         for (name, layout), wished in zip(self.spec.layout.actions.items(), wish, strict=True):
             counts = self.scene.actor_counts(layout)
             values = np.array(wished, layout.rule.dtype if layout.rule else np.int64)
-            values = np.resize(values, (sum(counts), *value_shape(layout))).copy()
+            values = np.resize(values, (sum(counts), *_value_shape(layout))).copy()
             if (legal := self.legal[name]) is not None:
                 _make_legal(values, legal)
             if self.scene.size is None:

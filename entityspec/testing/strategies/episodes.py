@@ -12,15 +12,21 @@ from entityspec.env.entity_env import EntityEnv
 from entityspec.env.time_step import Info, TimeStep, restart, termination, transition, truncation
 from entityspec.errors import ActionError
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import actions
+from entityspec.testing.strategies.actions import Turn, step_wishes
 from entityspec.testing.strategies.arguments import check_size, check_type
-from entityspec.testing.strategies.observations import Counts, Features, ObservationSource, Raw, blaming_overrides
-from entityspec.testing.strategies.values import repeated, whole_numbers
+from entityspec.testing.strategies.lists import stretched_lists
+from entityspec.testing.strategies.observations import (
+    DRAWN_OBSERVATIONS,
+    Counts,
+    Features,
+    ObservationSource,
+    Raw,
+    blaming_overrides,
+)
 
-_DRAWN_STEPS = 4
 # Few keys, so that steps share some; and among them those that a careless format would confuse.
 _KEYS = st.sampled_from(["a", "b", "reward", "reward/dist", "0", 0, "", "größe"])
-_DTYPES = st.sampled_from("qf?bhiBHIQed").map(np.dtype)
+_DTYPES = st.sampled_from([np.dtype(np.dtype(code).name) for code in "qf?bhiBHIQed"])
 _SHAPES = array_strategies.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=3)
 _LEAVES = st.one_of(
     st.none(),
@@ -114,23 +120,23 @@ def episodes(
 
     No game links one observation to the next. `counts` and `features` are those of `raw_observations`.
     """
-    source = ObservationSource(spec, counts, features, playable=True)
+    source = ObservationSource(spec, counts, features, playable=True, in_example=DRAWN_OBSERVATIONS)
     least = check_size(min_steps, "min_steps", 1)
     most = least + 8 if max_steps is None else check_size(max_steps, "max_steps", least)
     check_type(infos, st.SearchStrategy, "infos", "a strategy, such as st.just({})")
     encode = blaming_overrides(spec.compile().encode)
+    wishes, _ = step_wishes(spec)
     rewards = st.floats(allow_nan=False, allow_infinity=False, width=32)
 
     @st.composite
     def states(draw: st.DrawFn) -> tuple[Any, ...]:
         raw = source.draw(draw)
-        return raw, draw(actions(spec, encode(raw))), draw(rewards), draw(infos)
+        return raw, Turn(spec, encode(raw)).grant(draw(wishes)), draw(rewards), draw(infos)
 
     @st.composite
     def whole_episodes(draw: st.DrawFn) -> GeneratedEpisode:
-        drawn = draw(st.lists(states(), min_size=1, max_size=min(most + 1, _DRAWN_STEPS)))
-        steps = draw(whole_numbers(least, most))
-        raws, taken, earned, told = (repeated(part, steps + 1) for part in zip(*drawn, strict=True))
+        drawn = draw(stretched_lists(states(), least + 1, most + 1, DRAWN_OBSERVATIONS))
+        raws, taken, earned, told = map(list, zip(*drawn, strict=True))
         return GeneratedEpisode(
             spec,
             draw(st.integers(0)),

@@ -1,6 +1,6 @@
 """Rows of one entity, and whole observations: raw, encoded and batched."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike, NDArray
 from entityspec.errors import show
 from entityspec.spec.actions import Select
 from entityspec.spec.entity import Entity
-from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, mask_key
+from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot, mask_key
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_overrides, check_size, check_type
-from entityspec.testing.strategies.values import drawn_values, repeated, slot_values, whole_numbers
+from entityspec.testing.strategies.lists import stretched_lists
+from entityspec.testing.strategies.values import drawn_values, simplest_value, slot_values, whole_numbers
 
 Row: TypeAlias = tuple[Any, ...]
 Raw: TypeAlias = dict[str, Any]
@@ -25,7 +26,9 @@ Features: TypeAlias = Mapping[str, Mapping[str, st.SearchStrategy[Any]]] | None
 _UNCAPPED_ROWS = 300
 _MOST_CELLS = 2**21  # of one entity's array, unless more rows are asked for
 _MOST_DRAWN_ROWS = 16
-_DRAWS_FOR_ROWS = 160  # in one observation
+_USUAL_DRAWS = 160  # for the rows of one observation, to keep it quick; two rows may take more
+_MOST_DRAWS = 640  # for the rows of one example, to keep it within what Hypothesis allows
+DRAWN_OBSERVATIONS = 4  # of one batch or episode
 _DRAWN_MASK_ROWS = 5
 _DRAWN_MASK_BITS = 23
 
@@ -42,7 +45,7 @@ def entities(
     check_type(entity, Entity, "entity", "an Entity")
     with as_invalid_argument():
         layout = Spec({"entity": entity}, dtype=dtype).layout.rows["entity"]
-    return RowSource(layout, (min_count, max_count), features, _DRAWS_FOR_ROWS).rows
+    return RowSource(layout, (min_count, max_count), features, _USUAL_DRAWS, _MOST_DRAWS).rows
 
 
 def raw_observations(
@@ -75,14 +78,17 @@ def batches(
     playable: bool = False,
 ) -> st.SearchStrategy[dict[str, Any]]:
     """What `encode_batch` gives, for `min_size` to `max_size` observations: by default up to 8 more."""
-    source = ObservationSource(spec, counts, features, playable)
-    return raw_batches(source, min_size, max_size).map(blaming_overrides(spec.compile().encode_batch))
+    raws = raw_batches(spec, min_size, max_size, counts=counts, features=features, playable=playable)
+    return raws.map(blaming_overrides(spec.compile().encode_batch))
 
 
-def raw_batches(source: "ObservationSource", min_size: int, max_size: int | None) -> st.SearchStrategy[list[Raw]]:
+def raw_batches(
+    spec: Spec, min_size: int = 0, max_size: int | None = None, **options: Any
+) -> st.SearchStrategy[list[Raw]]:
+    source = ObservationSource(spec, **options, in_example=DRAWN_OBSERVATIONS)
     least = check_size(min_size, "min_size")
     most = least + 8 if max_size is None else check_size(max_size, "max_size", least)
-    return _stretched_lists(_drawn_from(source), least, most, 4)
+    return stretched_lists(_drawn_from(source), least, most, DRAWN_OBSERVATIONS)
 
 
 def blaming_overrides(encode: Any) -> Any:
@@ -99,26 +105,34 @@ def _drawn_from(draw: st.DrawFn, source: "ObservationSource") -> Raw:
 
 
 @st.composite
-def _stretched_lists(draw: st.DrawFn, items: st.SearchStrategy[Any], least: int, most: int, drawn: int) -> list[Any]:
-    """A list of at most `drawn` different items. Now and then they are repeated, up to `most`."""
-    some = draw(st.lists(items, min_size=min(least, drawn), max_size=min(most, drawn)))
-    count = max(least, len(some))
-    if some and count < most and draw(st.integers(0, 3)) == 3:
-        count = min(most, draw(st.integers(count, most + (most - count) // 2)))
-    return repeated(some, count)
+def _wide_rows(
+    draw: st.DrawFn, slots: Sequence[Slot], values: Sequence[st.SearchStrategy[Any]], always: set[int], run: int
+) -> Row:
+    """Of more features than can be drawn, a `run` of them is, and the others take their simplest values."""
+    stride = -(-run // 2)  # runs overlap, so that neighbours vary together
+    start = stride * draw(st.integers(0, (len(slots) - 1) // stride))
+    drawn = always | {position % len(slots) for position in range(start, start + run)}
+    return tuple(draw(values[number]) if number in drawn else simplest_value(slot) for number, slot in enumerate(slots))
 
 
 class RowSource:
-    """Draws one entity's rows, with at most about `budget` draws."""
+    """Draws one entity's rows, with about `usual_draws` values at most, and never many more than `most_draws`."""
 
-    def __init__(self, layout: RowLayout, count: Count | None, features: Any, budget: int) -> None:
+    def __init__(
+        self, layout: RowLayout, count: Count | None, features: Any, usual_draws: int, most_draws: int
+    ) -> None:
         self.layout = layout
         names = [slot.feature.name for slot in layout.slots]
         overrides = check_overrides(features, names, f"features of {layout.name!r}")
         for name, strategy in overrides.items():
             check_type(strategy, st.SearchStrategy, f"the feature {name!r}", "a strategy, such as st.just(value)")
-        self.row = st.tuples(*(overrides.get(slot.feature.name, slot_values(slot)) for slot in layout.slots))
-        self.drawn = min(max(2, budget // max(1, sum(map(drawn_values, layout.slots)))), _MOST_DRAWN_ROWS)
+        row_draws = sum(map(drawn_values, layout.slots))
+        values = [overrides.get(slot.feature.name, slot_values(slot)) for slot in layout.slots]
+        self.row: st.SearchStrategy[Row] = st.tuples(*values)
+        if 2 * row_draws > most_draws:
+            run = max(1, len(values) * most_draws // (2 * row_draws))
+            self.row = _wide_rows(layout.slots, values, set(map(names.index, overrides)), run)
+        self.drawn = min(max(2, usual_draws // max(1, row_draws)), _MOST_DRAWN_ROWS)
         self.affordable = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
         self.may_grow = False  # whether one row is allowed wherever none was drawn
         self.rows: st.SearchStrategy[list[Row]]
@@ -127,7 +141,7 @@ class RowSource:
             return
         least, most = self._bounds(count)
         self.may_grow = most > 0
-        self.rows = _stretched_lists(self.row, least, most, self.drawn)
+        self.rows = stretched_lists(self.row, least, most, self.drawn)
 
     def _bounds(self, count: Any) -> tuple[int, int]:
         least, most = (0, None) if count is None else count if isinstance(count, tuple | list) else (count, count)
@@ -140,13 +154,16 @@ class RowSource:
         return check_size(count, f"a count of {self.layout.name!r}", least, self.layout.max_count)
 
     def exactly(self, count: int) -> st.SearchStrategy[list[Row]]:
-        return _stretched_lists(self.row, count, count, self.drawn)
+        return stretched_lists(self.row, count, count, self.drawn)
 
 
 class ObservationSource:
     """Draws raw observations: first the rows, then masks of the shape that those rows call for."""
 
-    def __init__(self, spec: Spec, counts: Counts = None, features: Features = None, playable: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, counts: Counts = None, features: Features = None, playable: bool = False, in_example: int = 1
+    ) -> None:
+        """`in_example` is how many observations share one example's draws."""
         check_type(spec, Spec, "spec", "a Spec")
         check_type(playable, bool, "playable", "True or False")
         counts = check_overrides(counts, spec.entities, "counts")
@@ -154,11 +171,12 @@ class ObservationSource:
         for name, count in counts.items():
             if isinstance(count, tuple | list) and len(count) != 2:
                 raise InvalidArgument(f"counts[{name!r}] = {show(count)}: expected a count, a pair or a strategy")
-        budget = _DRAWS_FOR_ROWS // max(1, len(spec.entities))
+        shares = len(spec.layout.rows)
+        draws = _USUAL_DRAWS // shares, _MOST_DRAWS // shares // in_example
         self.spec = spec
         self.playable = playable
         self.sources = {
-            name: RowSource(layout, counts.get(name), features.get(name), budget)
+            name: RowSource(layout, counts.get(name), features.get(name), *draws)
             for name, layout in spec.layout.rows.items()
         }
 
@@ -188,18 +206,19 @@ class ObservationSource:
         return None
 
     def _mask(self, draw: st.DrawFn, layout: ActionLayout, raw: Raw) -> NDArray[np.bool_]:
-        """A row is drawn as one integer, whose bits are the choices masked out. So it shrinks to all legal."""
-        action = layout.action
-        count = len(raw[action.actors]) if action.actors else 1
+        """A row is drawn as one integer, whose bits are the choices masked out. So it shrinks to all legal.
+
+        The draws do not depend on the rows, or deleting a row would shift every later draw, and shrink badly.
+        """
+        action, bits = layout.action, min(layout.size, _DRAWN_MASK_BITS)
+        most_actors = self.spec.entities[action.actors].max_count if action.actors else 1
+        row_count = min(most_actors or _DRAWN_MASK_ROWS, _DRAWN_MASK_ROWS)
+        drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(row_count)]
+        drawn.reverse()  # the shrinker sorts the simplest first, and a lone actor should get the one that matters
         width = sum(len(raw[target]) for target in layout.targets) if layout.targets else layout.size
-        if not count or not width:
-            return np.zeros((count, width), bool)
-        bits = min(width, _DRAWN_MASK_BITS)
-        drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(min(count, _DRAWN_MASK_ROWS))]
-        rows = (np.array(drawn)[:, None] >> np.arange(width) % bits) & 1 == 0
+        rows: NDArray[np.bool_] = (np.array(drawn)[:, None] >> np.arange(width) % bits) & 1 == 0
         if self.playable and not (isinstance(action, Select) and action.optional):
-            for row in rows:
-                if not row.any():
-                    row[draw(whole_numbers(0, width - 1))] = True
-        mask: NDArray[np.bool_] = np.resize(rows, (count, width)) if action.actors else rows[0].copy()
-        return mask
+            last_resort = draw(whole_numbers(0, layout.size - 1))
+            if width:
+                rows[~rows.any(1), last_resort % width] = True
+        return rows[np.arange(len(raw[action.actors])) % row_count] if action.actors else rows[0].copy()

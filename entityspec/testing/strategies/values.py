@@ -1,14 +1,10 @@
-"""Values that one feature accepts, read from the feature's own rule.
-
-Hypothesis takes tens of microseconds a draw and allows a few thousand draws an example. So anything long is
-a few drawn items repeated in turn: every value is still one that Hypothesis drew, and can shrink.
-"""
+"""Values that one feature accepts, read from the feature's own rule."""
 
 import math
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -20,8 +16,7 @@ from entityspec.spec.layout import Slot
 from entityspec.spec.numbers import NumberRule
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
-
-T = TypeVar("T")
+from entityspec.testing.strategies.lists import repeated
 
 _DRAWN_ELEMENTS = 7  # of one vector; a prime, so that the repeats line up with few of its axes
 _LARGEST = sys.float_info.max
@@ -49,6 +44,13 @@ def slot_values(slot: Slot) -> st.SearchStrategy[Any]:
     return numbers(slot.rule)
 
 
+def simplest_value(slot: Slot) -> Any:
+    if isinstance(slot.rule, Categories):
+        return slot.rule[0]
+    number = False if slot.is_flag else _clamp(slot.rule.low, slot.rule.high, 0 if slot.rule.integer else 0.0)
+    return _nested(slot.feature.shape, [number]) if slot.feature.shape else number
+
+
 def drawn_values(slot: Slot) -> int:
     return min(math.prod(slot.feature.shape), _DRAWN_ELEMENTS)
 
@@ -74,11 +76,6 @@ def whole_numbers(low: int, high: int) -> st.SearchStrategy[int]:
 
 def _clamp(low: float, high: float, value: float) -> Any:
     return low if value < low else high if value > high else value
-
-
-def repeated(items: Sequence[T], count: int) -> list[T]:
-    """`count` items, going round `items` as often as it takes."""
-    return (list(items) * -(-count // len(items)))[:count] if count else []
 
 
 def _nested(shape: tuple[int, ...], elements: Sequence[Any]) -> Any:

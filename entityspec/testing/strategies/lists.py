@@ -1,0 +1,33 @@
+"""Lists that can be long, yet are quick to draw and shrink well.
+
+Hypothesis takes tens of microseconds a draw, and allows a thousand or so draws an example. So a long list is
+a few drawn items repeated in turn: every item is still one that Hypothesis drew, and can shrink.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from hypothesis import strategies as st
+
+T = TypeVar("T")
+
+# The shrinker deletes at most five draws at once, so it cannot delete a larger item from the middle of a list.
+# It can lower this number, drawn with each item, and 0 leaves the item out.
+PRESENCE = st.integers(0, 19)
+
+
+def repeated(items: Sequence[T], count: int) -> list[T]:
+    """`count` items, going round `items` as often as it takes."""
+    return (list(items) * -(-count // len(items)))[:count] if count else []
+
+
+@st.composite
+def stretched_lists(draw: st.DrawFn, items: st.SearchStrategy[T], least: int, most: int, drawn: int) -> list[T]:
+    """Lists of `least` to `most` items, at most `drawn` of them different. Many have `most`."""
+    fewest = min(least, drawn // 2)
+    pairs = draw(st.lists(st.tuples(PRESENCE, items), min_size=fewest, max_size=min(most, drawn)))
+    some = [item for presence, item in pairs if presence] or [item for _, item in pairs[:fewest]]
+    count = max(least, len(some))
+    if most > least and draw(st.integers(0, 2)) == 2:
+        count = min(most, max(count, draw(st.integers(least, 2 * most - least))))
+    return repeated(some, count if some else 0)
