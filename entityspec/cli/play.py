@@ -43,7 +43,7 @@ def run(env_id: str, env_options: dict[str, Any], seed: int | None, policy: str 
         terminal.lines(f"{env_id}, seed {seed}. {_HELP}")
         ending, steps, total = _episode(env, seed, player.for_episode(seed))
     saved = f" Recorded into {folder}." if folder and steps else ""
-    terminal.heading(f"{ending} after {steps:,} steps, with a return of {terminal.number(plain(total))}.{saved}")
+    terminal.heading(f"{ending} at step {steps:,}, with a return of {terminal.number(plain(total))}.{saved}")
 
 
 def _with_text_rendering(env_id: str, options: dict[str, Any]) -> Env:

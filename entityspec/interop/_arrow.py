@@ -158,12 +158,14 @@ class TableFile:
     def _open(self, path: Path, schema: Any) -> Any:
         # Keys count up, so their differences pack into a few bits, and far sooner than a dictionary is built.
         counting = [name for name in ("_episode", "_step", "_row") if name in schema.names]
+        counting += ["_id"] if "_id" in schema.names and pa.types.is_integer(schema.field("_id").type) else []
         repeating = [field.name for field in schema if field.name not in counting and not _is_dense(field.type)]
         return pq.ParquetWriter(
             path,
             schema.with_metadata(self._metadata),
             compression="zstd",
             use_dictionary=repeating,
+            write_statistics=[field.name for field in schema if not pa.types.is_large_list(field.type)],
             column_encoding=dict.fromkeys(counting, "DELTA_BINARY_PACKED"),
         )
 

@@ -89,7 +89,7 @@ class Chunk:
     def starts(self) -> Infos:
         """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""
         starts = (self._block.pieces[number].start for number in self._first_pieces.tolist())
-        return Infos(batches.objects(start or EMPTY for start in starts))
+        return Infos(np.fromiter((start or EMPTY for start in starts), object))
 
     def writer_metadata(self) -> list[dict[Any, Any]]:
         """For each of `begun`. Episodes of one file share one dict."""
@@ -180,7 +180,9 @@ def distinct(infos: Infos) -> tuple[list[dict[Any, Any]], Positions]:
     """The different dicts, each decoded once, and which of them each one is. Most envs repeat a few."""
     packed = infos.packed.tolist()
     numbers = {each: number for number, each in enumerate(dict.fromkeys(packed))}
-    return list(Infos(batches.objects(numbers))), np.fromiter(map(numbers.__getitem__, packed), np.int64, len(packed))
+    return list(Infos(np.fromiter(numbers, object))), np.fromiter(
+        map(numbers.__getitem__, packed), np.int64, len(packed)
+    )
 
 
 def by_path(dicts: list[Any]) -> dict[KeyPath, tuple[list[int], list[Any]]]:

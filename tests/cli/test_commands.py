@@ -7,9 +7,12 @@ from importlib.util import find_spec
 import gymnasium as gym
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.cli import demo
+from entityspec.cli import demo, main
 from tests.interop import recordings
 
 BROKEN = """
@@ -204,3 +207,19 @@ def test_export(run, tmp_path):
     assert "exists already" in run("export d --parquet out", 1).stderr
     facts = json.loads(run("export d --minari d-v0 --minari-root root --no-infos --json").stdout)
     assert facts == {"path": str(tmp_path / "root" / "d-v0"), "episodes": 1, "steps": 1, "notes": []}
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(st.data())
+def test_any_spec_can_be_inspected_and_viewed(tmp_path_factory, source):
+    folder = tmp_path_factory.mktemp("generated")
+    data = recordings.generated(folder, source.draw)
+    commands = ["inspect", "--json"], ["inspect"], ["view", "--out", str(folder / "page.html")]
+    facts, text, page = (
+        CliRunner().invoke(main, ["--traceback", *each, str(folder)], catch_exceptions=False) for each in commands
+    )
+    assert (facts.exit_code, text.exit_code, page.exit_code) == (0, 0, 0)
+    most_rows = {
+        name: max(each.observations[name].lengths.max() for each in data) for name in data.entity_spec.entities
+    }
+    assert {name: each["rows"]["max"] for name, each in json.loads(facts.stdout)["entities"].items()} == most_rows

@@ -9,7 +9,7 @@ def test_labels_prefixes_and_numbers_pick_actions(run):
     (episode,) = es.open_dataset("d")
     assert (episode.actions["move"].tolist(), episode.seed, episode.complete) == ([3, 2, 1], 1, False)
     assert output.count("is none of the choices") == 2
-    for part in ("0 up, 1 down, 2 left, 3 right", "@", "kind coin", "Quit after 3 steps"):
+    for part in ("0 up, 1 down, 2 left, 3 right", "@", "kind coin", "Quit at step 3"):
         assert part in output
 
 

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 import entityspec as es
+from entityspec import testing
 from entityspec.interop.collect import collect
 
 SAMPLES = {
@@ -67,3 +68,15 @@ def fingerprints(folder):
         )
         for episode in es.open_dataset(folder)
     }
+
+
+def generated(folder, draw):
+    """Two episodes of a generated spec, with infos of every kind."""
+    spec = draw(testing.specs())
+    for _ in range(2):
+        episode = draw(testing.episodes(spec, max_steps=3, infos=testing.infos()))
+        with es.Recorder(episode.make_env(), folder) as env:
+            env.reset(seed=episode.seed)
+            for action in episode.actions:
+                env.step(action)
+    return es.open_dataset(folder)

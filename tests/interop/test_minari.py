@@ -1,9 +1,13 @@
+import contextlib
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec.interop.collect import collect
@@ -120,3 +124,21 @@ def test_a_bad_or_taken_id_is_refused(tmp_path):
     for name, message in [("cart-v0", "exists already"), ("cart", "expected one like"), ("../a-v0", "expected one")]:
         with pytest.raises(es.RecordingError, match=message):
             export_minari(data, name, root=tmp_path)
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(st.data())
+def test_any_spec_is_exact_or_refused(tmp_path_factory, source):
+    folder = tmp_path_factory.mktemp("generated")
+    data = recordings.generated(folder / "data", source.draw)
+    spec = data.entity_spec
+    uncapped = any(entity.max_count is None for entity in spec.entities.values())
+    if uncapped or any(re.search(r"^\.$|[/\0\ud800-\udfff]", key) for key in [*spec.layout.fields, *spec.actions]):
+        with contextlib.suppress(es.RecordingError):
+            export_minari(data, "data-v0", root=folder)
+            assert not uncapped
+        return
+    loaded = minari.MinariDataset(export_minari(data, "data-v0", root=folder).path / "data")
+    for theirs, ours in zip(loaded, data, strict=True):
+        np.testing.assert_equal(theirs.observations, spec.compile().pad(ours.observations))
+        assert loaded.action_space.contains(at(theirs.actions, 0))

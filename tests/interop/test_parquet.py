@@ -4,6 +4,8 @@ import tracemalloc
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec.interop import _chunks
@@ -203,3 +205,24 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
     (tmp_path / "empty").mkdir()
     assert (export_parquet(data, tmp_path / "empty").path / "steps.parquet").exists()
+
+
+@settings(max_examples=settings().max_examples // 5)
+@given(st.data(), st.sampled_from([1, _chunks.CHUNK_BYTES]))
+def test_any_spec_keeps_its_rows_and_numbers(tmp_path_factory, source, chunk_bytes):
+    folder = tmp_path_factory.mktemp("generated")
+    data = recordings.generated(folder / "data", source.draw)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_chunks, "CHUNK_BYTES", chunk_bytes)
+        export = export_parquet(data, folder / "out")
+    tables = {file.stem: pq.read_table(file) for file in export.path.iterdir()}
+    assert len(tables.get("infos", ())) == sum(info != {} for info in data.infos)
+    for name, entity in data.entity_spec.entities.items():
+        if any(note.startswith(("the table", f"entity_{name}.parquet")) for note in export.notes):
+            continue  # something is renamed
+        table = tables[f"entity_{name}"].to_pydict()
+        assert len(table["_row"]) == sum(len(episode.observations[name].values) for episode in data)
+        decoded = [data.entity_spec.compile().decode_columns(episode.observations)[name] for episode in data]
+        for feature in entity.features:
+            if not isinstance(feature, es.Categorical):
+                assert table[feature.name] == np.concatenate([each[feature.name] for each in decoded]).tolist()
