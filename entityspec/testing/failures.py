@@ -11,6 +11,9 @@ from hypothesis.errors import Flaky, NoSuchExample
 from entityspec.errors import EntitySpecError
 from entityspec.testing.strategies.arguments import check_size
 
+# Past its first ten examples, Hypothesis mostly tries near copies of earlier ones. Fresh ones find more here.
+_ROUND = 10
+
 
 class CheckFailure(EntitySpecError, AssertionError):
     """`check` names what failed. From `check_spec`, `example` is the smallest input that fails.
@@ -45,15 +48,9 @@ def smallest_failure(
     trials: st.SearchStrategy[CheckFailure | None], max_examples: int | None, seed: int | None
 ) -> CheckFailure | None:
     """Drawing from `trials` runs one. This works with or without pytest, and saves no examples."""
-    settings = hypothesis.settings(
-        max_examples=hypothesis.settings().max_examples
-        if max_examples is None
-        else check_size(max_examples, "max_examples", 1),
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        verbosity=hypothesis.Verbosity.quiet,
-        database=None,
-        deadline=None,
-    )
+    profile = hypothesis.settings()
+    total = profile.max_examples if max_examples is None else check_size(max_examples, "max_examples", 1)
+    random = Random(check_size(seed, "seed") if seed is not None else 0 if profile.derandomize else None)
     shortest: CheckFailure | None = None
 
     def fails(failure: CheckFailure | None) -> bool:
@@ -62,11 +59,19 @@ def smallest_failure(
             shortest = failure
         return failure is not None
 
-    random = None if seed is None else Random(check_size(seed, "seed"))
-    try:
-        hypothesis.find(trials, fails, settings=settings, random=random)
-    except NoSuchExample:
-        return None
-    except Flaky:  # as an env that does not replay is bound to be
-        return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")
+    for done in range(0, total, _ROUND):
+        settings = hypothesis.settings(
+            max_examples=min(_ROUND, total - done),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            verbosity=hypothesis.Verbosity.quiet,
+            database=None,
+            deadline=None,
+        )
+        try:
+            hypothesis.find(trials, fails, settings=settings, random=random)
+        except NoSuchExample:
+            continue
+        except Flaky:  # as an env that does not replay is bound to be
+            return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")
+        break
     return shortest  # what Hypothesis ended on, unless it traded fewer draws for more steps

@@ -57,10 +57,28 @@ def test_every_form_refuses_a_bad_value_at_its_place(before, spec, data):
     invalid = data.draw(testing.invalid_observations(spec, rules=VALUE_RULES))
     row, _, feature = invalid.place.removeprefix("thing[").partition("]")
     rows = draw_rows(data, spec, before, before) + invalid.raw["thing"]
-    for form, given_rows in forms(spec.entities["thing"].features, rows):
+    features = spec.entities["thing"].features
+    nan_for_none = any(
+        isinstance(each, es.Categorical) and None in each.categories.values[:9] and value != value
+        for each, value in zip(features, rows[before + int(row)], strict=True)
+    )
+    for form, given_rows in forms(features, rows):
+        if form == "data frame" and nan_for_none:
+            continue  # see the next test
         with pytest.raises(es.EncodeError) as refusal:
             spec.compile().encode({"thing": given_rows})
         assert str(refusal.value).startswith(f"thing[{before + int(row)}]{feature} = "), form
+
+
+def test_only_in_a_data_frame_is_nan_the_label_none():
+    """pandas turns None into NaN, so there the two cannot be told apart."""
+    spec = es.Spec({"thing": es.Entity(es.Categorical("kind", ["a", None]))})
+    for form, given_rows in forms(spec.entities["thing"].features, [(np.nan,)]):
+        if form == "data frame":
+            assert spec.compile().encode({"thing": given_rows})["thing"].tolist() == [[0, 1]]
+        else:
+            with pytest.raises(es.EncodeError, match="kind = nan"):
+                spec.compile().encode({"thing": given_rows})
 
 
 @given(spec=testing.specs(max_actions=0), data=st.data())

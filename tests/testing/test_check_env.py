@@ -25,7 +25,7 @@ ADDRESSES = re.compile("[0-9a-f]{8,}")  # of objects, and the random ids of epis
 
 def failure_of(make_env, **options):
     with pytest.raises(CheckFailure) as raised:
-        check_env(make_env, **{"seed": 0, "max_examples": 100, "max_steps": 30} | options)
+        check_env(make_env, **{"seed": 0, "max_examples": 200, "max_steps": 10} | options)
     return raised.value
 
 
@@ -63,7 +63,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(("env", "check", "problem", "moves"), FAULTS, ids=[env.__name__ for env, *_ in FAULTS])
 def test_a_fault_is_found_shrunk_and_reproduced(env, check, problem, moves):
-    failure = failure_of(env)
+    failure = failure_of(env, max_steps=30 if env is broken.ColorPastCap else 6)
     assert (failure.check, moves_of(failure)) == (check, moves)
     assert problem in failure.problem
     assert failure.seed < 5
@@ -103,10 +103,10 @@ def test_an_invariant_may_return_false_or_raise():
 
 def test_a_policy_reaches_what_random_play_does_not():
     def stays_short(game, observation):
-        return len(observation["body"]) < 5
+        return len(observation["body"]) < 3
 
     check_env(MultiSnake, invariant=stays_short, seed=0, max_examples=30)
-    failure = failure_of(MultiSnake, invariant=stays_short, policy=MultiSnake.scripted_policy)
+    failure = failure_of(MultiSnake, invariant=stays_short, policy=MultiSnake.scripted_policy, max_steps=12)
     assert_reproduces(failure, invariant=stays_short)
 
 
@@ -254,7 +254,7 @@ def test_bad_arguments_are_refused(make_env, options, message):
 def test_it_works_outside_pytest(tmp_path):
     code = f"""{inspect.getsource(broken)}
 from entityspec.testing import check_env
-check_env(Cornered)
+check_env(Cornered, max_steps=10, seed=0)
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
     assert result.stdout == ""

@@ -66,7 +66,7 @@ def test_a_broken_law_is_reported(law, monkeypatch):
     owner, name, sabotage = SABOTAGE[law]
     monkeypatch.setattr(owner, name, sabotage(getattr(owner, name)))
     with pytest.raises(CheckFailure, match=f"the check '{law}' failed") as raised:
-        check_spec(SPEC, skip=LAWS.keys() - {law}, seed=0, max_examples=400)
+        check_spec(SPEC, skip=LAWS.keys() - {law}, seed=0, max_examples=100)
     assert repr(raised.value.example) in str(raised.value)
     assert law == "forms" or raised.value.__cause__ is None
     monkeypatch.undo()

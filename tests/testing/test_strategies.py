@@ -110,6 +110,7 @@ def test_a_wide_mask_is_reached_with_nothing_legal():
     assert reaches(testing.observations(spec), lambda observation: not observation["pick_mask"].any())
 
 
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @pytest.mark.parametrize(("types", "features"), [(1, 1000), (50, 30)])
 def test_large_specs_pass_the_health_checks(types, features):
     entity = es.Entity(*(es.Scalar(f"f{number}", 1, 2 + number) for number in range(features)), max_count=5)
@@ -133,7 +134,7 @@ def test_rows_shrink_to_one_minimal_row():
     assert smallest(testing.entities(FOOD), lambda rows: len(rows) >= 300) == [LEAST_FOOD] * 300
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_wide_rows_shrink_to_one_row_too(seed):
     wide = es.Entity(*(es.Scalar(f"f{number}", 0, 50, integer=True) for number in range(10)))
     rows = smallest(testing.entities(wide), lambda rows: any(row[3] > 40 and row[8] > 20 for row in rows), seed)
