@@ -23,7 +23,7 @@ _SMALL_TABLE = 2048  # rows; longer tables gain nothing from being joined
 class Rows:
     """An entity's rows, in any form, with the author's id for each. An env hands the ids back in `act`."""
 
-    __slots__ = ("ids", "rows")
+    __slots__ = ("ids", "known_unique", "rows")
 
     def __init__(self, rows: Any, ids: Iterable[Any] | None = None) -> None:
         self.rows = rows
@@ -32,6 +32,8 @@ class Rows:
             raise EncodeError(f"ids = {show(ids)}: expected an id for each row (give a list)")
         # A copy, because games change their own lists while they act.
         self.ids = None if given is None else tuple(given)
+        # For thousands of ids, seeing that they rise is far quicker than putting them in a set.
+        self.known_unique = type(ids) is range or (type(ids) is np.ndarray and _rise(ids))
 
     def __repr__(self) -> str:
         return f"Rows({self.rows!r}, ids={self.ids!r})"
@@ -61,7 +63,7 @@ class InputReader:
         elif kind is Rows:
             table = self.table(given.rows)
             if given.ids is not None:
-                _check_ids(given.ids, count_of(table))
+                _check_ids(given.ids, count_of(table), given.known_unique)
             return table
         return self._unusual(given)
 
@@ -136,11 +138,15 @@ def _are_small(counts: list[int]) -> bool:
     return sum(counts) < _SMALL_TABLE * len(counts)
 
 
-def _check_ids(ids: tuple[Any, ...], count: int) -> None:
+def _rise(ids: NDArray[Any]) -> bool:
+    return ids.ndim == 1 and ids.dtype.kind in "iu" and not np.count_nonzero(ids[1:] <= ids[:-1])
+
+
+def _check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:
     if len(ids) != count:
         raise Misfit(ids, f"{count} ids", "give one id for each row", " ids")
     try:
-        distinct = len(set(ids))
+        distinct = count if known_unique else len(set(ids))
     except TypeError:
         raise Misfit(ids, "hashable ids", "use ints or strings", " ids") from None
     if distinct < count:

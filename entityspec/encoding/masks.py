@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,9 @@ class MaskEncoder:
 
     def encode_batch(self, masks: list[Any], counts: Mapping[str, list[int]]) -> NDArray[np.bool_]:
         """The rows of all masks back to back; for a global choice, one row for each."""
+        if not self.layout.targets and (rows := self._joined(masks, counts)) is not None:
+            with suppress(EncodeError):  # which the loop below places
+                return self._as_bools(rows, (len(rows), self.layout.size))
         parts = [np.empty((0, self.layout.size), bool)]
         for number, given in enumerate(masks):
             try:
@@ -72,6 +77,13 @@ class MaskEncoder:
                 raise EncodeError(f"{in_observation(number)}{error}") from None
             parts.append(mask if self.actors else mask[None])
         return np.concatenate(parts)
+
+    def _joined(self, masks: list[Any], counts: Mapping[str, list[int]]) -> list[Any] | None:
+        if self.actors is None:
+            return masks
+        if {list} == set(map(type, masks)) and list(map(len, masks)) == counts[self.actors]:
+            return reduce(iadd, masks, [])
+        return None
 
     def decode(self, mask: NDArray[np.bool_], counts: Mapping[str, int]) -> NDArray[np.bool_]:
         if not self.layout.targets:

@@ -1,14 +1,13 @@
 """The headline encoding ratios. Ours checks every value; the hand-written baselines check nothing."""
 
 import random
-import tracemalloc
 
 import gymnasium as gym
 import numpy as np
 
 import entityspec as es
 from tests.benchmarks import peers  # noqa: F401
-from tests.benchmarks.timing import Result, race
+from tests.benchmarks.timing import Result, peak_memory, race
 
 NAMES = ("head", "body", "food")
 COLORS = 4
@@ -91,11 +90,7 @@ def columns():
 
     np.testing.assert_array_equal(ours(), theirs())
     yield Result("1,000,000 rows as columns", "NumPy `concatenate` with `eye[c]`", *race(ours, theirs), 2)
-    tracemalloc.start()
-    output_bytes = ours().nbytes
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    yield Result("the same, peak memory", "the output's size", peak, output_bytes, 1 / 1.2, "B")
+    yield Result("the same, peak memory", "the output's size", peak_memory(ours), ours().nbytes, 1 / 1.2, "B")
 
 
 def results():

@@ -1,6 +1,7 @@
 """Stepping with checks on. Random actions are drawn beforehand on both sides."""
 
 import itertools
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -37,10 +38,10 @@ def entity_gym_snakes(num_envs):
     return play
 
 
-def our_snake():
-    env = gym.make(SNAKE)
+def our_snake(env=None, as_action=lambda moves: {"move": moves}):
+    env = gym.make(SNAKE) if env is None else env
     env.reset(seed=0)
-    actions = itertools.cycle({"move": moves[0]} for moves in random_moves(1))
+    actions = itertools.cycle(as_action(moves[0]) for moves in random_moves(1))
 
     def play():
         for action in itertools.islice(actions, STEPS):
@@ -83,6 +84,60 @@ def workers():
     yield Result("the same", "`workers=0`", two, none)
 
 
+def beside_stock_vector_envs():
+    for name, padded in itertools.product(["MultiSnake", "Skirmish"], [False, True]):
+        env_id = f"entityspec_envs:{name}-v0"
+        ours = gym.make_vec(env_id, 64, padded=padded)
+        stock = gym.make_vec(env_id, 64, "sync", wrappers=[es.PadEntities] * padded)
+        ours.reset(seed=0)
+        actions = []
+        for _ in range(30):
+            actions.append(ours.action_space.sample())
+            ours.step(actions[-1])
+
+        def play(envs, actions=actions):
+            envs.reset(seed=0)
+            for action in actions:
+                envs.step(action)
+
+        times = race(partial(play, ours), partial(play, stock), rounds=5)
+        work = f"{name}, a step of one of 64 envs, {'padded' if padded else 'ragged'}"
+        yield Result(work, "the same envs in `SyncVectorEnv`", *(time / 30 / 64 for time in times))
+
+
+class PadByHand(gym.Wrapper):
+    """What a user would write for MultiSnake alone, with no checks."""
+
+    def __init__(self, env, flat):
+        super().__init__(env)
+        self.max_counts = {name: entity.max_count for name, entity in env.entity_spec.entities.items()}
+        self.flat = flat
+
+    def step(self, action):
+        observation, *rest = self.env.step({"move": action})
+        padded = {}
+        for name, max_count in self.max_counts.items():
+            rows = observation[name]
+            padded[name] = np.zeros((max_count, rows.shape[1]), np.float32)
+            padded[name][: len(rows)] = rows
+            padded[name + "_mask"] = np.zeros(max_count, bool)
+            padded[name + "_mask"][: len(rows)] = True
+        padded["global"] = observation["global"]
+        return (np.concatenate(list(padded.values()), axis=None) if self.flat else padded), *rest
+
+
+def wrappers():
+    def fixed(wrap):
+        return our_snake(wrap(gym.make(SNAKE)), lambda moves: moves)
+
+    for wrapper in (es.PadEntities, es.FlattenEntities):
+        times = race(fixed(wrapper), fixed(partial(PadByHand, flat=wrapper is es.FlattenEntities)))
+        work = f"MultiSnake, a step through `{wrapper.__name__}`"
+        yield Result(work, "an unchecked wrapper by hand", *(time / STEPS for time in times), 1 / 1.5)
+    times = race(our_snake(es.FilterEntities(gym.make(SNAKE), {"head": None, "food": ["x", "y"]})), our_snake())
+    yield Result("the same, `FilterEntities`", "no wrapper", *(time / STEPS for time in times))
+
+
 def contains():
     spec = es.Spec({"food": es.Entity("x", "y", es.Categorical("color", 4))})
     rng = np.random.default_rng(0)
@@ -102,4 +157,6 @@ def contains():
 def results():
     yield from snakes()
     yield from workers()
+    yield from beside_stock_vector_envs()
+    yield from wrappers()
     yield from contains()

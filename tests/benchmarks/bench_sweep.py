@@ -11,7 +11,7 @@ import pandas as pd
 
 import entityspec as es
 from tests.benchmarks.by_hand import ByHand
-from tests.benchmarks.timing import Result, race
+from tests.benchmarks.timing import Result, peak_memory, race
 
 ROWS = (0, 1, 30, 100_000)
 FORMS = ("tuples", "NumPy scalars", "dicts", "objects", "matrix", "columns", "structured", "data frame")
@@ -163,7 +163,31 @@ def feature_kinds(rows):
             yield compare(f"`encode` {form}, {rows:,} of `{feature!r}`", ours, [by_hand], ours().values())
 
 
+def growth():
+    """Ten times the input beside ten runs of the small one. Each run compiles anew, so that counts too."""
+    for what, small, form in [
+        ("rows", {"rows": 50_000}, "tuples"),
+        ("rows", {"rows": 500_000}, "columns"),
+        ("features", {"rows": 30, "features": 200}, "dicts"),
+        ("categories", {"rows": 30, "categories": 20_000}, "tuples"),
+        ("entity types", {"rows": 30, "entities": 50}, "tuples"),
+    ]:
+        key = list(small)[-1]
+        runs = [from_nothing(Case(**sizes), form) for sizes in (small | {key: small[key] * 10}, small)]
+        work = f"compile and `encode` {form}, 10x {small[key]:,} {what}"
+        large_time, small_time = race(*runs, rounds=3)
+        large_peak, small_peak = map(peak_memory, runs)
+        memory = (("in memory", large_time * 10 * small_peak / large_peak),)
+        yield Result(work, "10 runs of the small case", large_time, 10 * small_time, others=memory)
+
+
+def from_nothing(case, form):
+    raw = dict.fromkeys(case.entities, case.given(form))
+    return lambda: es.Encoder(case.encoder.spec).encode(raw)
+
+
 def results():
+    yield from growth()
     for rows in ROWS:
         narrow = Case(rows)
         yield from (encode(narrow, form) for form in FORMS)

@@ -1,6 +1,7 @@
 """Side-by-side timing. Machines are noisy, so only ratios from one interleaved run mean much."""
 
 import time
+import tracemalloc
 from typing import NamedTuple
 
 
@@ -28,6 +29,16 @@ def race(*functions, rounds=9, round_seconds=0.02):
         for position, function in enumerate(functions):
             best[position] = min(best[position], _time(function, repeats[position]))
     return best
+
+
+def peak_memory(function):
+    """The most bytes that Python and NumPy hold at once during a call, its result included."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def _time(function, repeats):

@@ -93,6 +93,7 @@ def test_ways_to_say_no_rows(rows):
         ({"food": {"x": es.Codes([1]), "y": [2]}}, "Codes are for a Categorical"),
         ({"food": [(1, 2)] * 4}, "food has 4 rows: expected at most 3"),
         ({"food": es.Rows([(1, 2)], ids=[1, 2])}, "expected 1 ids"),
+        ({"food": es.Rows([(1, 2)] * 3, ids=np.array([1, 5, 5]))}, "5 is repeated"),
         ([(1, 2)], "is no raw observation"),
     ],
 )
