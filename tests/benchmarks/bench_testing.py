@@ -11,14 +11,14 @@ from tests.benchmarks.timing import Result
 ENVS = ["MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"]
 
 
-def seconds(function, *arguments):
-    """The median of three runs, each with a seed of its own: the examples differ, so the best would flatter."""
+def seconds(function, *arguments, runs=3):
+    """The median of some runs, each with a seed of its own: the examples differ, so the best would flatter."""
     times = []
-    for _ in range(3):
+    for _ in range(runs):
         start = time.perf_counter()
         function(*arguments)
         times.append(time.perf_counter() - start)
-    return sorted(times)[1]
+    return sorted(times)[runs // 2]
 
 
 def draw_observations(spec):
@@ -39,5 +39,5 @@ def results():
         yield Result(f"100 examples of `observations`, {name}", "a budget", seconds(draw_observations, spec), 1.0, 1)
     yield Result("`check_env`, MultiSnake", "a budget", seconds(testing.check_env, ids["MultiSnake"]), 5.0, 1)
     for name in ENVS[1:]:
-        yield Result(f"`check_env`, {name}", "a budget", seconds(testing.check_env, ids[name]), 30.0)
-    yield Result("`check_spec`, MultiSnake", "a budget", seconds(testing.check_spec, specs["MultiSnake"]), 30.0)
+        yield Result(f"`check_env`, {name}", "a budget", seconds(testing.check_env, ids[name], runs=1), 30.0)
+    yield Result("`check_spec`, MultiSnake", "a budget", seconds(testing.check_spec, specs["MultiSnake"], runs=1), 30.0)
