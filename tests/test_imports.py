@@ -28,7 +28,8 @@ def test_imports_point_to_earlier_layers():
         for path in [*(ROOT / "entityspec" / layer).rglob("*.py"), *(ROOT / "entityspec").glob(f"{layer}.py")]:
             for name in imported_by(path):
                 package, _, rest = name.partition(".")
-                used = rest.partition(".")[0] or "recording"  # the package itself has names up to that layer
+                used = rest.partition(".")[0]
+                used = used if used in LAYERS else "recording"  # the package itself has names up to that layer
                 if package == "entityspec" and used not in LAYERS[: position + 1]:
                     against.add((path.relative_to(ROOT).as_posix(), ".".join(name.split(".")[:2])))
     # `Spec.compile()` is the one exception, and it imports only when called.

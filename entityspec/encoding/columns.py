@@ -134,7 +134,19 @@ class NumberRun:
         else:
             values += self.clamps.lows
             np.minimum(values, self.clamps.highs, out=values)
+            # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
+            up, down = self._decimal_scales
+            short = (np.rint(values * up / down) * down / up).clip(self.clamps.lows, self.clamps.highs)
+            np.copyto(values, short, where=self._normalized(short).astype(self.rule.dtype) == stored)
         return values
+
+    @cached_property
+    def _decimal_scales(self) -> tuple[Any, Any]:
+        """The finest decimal place that storing leaves certain, as two exact powers of ten: their ratio."""
+        largest = np.maximum(np.abs(self.clamps.lows), np.abs(self.clamps.highs))
+        error = self.spans * (float(np.finfo(self.rule.dtype).eps) / 4) + 4 * np.spacing(largest / 2)
+        places = np.floor(-np.log10(2 * error)).clip(-22, 22)
+        return 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
 
     def _is_sound(self, stored: NDArray[Any]) -> bool:
         if not len(stored):

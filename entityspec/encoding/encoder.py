@@ -119,6 +119,8 @@ class Encoder:
         if not isinstance(raw, Mapping):
             raise EncodeError(f"{prefix}{show(raw)} is no raw observation: expected a dict of rows by entity name")
         for key in raw:
+            if key in self.fields and key not in self._raw_keys:
+                raise EncodeError(f"{prefix}{key!r} is a key of an observation that is already encoded (give raw rows)")
             if key not in self._raw_keys:
                 known = [*self._rows, *(mask.key for mask in self._masks)]
                 raise EncodeError(f"{prefix}unknown entity {show(key)} ({suggest(key, known)})")

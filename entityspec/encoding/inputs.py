@@ -28,8 +28,8 @@ class Rows:
     def __init__(self, rows: Any, ids: Iterable[Any] | None = None) -> None:
         self.rows = rows
         given = ids.tolist() if ids is not None and hasattr(ids, "tolist") else ids
-        if given is not None and not hasattr(given, "__iter__"):
-            raise EncodeError(f"ids = {show(ids)}: expected an id for each row (give a list)")
+        if given is not None and (not hasattr(given, "__iter__") or isinstance(given, (set, frozenset, str))):
+            raise EncodeError(f"ids = {show(ids)}: expected an id for each row, in the rows' order (give a list)")
         # A copy, because games change their own lists while they act.
         self.ids = None if given is None else tuple(given)
         # For thousands of ids, seeing that they rise is far quicker than putting them in a set.
@@ -117,8 +117,8 @@ class InputReader:
         for slot in self.slots:
             name = slot.feature.name
             if name not in known:
-                named = all(isinstance(key, str) for key in known)
-                remedy = suggest(name, known) if named else "name the columns; for a dict of rows, give .values()"
+                named = any(other in known for other in self.rows.names) or not isinstance(given, Mapping)
+                remedy = suggest(name, map(str, known)) if named else "for rows by id, give Rows(d.values(), ids=d)"
                 raise Misfit(list(known), f"a column named {name!r}", remedy)
             columns.append(_column(given[name], slot))
         if not columns:
@@ -144,7 +144,7 @@ def _rise(ids: NDArray[Any]) -> bool:
 
 def _check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:
     if len(ids) != count:
-        raise Misfit(ids, f"{count} ids", "give one id for each row", " ids")
+        raise Misfit(ids, f"as many as there are rows, {count}", "give one id for each row", " ids")
     try:
         distinct = count if known_unique else len(set(ids))
     except TypeError:

@@ -1,7 +1,6 @@
 """Reading actions: from the arrays that `step` takes to what `act` gets, in the author's own terms."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from entityspec.encoding.arrays import as_array, as_objects, extremes, is_numeric, positions_in
 from entityspec.encoding.entity import check_array
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.decisions import ChoiceAction, ContinuousAction, SelectAction
 from entityspec.env.scene import Scene
 from entityspec.errors import ActionError, show, suggest
 from entityspec.spec.actions import Choice, Continuous, Select
@@ -22,81 +22,6 @@ Ids: TypeAlias = dict[str, tuple[Any, ...]]
 Illegal: TypeAlias = dict[str, list[Any]]  # by action, the actors whose choice was masked out
 
 _ndarray = np.ndarray  # looked up once: this is in every step
-
-
-class ChoiceAction:
-    """The lists `actors`, `indices` and `labels`, side by side. Iterating gives (actor, label) pairs.
-
-    A global choice has the one actor None, and `index` and `label`, which are None if it was masked out.
-    """
-
-    __slots__ = ("actors", "indices", "labels")
-
-    actors: list[Any]
-    indices: list[int]
-    labels: list[Any]
-
-    @property
-    def index(self) -> int | None:
-        return self._only(self.indices)  # type: ignore[no-any-return]
-
-    @property
-    def label(self) -> Any:
-        return self._only(self.labels)
-
-    def _only(self, values: list[Any]) -> Any:
-        if len(values) > 1:
-            raise ActionError(f"{len(values)} actors chose, so there is no one choice (use .indices or .labels)")
-        return values[0] if values else None
-
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return zip(self.actors, self.labels)  # noqa: B905 - they are equally long, and a keyword doubles the cost
-
-    def __len__(self) -> int:
-        return len(self.actors)
-
-    def __repr__(self) -> str:
-        return f"ChoiceAction(actors={self.actors}, indices={self.indices}, labels={self.labels})"
-
-
-class SelectAction:
-    """The lists `actors` and `targets`: (entity name, id), or None for no target. Iterating gives pairs."""
-
-    __slots__ = ("actors", "targets")
-
-    def __init__(self, actors: list[Any], targets: list[tuple[str, Any] | None]) -> None:
-        self.actors = actors
-        self.targets = targets
-
-    def __iter__(self) -> Iterator[tuple[Any, tuple[str, Any] | None]]:
-        return zip(self.actors, self.targets, strict=True)
-
-    def __len__(self) -> int:
-        return len(self.actors)
-
-    def __repr__(self) -> str:
-        return f"SelectAction(actors={self.actors}, targets={self.targets})"
-
-
-class ContinuousAction:
-    """`values` is the game's own array: (actors, *shape), or `shape` for a global action. Iterating gives pairs."""
-
-    def __init__(self, actors: Sequence[Any] | None, values: NDArray[Any]) -> None:
-        self._actors = actors
-        self.values = values
-
-    @cached_property
-    def actors(self) -> list[Any]:
-        return [None] if self._actors is None else list(self._actors)
-
-    def __iter__(self) -> Iterator[tuple[Any, NDArray[Any]]]:
-        return zip(self.actors, [self.values] if self._actors is None else self.values, strict=True)
-
-    def __len__(self) -> int:
-        return 1 if self._actors is None else len(self._actors)
-
-    def __repr__(self) -> str:
-        return f"ContinuousAction(actors={self.actors}, values={self.values!r})"
 
 
 class _Reader:
@@ -297,7 +222,8 @@ class ActionReader:
     def check_names(self, given: Any) -> None:
         names = list(self._readers)
         if not isinstance(given, Mapping):
-            raise ActionError(f"action = {show(given)}: expected a dict with {names} (PadEntities takes one array)")
+            remedy = "a vector env takes one dict of batches; only padded envs take one array"
+            raise ActionError(f"action = {show(given)}: expected a dict with {names} ({remedy})")
         for name in given:
             if name not in self._readers:
                 raise ActionError(f"unknown action {show(name)} ({suggest(name, names)})")

@@ -72,6 +72,8 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> TimeStep:
         self._scene = None
+        if not hasattr(self, "_encode"):
+            raise SpecError(f"{type(self).__name__} has no spec (call super().__init__(spec) in its __init__)")
         if seed is not None:
             super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
         step = self.begin({} if options is None else options)

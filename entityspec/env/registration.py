@@ -9,6 +9,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.vector.vector_env import EntityVectorEnv
+from entityspec.errors import SpecError, show
 
 _VECTOR_OPTIONS = ("padded", "autoreset_mode", "max_episode_steps", "workers")
 
@@ -19,6 +20,8 @@ def register(id: str, entry_point: Callable[..., EntityEnv] | str, **options: An
     `gymnasium.make(id)` then gives the env, and `gymnasium.make_vec(id, n)` an `EntityVectorEnv`, which takes
     the keywords `padded`, `autoreset_mode`, `max_episode_steps` and `workers` beside the env's own.
     """
+    if not (callable(entry_point) or isinstance(entry_point, str)):
+        raise SpecError(f"entry_point = {show(entry_point)}: expected a class or its name (give the class, not an env)")
     # An EntityEnv checks its observations, and that it was reset, at every step: it needs neither wrapper.
     options = {"disable_env_checker": True, "order_enforce": False} | options
     vector_entry_point: Any = partial(_make_vector, entry_point)

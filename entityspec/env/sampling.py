@@ -21,25 +21,32 @@ from entityspec.spec.spec import Spec, check_spec_argument
 _MOST_SAMPLED_ROWS = 4096
 
 
-def sample_actions(spec: Spec, observation: Any, rng: np.random.Generator | int | None = None) -> Any:
+def sample_actions(
+    spec: Spec, observation: Any, rng: np.random.Generator | int | None = None, *, padded: bool | None = None
+) -> Any:
     """Uniformly random legal actions for an observation or a batch, in the form that its env takes.
 
     That is a dict of arrays, or of `Ragged` for a batch. For a padded or flat observation it is what
-    `PadEntities` and `FlattenEntities` take. Raises `ActionError` if an actor has no legal choice.
+    `PadEntities` and `FlattenEntities` take; `padded` asks for one form or the other, which a spec with no
+    entities needs. Raises `ActionError` if an actor has no legal choice.
     """
     check_spec_argument(spec)
+    scene, is_fixed = scene_of(spec, observation)
+    actions = legal_actions(spec.layout, scene, np.random.default_rng(rng))
+    return FixedActions(spec).pad(actions, scene) if (is_fixed if padded is None else padded) else actions
+
+
+def scene_of(spec: Spec, observation: Any) -> tuple[Scene, bool]:
+    """The scene of an observation or a batch in any form, and whether that form is padded or flat."""
     is_flat = not isinstance(observation, Mapping)
-    is_padded = not is_flat and any(mask_key(name) in observation for name in spec.entities)
-    if is_flat or is_padded:
+    is_fixed = is_flat or any(mask_key(name) in observation for name in spec.entities)
+    if is_fixed:
         observation = spec.compile().unflatten(observation) if is_flat else spec.compile().unpad(observation)
     arrays, _, size = Structure(spec.layout).conform(observation)
     if size is None:
-        scene = SceneTaker(spec.layout).single(arrays)
-    else:
-        batch = {key: _like(observation[key], array) for key, array in arrays.items()}
-        scene = SceneTaker(spec.layout).batch(batch, size)
-    actions = legal_actions(spec.layout, scene, np.random.default_rng(rng))
-    return FixedActions(spec).pad(actions, scene) if is_flat or is_padded else actions
+        return SceneTaker(spec.layout).single(arrays), is_fixed
+    batch = {key: _like(observation[key], array) for key, array in arrays.items()}
+    return SceneTaker(spec.layout).batch(batch, size), is_fixed
 
 
 def _like(given: Any, values: NDArray[Any]) -> Any:

@@ -1,5 +1,6 @@
 """What a game hands back from `begin` and `act`: one constructor for each event."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -66,6 +67,9 @@ class _Quantity:
                 return self.one
             if not self.rule.integer and self.rule.accept_low <= value <= self.rule.accept_high:
                 return self.dtype.type(float(value))
+        if isinstance(value, Mapping):
+            remedy = "the reward comes before the observation" if self.name == "reward" else "give an info as info="
+            raise EncodeError(f"{self.name} = {show(value)}: expected a number ({remedy})")
         try:
             if isinstance(value, list | tuple) or np.ndim(value):
                 if not self.shape:

@@ -29,6 +29,8 @@ Step = tuple[Any, SupportsFloat, bool, bool, Info]
 
 
 def _spec_of(env: gymnasium.Env[Any, Any], wrapper: object) -> Spec:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise SpecError(f"{type(wrapper).__name__} wraps one env (for fixed shapes, give make_vec padded=True)")
     space = env.observation_space
     if not isinstance(space, ObservationSpace):
         raise SpecError(

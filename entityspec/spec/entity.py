@@ -31,7 +31,11 @@ class Entity:
             if not isinstance(feature, Feature):
                 raise SpecError(
                     f"feature {show(given)}: expected a name, Scalar, Vector, Flag or Categorical "
-                    "(give each as an argument of its own)"
+                    + (
+                        "(for a class, use Entity.from_class)"
+                        if isinstance(given, type)
+                        else "(give each as an argument of its own)"
+                    )
                 )
             if check_name(feature.name, f"the name of {feature!r}") in by_name:
                 raise SpecError(f"two features are named {feature.name!r} (rename one)")

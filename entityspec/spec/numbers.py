@@ -76,9 +76,10 @@ class NumberRule:
         except (TypeError, ValueError):
             number = None
         if number is None:
-            raise Misfit(value, self.expected, "give a number")
+            raise Misfit(value, self.expected if self.bounded else "a number", "give a number")
         if not math.isfinite(number):
-            raise Misfit(value, self.expected, "NaN and infinity are never encoded: mend their source")
+            expected = self.expected if self.bounded else "a finite number"
+            raise Misfit(value, expected, "NaN and infinity are never encoded: mend their source")
         if not self.integer:
             return number
         if int(value) != value:

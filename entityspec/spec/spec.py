@@ -125,7 +125,8 @@ def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]
         raise SpecError(f"{what} = {show(parts)}: expected a dict that gives each name {expected}")
     for name, part in parts.items():
         if not isinstance(part, kind):
-            raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}")
+            remedy = " (for a class, use Entity.from_class)" if kind is Entity and isinstance(part, type) else ""
+            raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}{remedy}")
     return MappingProxyType({check_name(name, f"a key of {what}"): part for name, part in parts.items()})
 
 

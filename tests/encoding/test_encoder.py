@@ -88,11 +88,11 @@ def test_ways_to_say_no_rows(rows):
         ({"food": [object()]}, "expected a value named 'x'"),
         ({"food": {"x": 1, "y": 2}}, "food.x = 1: expected a column"),
         ({"food": {"x": [1], "yy": [2]}}, "expected a column named 'y' (did you mean 'yy'?)"),
-        ({"food": {7: (1, 2)}}, "give .values()"),
+        ({"food": {"f-1": (1, 2)}}, "give Rows(d.values(), ids=d)"),
         ({"food": {"x": [1], "y": [2, 3]}}, "expected columns of one length"),
         ({"food": {"x": es.Codes([1]), "y": [2]}}, "Codes are for a Categorical"),
         ({"food": [(1, 2)] * 4}, "food has 4 rows: expected at most 3"),
-        ({"food": es.Rows([(1, 2)], ids=[1, 2])}, "expected 1 ids"),
+        ({"food": es.Rows([(1, 2)], ids=[1, 2])}, "as many as there are rows, 1"),
         ({"food": es.Rows([(1, 2)] * 3, ids=np.array([1, 5, 5]))}, "5 is repeated"),
         ([(1, 2)], "is no raw observation"),
     ],
@@ -236,6 +236,23 @@ def test_decode_refuses_what_encode_cannot_give(key, position, value, message):
     batch[key][2][position] = value
     with pytest.raises(es.EncodeError, match="^observation 2: .*" + re.escape(message)):
         ENCODER.validate(batch)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("columns", [1, 3])
+def test_normalised_values_decode_to_the_numbers_given(dtype, columns):
+    bounds = [(0, 100), (-0.5, 3), (1000, 1001)][:columns]
+    features = [es.Scalar(f"f{number}", *ends, normalize=True) for number, ends in enumerate(bounds)]
+    encoder = es.Spec({"unit": es.Entity(*features)}, dtype=dtype).compile()
+    given = {f"f{number}": np.linspace(*ends, 101).round(1) for number, ends in enumerate(bounds)}
+    np.testing.assert_equal(encoder.decode(encoder.encode({"unit": given}))["unit"], given)
+
+
+def test_a_set_of_ids_and_an_encoded_observation_are_refused():
+    with refuses("in the rows' order"):
+        es.Rows([(1, 2), (3, 4)], ids={"a", "b"})
+    with refuses("already encoded"):
+        ENCODER.encode(ENCODER.encode(FULL))
 
 
 def test_an_entity_without_features_is_counted():

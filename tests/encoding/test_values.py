@@ -105,7 +105,8 @@ def test_every_form_names_the_culprit(feature, dtype, good, bad):
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize(
-    "value", [np.complex64(1 + 1j), np.str_("1"), np.timedelta64(1), np.ma.masked, np.array([1.0]), np.float16("inf")]
+    "value",
+    [np.complex64(1 + 1j), np.str_("1"), np.timedelta64(1, "ns"), np.ma.masked, np.array([1.0]), np.float16("inf")],
 )
 def test_numpy_values_that_only_look_like_numbers(value, size):
     encoder = es.Spec({"unit": es.Entity("x")}).compile()

@@ -169,3 +169,27 @@ def test_register_gives_both_entry_points():
     assert isinstance(envs, es.EntityVectorEnv)
     envs.reset()
     assert [envs.step(envs.action_space.sample())[3].tolist() for _ in range(2)] == [[False] * 2, [True] * 2]
+
+
+def test_a_newcomers_slips_are_named():
+    class NoSpec(es.EntityEnv):
+        def __init__(self):
+            pass
+
+    env = started(Scripted({"go": es.Choice(["up", "down"])}))
+    env.step({"go": 0})
+    for slip, message in [
+        (lambda: env.heard["go"] == "up", "such as .label"),
+        (NoSpec().reset, "super().__init__(spec)"),
+        (lambda: es.register("Instance-v0", env), "give the class"),
+        (lambda: es.PadEntities(es.EntityVectorEnv(Arena, 2)), "padded=True"),
+        (lambda: es.Spec({"unit": Arena}), "from_class"),
+    ]:
+        with pytest.raises(es.EntitySpecError, match=re.escape(message)):
+            slip()
+
+
+def test_padded_actions_for_a_spec_with_no_entities():
+    spec = es.Spec({}, globals=["x"], actions={"move": es.Choice(2)})
+    observation = spec.compile().encode({"global": [0]})
+    assert es.sample_actions(spec, observation, padded=True) in es.action_space(spec, padded=True)

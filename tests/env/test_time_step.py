@@ -34,6 +34,8 @@ def test_shapes_and_dtypes():
     [
         (70_000, {"dtype": np.float16}, "reward = 70000: expected a number in -65504..65504"),
         (math.nan, {}, "reward = nan"),
+        ({"unit": []}, {}, "the reward comes before the observation"),
+        (0, {"discount": {"a": 1}}, "info="),
         (None, {}, "reward = None"),
         (0.5, {"dtype": np.int8}, "a whole number"),
         (0, {"discount": 0.99, "discount_dtype": bool}, "discount = 0.99.*stored as bool"),
