@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -32,8 +33,9 @@ ENDED = frames.TERMINATED | frames.TRUNCATED
 class File(NamedTuple):
     path: Path
     description: Description
-    offsets: Positions  # of its pieces, episode by episode
+    offsets: Positions  # of its frames
     headers: NDArray[Any]
+    chosen: Positions  # which of them are pieces, episode by episode
 
 
 class Stored(NamedTuple):
@@ -42,6 +44,10 @@ class Stored(NamedTuple):
     number: int
     header: frames.Header
     content: bytes
+
+
+def _joined(arrays: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    return arrays[0] if len(arrays) == 1 else np.concatenate([np.empty(0, dtype), *arrays])
 
 
 class Catalog:
@@ -61,18 +67,30 @@ class Catalog:
         self.file_count = len(paths)
         files = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
         self.files = [(file.path, file.description) for file in files]
-        self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.offsets) for file in files])
-        self.offsets = np.concatenate([np.empty(0, np.int64), *(file.offsets for file in files)])
-        self._header_bytes = b"".join(file.headers.data for file in files)
-        self.headers = np.frombuffer(self._header_bytes, HEADER)
-        self.step_offsets = offsets_of(self.headers["steps"])
+        self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.chosen) for file in files])
+        # The headers of all frames, of which `_rows` are the pieces. Copying only those would double the time.
+        self._header_bytes = _joined([file.headers.view(np.uint8) for file in files], np.uint8)
+        starts = offsets_of([len(file.headers) for file in files])
+        self._rows = _joined([file.chosen + start for file, start in zip(files, starts, strict=False)], np.int64)
+        self._offsets = _joined([file.offsets for file in files], np.int64)
+        self.step_offsets = offsets_of(self._headers["steps"][self._rows])
         # Episode `i` is the pieces `bounds[i]:bounds[i + 1]`.
-        self.bounds = np.append(np.flatnonzero(self.headers["ordinal"] == 0), len(self.headers))
+        self.bounds = np.flatnonzero(np.append(self._headers["ordinal"][self._rows] == 0, True))
         self.lengths: Positions = np.diff(self.step_offsets[self.bounds])
-        self.flags = self.headers["flags"][self.bounds[1:] - 1]
-        self.keys = self.headers["key"][self.bounds[:-1]]
+        self.flags = self._headers["flags"][self._rows[self.bounds[1:] - 1]]
+
+    @property
+    def _headers(self) -> NDArray[Any]:
+        return self._header_bytes.view(HEADER)
+
+    @cached_property
+    def returns(self) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):  # rewards may be infinite
-            self.returns = np.add.reduceat(self.headers["reward"], self.bounds[:-1])
+            return np.add.reduceat(self._headers["reward"][self._rows], self.bounds[:-1])
+
+    def keys_of(self, episodes: Positions | int | slice) -> Any:
+        """Each key as two uint64."""
+        return self._headers["key"][self._rows[self.bounds[:-1][episodes]]]
 
     @property
     def schema(self) -> Schema:
@@ -103,8 +121,8 @@ class Catalog:
         sealed = index is not None or frames.SEAL in headers["kind"][-1:]
         if not sealed:
             self.unsealed.append(path)
-        chosen = self._in_episodes(path, offsets, headers)
-        return File(path, description, offsets[chosen], headers.take(chosen))
+        description = description._replace(schema=self.schema.packed)  # one copy, as bounds can be large
+        return File(path, description, offsets, headers, self._in_episodes(path, offsets, headers))
 
     def _adopt(self, packed: bytes, path: Path) -> bool:
         if self._schema is not None:
@@ -144,26 +162,33 @@ class Catalog:
     def _in_episodes(self, path: Path, offsets: Positions, headers: NDArray[Any]) -> Positions:
         """The pieces among a file's frames, episode by episode, without any that follow a missing one."""
         chosen = np.flatnonzero(headers["kind"] == frames.PIECE)
-        chosen = chosen[np.argsort(headers["head"][chosen], kind="stable")]
-        heads, steps = headers["head"][chosen], headers["steps"][chosen]
-        first = heads.searchsorted(heads)  # the position of each piece's first
-        sound = (headers["ordinal"][chosen] == np.arange(len(chosen)) - first) & (steps > 0)
-        sound &= steps <= pieces.MAX_STEPS
-        faults = offsets_of(~sound)
-        sound = faults[1:] == faults[first]
-        if not sound.all():
-            problem = f"{steps[~sound].sum()} steps are lost, as they follow a missing part of their episode"
-            self._report(Damage(path, int(offsets[chosen[sound.argmin()]]), problem))
-        return chosen.compress(sound)
+        heads = headers["head"][chosen]
+        if (heads[1:] < heads[:-1]).any():  # episodes were open side by side
+            order = np.argsort(heads, kind="stable")
+            chosen, heads = chosen[order], heads[order]
+        ordinals, steps = headers["ordinal"][chosen], headers["steps"][chosen]
+        expected = np.zeros_like(ordinals)
+        expected[1:] = (ordinals[:-1] + 1) * (heads[1:] == heads[:-1])
+        faulty = (ordinals != expected) | (steps == 0) | (steps > pieces.MAX_STEPS)
+        if not faulty.any():
+            return chosen
+        faults = offsets_of(faulty)
+        lost = faults[1:] != faults[heads.searchsorted(heads)]  # a fault since the episode's first piece
+        problem = f"{steps[lost].sum()} steps are lost, as they follow a missing part of their episode"
+        self._report(Damage(path, int(offsets[chosen[lost.argmax()]]), problem))
+        return chosen.compress(~lost)
 
     def distinct(self) -> Positions:
         """One episode for each id: the first complete one, or else the longest."""
-        folded = np.sort(self.keys[:, 0] ^ self.keys[:, 1])
+        halves = self._headers["key"]
+        folded = (halves[:, 0] ^ halves[:, 1])[self._rows[self.bounds[:-1]]]
+        folded.sort()
         if (folded[1:] != folded[:-1]).all():
-            return np.arange(len(self.keys))
+            return np.arange(len(folded))
+        keys = self.keys_of(slice(None))
         complete = self.flags & ENDED != 0
-        order = np.lexsort((np.where(complete, 0, -self.lengths), ~complete, *self.keys.T))
-        repeated = np.append(False, (self.keys[order[1:]] == self.keys[order[:-1]]).all(axis=1))
+        order = np.lexsort((np.where(complete, 0, -self.lengths), ~complete, *keys.T))
+        repeated = np.append(False, (keys[order[1:]] == keys[order[:-1]]).all(axis=1))
         copy, earlier = order[repeated], order[np.flatnonzero(repeated) - 1]
         same_return = np.isclose(self.returns[copy], self.returns[earlier], equal_nan=True)
         if conflicts := (complete[copy] & ~(same_return & (self.lengths[copy] == self.lengths[earlier]))).sum():
@@ -178,8 +203,9 @@ class Catalog:
         return ranges(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes])
 
     def read(self, number: int) -> Stored:
-        header = self._header_bytes[number * HEADER_BYTES : (number + 1) * HEADER_BYTES]
-        path, offset = self.files[self.file_numbers.item(number)][0], self.offsets.item(number)
+        row = self._rows.item(number)
+        header = self._header_bytes[row * HEADER_BYTES : (row + 1) * HEADER_BYTES].tobytes()
+        path, offset = self.files[self.file_numbers.item(number)][0], self._offsets.item(row)
         fields = frames.parse_header(header)
         try:
             frame = frames.read_once(path, offset, fields.size)
@@ -201,5 +227,5 @@ class Catalog:
                 pieces.decode_all(self.schema, pieces.parse(content), header.steps)
             except (*MALFORMED, Misfit) as cause:
                 path = self.files[self.file_numbers[number]][0]
-                return Damage(path, int(self.offsets[number]), f"a frame is malformed: {cause!r}").error()
+                return Damage(path, self._offsets.item(self._rows[number]), f"a frame is malformed: {cause!r}").error()
         return RecordingError(f"{self.path} cannot be read: {error!r}")

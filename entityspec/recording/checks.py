@@ -1,17 +1,23 @@
 """The checks of values that wait for the end of a frame, and the check of infos against a declared space."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from operator import length_hint
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.scene import SceneTaker
 from entityspec.errors import EncodeError, RecordingError, show, suggest
-from entityspec.recording.batches import map_leaves
-from entityspec.recording.columns import Integer, Slip
+from entityspec.recording.batches import map_leaves, take
+from entityspec.recording.columns import Slip
 from entityspec.recording.description import Schema
 from entityspec.recording.spaces import inspect_snapshots, walk
-from entityspec.recording.values import Misfit
+from entityspec.recording.values import Misfit, unpack
+from entityspec.spec import Spec
 
 
 class ValueCheck:
@@ -19,31 +25,25 @@ class ValueCheck:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._encoder = None if schema.spec is None else schema.spec.compile()
-        # A Discrete was checked at its step, and a padded action's unused slots may hold anything.
-        self._checks_actions = not isinstance(schema.actions, Integer) and schema.form in (None, "ragged")
+        self._entities = None if schema.spec is None else _EntityCheck(schema, schema.spec)
         self._warned: set[str] = set()
 
-    def __call__(self, observations: Any, actions: Any, steps: int) -> list[Slip]:
+    def __call__(self, observations: Any, ids: Sequence[bytes] | None, actions: Any, steps: int) -> list[Slip]:
         """Takes the stored forms of one piece."""
-        slips = self.observations(observations, steps + 1)
-        if self._checks_actions:
-            slips += [slip for slip in self._schema.actions.check(actions, steps) if not slip.only_dtype]
-        return slips
+        if self._entities is not None:
+            batch = self._entities.states(observations, ids, steps + 1)
+            slips, in_actions = [], self._entities.actions(actions, batch, steps)
+        else:
+            slips = [*self._schema.observations.check(observations, steps + 1)]
+            in_actions = [*self._schema.actions.check(actions, steps)]
+        return slips + [slip for slip in in_actions if not slip.only_dtype] if in_actions else slips
 
-    def observations(self, stored: Any, count: int) -> list[Slip]:
-        if self._encoder is None:
-            return list(self._schema.observations.check(stored, count))
-        batch = self._schema.observations.unpack([stored], count)
-        if count == 1:  # so that the message has no position in a batch
-            batch = map_leaves(lambda leaf: leaf[0], batch)
-        try:
-            if self._schema.form != "ragged":
-                batch = (self._encoder.unpad if self._schema.form == "padded" else self._encoder.unflatten)(batch)
-            self._encoder.validate(batch)
-        except EncodeError as error:
-            raise Misfit(str(error)) from None
-        return []
+    def state(self, observation: Any, ids: bytes) -> None:
+        """Takes the stored form of one observation, and raises if it is to blame."""
+        if self._entities is None:
+            list(self._schema.observations.check(observation, 1))
+        else:
+            self._entities.states(observation, [ids], 1)
 
     def warn(self, slips: list[Slip], episode_id: object) -> None:
         if new := [slip for slip in dict.fromkeys(slips) if slip.field not in self._warned]:
@@ -54,6 +54,63 @@ class ValueCheck:
                 "with no further warning.",
                 stacklevel=2,
             )
+
+
+class _EntityCheck:
+    """Holds observations to the spec, and ids and actions to the rows that they refer to."""
+
+    def __init__(self, schema: Schema, spec: Spec) -> None:
+        self._schema, self._spec, self._encoder = schema, spec, spec.compile()
+        layouts = spec.layout.actions if schema.has_declared_actions else {}
+        self._actors = {name: each.action.actors for name, each in layouts.items() if each.action.actors}
+        self._fixed_actions = FixedActions(spec) if self._actors and schema.form != "ragged" else None
+
+    def states(self, observations: Any, ids: Sequence[bytes] | None, count: int) -> Any:
+        """Returns the observations as a ragged batch."""
+        batch = self._schema.observations.unpack([observations], count)
+        if count == 1:  # so that a message has no position in a batch
+            self._validated(map_leaves(lambda leaf: leaf[0], batch))
+        batch = self._validated(batch)
+        counts = {name: batch[name].lengths.tolist() for name in self._spec.entities} if ids else {}
+        unpacked = {packed: unpack(packed) for packed in set(ids or ())}
+        for step, packed in enumerate(ids or ()):
+            for name, given in unpacked[packed].items():
+                if name in counts and length_hint(given, -1) != (rows := counts[name][step]):
+                    raise Misfit(f"ids[{name!r}] = {show(given)}: expected {rows} ids (give one for each row)")
+        return batch
+
+    def _validated(self, observations: Any) -> Any:
+        try:
+            if self._schema.form == "padded":
+                observations = self._encoder.unpad(observations)
+            elif self._schema.form == "flat":
+                observations = self._encoder.unflatten(observations)
+            self._encoder.validate(observations)
+        except EncodeError as error:
+            raise Misfit(str(error)) from None
+        return observations
+
+    def actions(self, stored: Any, observations: Any, steps: int) -> list[Slip]:
+        column = self._schema.actions
+        if self._fixed_actions is not None:
+            with suppress(Misfit):
+                if not any(column.check(stored, steps)):
+                    return []
+            # Unused slots may hold anything, so look again with those filled in.
+            scene = SceneTaker(self._spec.layout).batch(take(observations, np.arange(steps)), steps)
+            used = self._fixed_actions.unpad(column.unpack([stored], steps), scene)
+            stored = column.pack(column.split(self._fixed_actions.pad(used, scene)))
+        elif self._actors:
+            actions = column.unpack([stored], steps)
+            for name, actors in self._actors.items():
+                counts = zip(actions[name].lengths.tolist(), observations[actors].lengths.tolist(), strict=False)
+                for given, expected in counts:
+                    if given != expected:
+                        raise Misfit(
+                            f"action[{name!r}] has {given} entries: expected {expected} "
+                            f"(give one for each {actors} in the observation before it)"
+                        )
+        return list(column.check(stored, steps))
 
 
 class InfoCheck:
@@ -72,6 +129,8 @@ class InfoCheck:
         return suggest(key, map(str, self._columns))
 
     def __call__(self, info: Mapping[Any, Any]) -> None:
+        if not isinstance(info, Mapping):
+            raise Misfit(f"info = {show(info)}: expected a dict that fits info_space")
         for key in self._required - info.keys():
             raise Misfit(f"info[{show(key)}] is missing (give it, or name it in optional_infos)")
         for key, value in info.items():

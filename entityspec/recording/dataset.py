@@ -155,7 +155,7 @@ class Dataset(Sequence[Episode]):
         if len(fractions) < 2 or not all(share >= 0 for share in fractions) or abs(sum(fractions) - 1) > 1e-6:
             raise RecordingError(f"split{show(fractions)}: expected two or more shares that add up to 1")
         salt = hashlib.blake2b(f"{operator.index(seed):x}".encode(), digest_size=8).digest()
-        keys = self._catalog.keys[self._episodes]
+        keys = self._catalog.keys_of(self._episodes)
         mixed = _mix(_mix(keys[:, 0] ^ np.frombuffer(salt, "<u8")) ^ keys[:, 1])
         sides = np.cumsum(fractions[:-1]).searchsorted((mixed >> 11) / 2**53, "right")
         return tuple(self[sides == side] for side in range(len(fractions)))
@@ -267,7 +267,7 @@ class Dataset(Sequence[Episode]):
             yield self._memory, np.arange(self.total_steps)
             return
         numbers = self._catalog.pieces_of(self._episodes)
-        counts = self._catalog.headers["steps"][numbers].astype(np.int64)
+        counts = np.diff(self._catalog.step_offsets)[numbers]
         starts, order, done = offsets_of(counts), rng.permutation(len(numbers)), 0
         for block in blocks_of(self._catalog, numbers[order], _SHUFFLE_BYTES):
             chosen = order[done : done + len(block.steps)]

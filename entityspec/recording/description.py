@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -46,6 +47,13 @@ class Schema:
             return values.Packer()(self.plain, "the spaces")
         except values.Misfit as misfit:
             raise RecordingError(str(misfit)) from None
+
+    @property
+    def has_declared_actions(self) -> bool:
+        """Whether the actions are the spec's own, in the form of the observations, and not a wrapper's."""
+        if self.spec is None or not self.spec.actions:
+            return False
+        return _same_space(env.action_space(self.spec, padded=self.form != "ragged"), self.action_space)
 
     @classmethod
     def unpack(cls, packed: bytes) -> Schema:
@@ -97,7 +105,12 @@ def recordings_in(path: Path) -> list[Path]:
     """The files of the dataset at `path`. Names with a leading dot are what macOS and rsync leave around."""
     if path.is_file():
         return [path]
-    return sorted(file for file in path.glob(f"*{frames.SUFFIX}") if not file.name.startswith("."))
+    try:
+        names = os.listdir(path) if path.exists() else []
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error}") from error
+    # Some discs and Windows tools change the case of names.
+    return [path / name for name in sorted(names) if name.lower().endswith(frames.SUFFIX) and name[0] != "."]
 
 
 @contextmanager

@@ -43,6 +43,13 @@ class Episode:
     def __len__(self) -> int:
         return self._catalog.lengths.item(self._number)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether both are one episode of one opened dataset, or of its views."""
+        return isinstance(other, Episode) and (other._catalog, other._number) == (self._catalog, self._number)
+
+    def __hash__(self) -> int:
+        return hash(self._number)
+
     @property
     def terminated(self) -> bool:
         return bool(self._catalog.flags.item(self._number) & frames.TERMINATED)
@@ -122,7 +129,8 @@ class Episode:
     @property
     def id(self) -> str | int:
         """The id that its writer was given, or else 32 hex digits. It stays the same in every copy."""
-        return self._start.get("id", self._catalog.keys[self._number].tobytes().hex())  # type: ignore[no-any-return]
+        given: str | int | None = self._start.get("id")
+        return self._catalog.keys_of(self._number).tobytes().hex() if given is None else given
 
     @property
     def seed(self) -> int | None:

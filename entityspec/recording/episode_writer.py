@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from entityspec.errors import RecordingError, show
 from entityspec.recording import frames, pieces
 from entityspec.recording.columns import Slip
-from entityspec.recording.snapshots import NO_MOVE, Row, transformed
+from entityspec.recording.snapshots import NO_MOVE, Row, as_flags, transformed
 from entityspec.recording.values import Misfit
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class EpisodeWriter:
         if not (self._given_id is seed is options is metadata is None):
             start = {"id": self._given_id, "seed": seed, "options": options, "metadata": metadata}
             try:
-                if not isinstance(metadata, dict | None):
+                if not isinstance(metadata, Mapping | None):
                     raise Misfit(f"metadata = {show(metadata)}: expected a dict")
                 given = {key: value for key, value in start.items() if value is not None}
                 self._start = self._writer.snapshots.pack(given, "reset")
@@ -98,6 +98,8 @@ class EpisodeWriter:
                 terminated, truncated = step.terminated, step.truncated
             else:
                 row = snapshots.state(observation, info, ids) + snapshots.move(action, reward, discount, extras)
+            if terminated is not False or truncated is not False:
+                terminated, truncated = as_flags(terminated, truncated)
         except BaseException as error:
             self.abandon(error)
         self.add(row, terminated, truncated)
@@ -162,7 +164,7 @@ class EpisodeWriter:
         writer, steps = self._writer, len(rows) - 1
         try:
             piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
-            slips = [] if writer.check is None else writer.check(piece[0], piece[3], steps)
+            slips = [] if writer.check is None else writer.check(piece[0], piece[2], piece[3], steps)
             if len(content := writer.pack_piece(piece)) > frames.MAX_FRAME_BYTES:
                 raise Misfit(
                     f"it takes {len(content):,} bytes with the observation before it, and the limit is "
@@ -183,9 +185,9 @@ class EpisodeWriter:
 
     def _blame(self, rows: list[Row], misfit: Misfit) -> RecordingError:
         if (check := self._writer.check) is not None:
-            for step, row in enumerate(rows, self._written):
+            for step, (observation, _, ids, *_) in enumerate(rows, self._written):
                 try:
-                    check.observations(self._writer.schema.observations.pack([row[0]]), 1)
+                    check.state(self._writer.schema.observations.pack([observation]), ids)
                 except Misfit as alone:
                     return self._refusal(alone, step)
         return self._refusal(misfit, self._written + 1)

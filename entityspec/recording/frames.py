@@ -304,19 +304,27 @@ def read_index(file: BinaryIO) -> tuple[NDArray[np.int64], NDArray[Any]] | None:
     if seal_offset < len(PREAMBLE) or not _is_intact(seal := read_frame(file, seal_offset, 0)):
         return None
     _, kind, number, _, _, _, size, *_ = _HEADER.unpack_from(seal)
-    blocks, end, size = [], seal_offset, size - HEADER_BYTES
+    left, end, size = number - 1, seal_offset, size - HEADER_BYTES  # the last index is not listed
+    if kind != SEAL or not 0 < left * HEADER_BYTES < end:
+        return None
+    rows = np.empty((left, HEADER_BYTES), np.uint8)
+    headers = rows.view(HEADER)[:, 0]
+    kinds, sizes = headers["kind"], headers["size"]
     try:
-        while kind in (SEAL, INDEX) and 0 < size < end:
+        while left and kind in (SEAL, INDEX) and 0 < size < end:
             start = end - size - HEADER_BYTES
-            content = np.frombuffer(decode(read_frame(file, max(start, 0), size)), np.uint8)
-            block = content.reshape(HEADER_BYTES, -1).T.copy().view(HEADER)[:, 0]
-            blocks.append(block)
-            kind, size = block["kind"][0], int(block["size"][0])
-            end = start - int(block["size"][1:].sum()) - HEADER_BYTES * (len(block) - 1)
+            block = np.frombuffer(decode(read_frame(file, max(start, 0), size)), np.uint8).reshape(HEADER_BYTES, -1).T
+            if len(block) > left:
+                return None
+            left, stop = left - len(block), left
+            rows[left:stop] = block
+            kind, size = kinds.item(left), sizes.item(left)
+            end = start - int(sizes[left + 1 : stop].sum()) - HEADER_BYTES * (len(block) - 1)
     except ValueError:
         return None
-    headers = np.frombuffer(b"".join(block.data for block in reversed(blocks)), HEADER)
-    ends = len(PREAMBLE) + np.cumsum(headers["size"].astype(np.int64) + HEADER_BYTES)
-    if not blocks or kind != DESCRIPTION or ends[0] != end or len(headers) != number - 1:
+    if left or kind != DESCRIPTION or end != len(PREAMBLE) + HEADER_BYTES + size:
         return None
-    return ends - headers["size"] - HEADER_BYTES, headers
+    offsets = np.empty(len(rows), np.int64)
+    offsets[0], offsets[1:] = len(PREAMBLE), sizes[:-1]
+    offsets[1:] += HEADER_BYTES
+    return offsets.cumsum(out=offsets), headers

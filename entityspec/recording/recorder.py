@@ -14,6 +14,7 @@ from entityspec.errors import RecordingError, show
 from entityspec.recording.columns import Group
 from entityspec.recording.episode_writer import EpisodeWriter
 from entityspec.recording.infos import EMPTY
+from entityspec.recording.snapshots import as_flags
 from entityspec.recording.sources import Source, layers_of
 from entityspec.recording.values import Misfit, copy_containers
 
@@ -82,14 +83,16 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         rows, discount, ids = episode.rows, None, EMPTY
         try:  # as `EpisodeWriter.step` does, with fewer calls
             if self._knows_more:
-                reward, discount, given_ids = self._more(reward)
+                reward, discount, given_ids = self._more(reward, terminated)
                 if discount is not None and type(discount) is not snapshots.discount.usual_type:
                     discount = snapshots.discount(discount)
                 ids = snapshots.ids(given_ids) if given_ids else EMPTY
             try:
                 packed_info = snapshots.quick_info(info)
             except Exception:
-                packed_info = snapshots.info(info)  # raises, in words
+                packed_info = snapshots.info(info)
+            if terminated is not False or truncated is not False:
+                terminated, truncated = as_flags(terminated, truncated)
             if type(reward) is not snapshots.reward.usual_type:
                 reward = snapshots.reward(reward)
             packed_extras = EMPTY if extras is None else snapshots.extras(extras)
@@ -107,14 +110,17 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._episode.close()
             raise
 
-    def _more(self, reward: Any) -> tuple[Any, Any, Any]:
-        """The reward in the env's own dtype, unless a wrapper has changed it; the discount; and the ids."""
-        if self._source.entities is None or self._source.entities.last_time_step is None:
-            return reward, None, self._source.ids()
-        _, typed, discount, _, _, _ = self._source.entities.last_time_step
+    def _more(self, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
+        """The reward in the env's own dtype and its discount, where no wrapper has overruled them; and the ids."""
+        source = self._source
+        if source.entities is None or (time_step := source.entities.last_time_step) is None:
+            return reward, None, source.ids()
+        _, typed, discount, _, _, _ = time_step
         if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
             reward = typed
-        return reward, discount, self._source.ids()
+        if not source.is_plain and not np.array_equal(terminated, time_step.terminated):
+            discount = None
+        return reward, discount, source.ids()
 
     def _step_carefully(self, action: Any, extras: Any) -> StepResult:
         if self._autoreset is not None and self._autoreset.autoreset:  # this step is a reset
@@ -129,7 +135,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         kept = copy_containers(action)
         observation, reward, terminated, truncated, info = result = self._step_env(action)
         if self._episode.rows:  # else it was refused, and waits for a reset
-            reward, discount, ids = self._more(reward)
+            reward, discount, ids = self._more(reward, terminated)
             self._episode.step(kept, observation, reward, terminated, truncated, info, discount, ids, extras)
         return result
 

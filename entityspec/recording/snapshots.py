@@ -51,6 +51,13 @@ def transformed(transform: Transform, *fields: Any) -> Step:
     return result or step
 
 
+def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if type(flag) not in (bool, np.bool_, type(None)) and values.as_numbers(flag, name).size != 1:
+            raise Misfit(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
+    return bool(terminated), bool(truncated)
+
+
 class Numbers:
     """Freezes rewards, or discounts, which must keep one shape."""
 
@@ -87,7 +94,7 @@ class Snapshots:
 
     def __init__(self, schema: Schema, infos: bool, ids: bool, check_info: InfoCheck | None) -> None:
         self._schema, self._check_info = schema, check_info
-        self.keeps_infos, self.keeps_ids = infos, ids
+        self._keeps_infos, self._keeps_ids = infos, ids
         self.reads_infos = infos or check_info is not None
         self.observation = schema.observations.snapshot
         self.action = schema.actions.snapshot
@@ -98,19 +105,23 @@ class Snapshots:
 
     def info(self, info: Mapping[Any, Any] | None) -> bytes:
         if self._check_info is not None:
-            self._check_info(info or {})
-        return self.pack(info, "info") if info is not None and self.keeps_infos else EMPTY
+            self._check_info({} if info is None else info)
+        return self.pack(info, "info") if info is not None and self._keeps_infos else EMPTY
 
     def ids(self, ids: Any) -> bytes:
-        return self.pack(ids, "ids") if ids and self.keeps_ids else EMPTY
+        if ids is None or not self._keeps_ids:
+            return EMPTY
+        if not isinstance(ids, dict | Mapping):
+            raise Misfit(f'ids = {show(ids)}: expected a dict (give them by entity: {{"unit": ...}})')
+        return self.pack(ids, "ids") if ids else EMPTY
 
     def extras(self, extras: Any) -> bytes:
-        if extras is not None and not isinstance(extras, dict):
+        if extras is not None and not isinstance(extras, dict | Mapping):
             raise Misfit(f'extras = {show(extras)}: expected a dict (give each a name: {{"logits": ...}})')
         return self.pack(extras, "extras") if extras else EMPTY
 
     def state(self, observation: Any, info: Any, ids: Any) -> Row:
-        return self.observation(observation), self.info(info), self.ids(ids) if ids else EMPTY
+        return self.observation(observation), self.info(info), self.ids(ids)
 
     def move(self, action: Any, reward: Any, discount: Any, extras: Any) -> Row:
         discount = None if discount is None else self.discount(discount)
@@ -118,11 +129,15 @@ class Snapshots:
 
     def states(self, observations: Any, infos: Any, ids: Any) -> list[Row]:
         """`infos` and `ids` are sequences or None."""
-        try:
-            packed = repeat(self.info(None)) if infos is None else [self.quick_info(info or {}) for info in infos]
-        except Exception:
-            packed = list(map(self.info, infos or [None]))  # raises, in words
-        packed_ids = map(self.ids, ids) if ids is not None and any(ids) else repeat(EMPTY)
+        packed: Iterable[bytes]
+        if infos is None:
+            packed = repeat(self.info(None))
+        else:
+            try:
+                packed = [self.quick_info({} if info is None else info) for info in infos]
+            except Exception:
+                packed = list(map(self.info, infos))
+        packed_ids = repeat(EMPTY) if ids is None else map(self.ids, ids)
         return list(zip(self._schema.observations.split(observations), packed, packed_ids, strict=False))
 
     def moves(self, actions: Any, rewards: Any, discounts: Any, extras: Any) -> list[Row]:

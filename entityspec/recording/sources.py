@@ -1,6 +1,7 @@
 """What a recorder can learn from the env that it wraps, and from the wrappers in between."""
 
 import os
+import warnings
 from operator import is_
 from typing import Any
 
@@ -40,8 +41,14 @@ def layers_of(env: Any) -> list[Any]:
 
 def _is_known(layer: Any) -> bool:
     """Whether its `step` and `reset` are passive, or are this library's, which check what they take and give."""
+    # A subclass of one of our wrappers can change observations through other methods than these two.
+    is_open = isinstance(layer, gymnasium.Wrapper) and not _is_ours(type(layer))
     functions = (getattr(method, "__func__", None) for method in (layer.step, layer.reset))
-    return all(each in _PASSIVE or getattr(each, "__module__", "").startswith("entityspec.") for each in functions)
+    return all(each in _PASSIVE or (_is_ours(each) and not is_open) for each in functions)
+
+
+def _is_ours(thing: object) -> bool:
+    return getattr(thing, "__module__", "").startswith("entityspec.")
 
 
 class Source:
@@ -67,16 +74,42 @@ class Source:
 
         is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | entity_env.EntityVectorEnv)
         self.entities: Any = layers[-1] if is_entity_env else None
-        foreign = [layer for layer in layers if not _is_known(layer)]
-        # Ids follow rows, which an observation wrapper may have moved.
-        moves_rows = gymnasium.ObservationWrapper | gymnasium.vector.VectorObservationWrapper
-        knows_rows = writer.schema.spec and not any(isinstance(layer, moves_rows) for layer in foreign)
-        self._with_ids = next((layer for layer in layers if knows_rows and hasattr(layer, "last_ids")), None)
+        self.is_plain = all(map(_is_known, layers))  # so every ending is the env's own, or a time limit
+        self._with_ids: Any = None
+        self._doubted: Any = None
+        if writer.schema.spec is not None and options.get("ids", True):
+            self._find_ids(layers, vouched="ids" in options)
         as_given = (writer.schema.observation_space, writer.schema.action_space)
         unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
-        if is_entity_env and unchanged and not foreign:  # it has checked them, and again would cost as much
+        if is_entity_env and unchanged and self.is_plain:  # it has checked them, and again would cost as much
             writer.check = None
+
+    def _find_ids(self, layers: list[Any], vouched: bool) -> None:
+        """Ids follow rows, which a wrapper around their source may move, even in place."""
+        for layer in layers:
+            if hasattr(layer, "last_ids"):
+                self._with_ids = layer
+                return
+            if not (vouched or _is_known(layer)):
+                self._doubted = layer
+
+    @property
+    def trusts_ids(self) -> bool:
+        return self._with_ids is not None and self._doubted is None
 
     def ids(self) -> Any:
         """The ids in the latest observation: a dict, a list of them for a vector env, or None."""
-        return None if self._with_ids is None else self._with_ids.last_ids
+        if self._with_ids is None:
+            return None
+        ids = self._with_ids.last_ids
+        if not any(ids):  # a dict gives its keys, and a list each env's dict
+            return None
+        if self._doubted is None:
+            return ids
+        self._with_ids = None
+        warnings.warn(
+            f"entity ids are not recorded, as {type(self._doubted).__name__} may move the rows that they name "
+            "(give ids=True if it does not, or else ids=False)",
+            stacklevel=3,
+        )
+        return None

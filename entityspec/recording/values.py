@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
+from entityspec.encoding.arrays import as_array
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
 
@@ -33,6 +34,8 @@ MALFORMED = (
 _INTEGER, _SCALAR, _ARRAY, _MARK = range(101, 105)
 _DTYPE = re.compile(r"[<>|][biufcSU]\d{1,8}|[<>][Mm]8(\[\w+\])?")
 _UNCHECKED_BYTES = 1 << 14
+_FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library has added to NumPy
+_NO_ARRAY = (ValueError, TypeError, RuntimeError)  # from uneven lists, a sparse tensor or a JAX key
 ABSENT = object()
 
 
@@ -77,27 +80,65 @@ def _array_prefix(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 _SCALAR_PREFIXES = {np.dtype(code).type: np.dtype(code).str.encode() + b"\0" for code in "?bhilqBHILQefdgFDG"}
 
+_IMMUTABLE = {type(None), bool, int, float, str, bytes, *_SCALAR_PREFIXES}
 
-def _tag(value: Any) -> Any:
+# A subclass, such as an IntEnum or a named tuple, is stored as its base, which compares equal to it.
+_BASES: dict[type, Callable[[Any], Any]] = {
+    Mapping: dict,
+    tuple: tuple,
+    int: int.__int__,
+    str: str.__str__,
+    float: float.__float__,
+    bytes: bytes,
+    list: list,
+    set: set,
+    frozenset: frozenset,
+}
+
+
+def _tag(value: Any, any_type: bool = False) -> Any:
+    """Without `any_type`, it refuses what could be a key now and would be none when read back."""
     kind = type(value)
     if kind in _SCALAR_PREFIXES:
         return _extension((_SCALAR, b"".join((_SCALAR_PREFIXES[kind], value))))
-    if kind is np.ndarray and value.dtype.kind != "O":
+    if kind is np.ndarray and value.dtype.kind != "O" and value.dtype.isbuiltin != _FOREIGN_DTYPE:
         if value.dtype.kind not in "biufcSUMm" or not value.itemsize:
             raise _Unstorable(value)
         return _extension((_ARRAY, _array_prefix(value.dtype, value.shape) + value.tobytes()))
-    if kind in _MARKS:
+    if kind in _MARKS and (kind is not np.ndarray or value.dtype.kind == "O"):
         mark, parts = _MARKS[kind]
         return [mark, *parts(value)]
-    if kind is int:
+    if kind is int and not -(2**63) <= value < 2**64:
         return _extension((_INTEGER, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)))
     if isinstance(value, np.datetime64 | np.timedelta64):
         return _extension((_SCALAR, value.dtype.str.encode() + b"\0" + value.tobytes()))
-    if isinstance(value, dict):
-        return dict(value)
-    if isinstance(value, tuple):
-        return _tag(tuple(value))
+    if kind in (dict, list, int, str, float, bytes):
+        return value
+    plain = _as_plain(value)
+    if isinstance(value, Hashable) and not (any_type or isinstance(plain, Hashable)):
+        raise _Unstorable(value)
+    try:
+        return _tag(plain)
+    except _Unstorable:
+        raise _Unstorable(value) from None
+
+
+def _as_plain(value: Any) -> Any:
+    for base, convert in _BASES.items():
+        if isinstance(value, base):
+            return convert(value)
+    # Other subclasses of NumPy's array hold more than their values, such as a mask or a unit.
+    is_tensor = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    if is_tensor or type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+        with suppress(*_NO_ARRAY):
+            return _as_numpy(value)
     raise _Unstorable(value)
+
+
+def _as_numpy(value: Any) -> NDArray[Any]:
+    """Also for a torch or JAX tensor. Types that NumPy lacks, such as bfloat16, widen exactly."""
+    array = as_array(value)
+    return array.astype(np.float32, casting="safe") if array.dtype.isbuiltin == _FOREIGN_DTYPE else array
 
 
 @lru_cache(256)
@@ -133,16 +174,27 @@ class Packer:
     """Turns plain data into bytes, for one thread. `bare` does so sooner, and fails with any exception."""
 
     def __init__(self) -> None:
-        packer = msgpack.Packer(default=_tag, strict_types=True, unicode_errors="surrogatepass")
-        self.bare: Callable[[Any], bytes] = packer.pack
+        packer = partial(msgpack.Packer, strict_types=True, unicode_errors="surrogatepass")
+        self.bare: Callable[[Any], bytes] = packer(default=_tag).pack
+        self._any_type: Callable[[Any], bytes] = packer(default=partial(_tag, any_type=True)).pack
 
     def __call__(self, value: Any, field: str) -> bytes:
         try:
-            return self.bare(value)
+            try:
+                return self.bare(value)
+            except _Unstorable:
+                packed = self._any_type(value)
+            try:
+                unpack(packed)
+            except TypeError:
+                raise Misfit(
+                    f"{field} has a tensor or a dict as a key or in a set (make it a number or a tuple in transform=)"
+                ) from None
+            return packed
         except _Unstorable as error:
             culprit = error.args[0]
             raise Misfit(
-                f"{_path_to(culprit, value, field)} = {show(culprit)}: a {type(culprit).__name__} is not "
+                f"{_path_to(culprit, value, field)} = {show(culprit)}: {type(culprit).__name__} is not "
                 "plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in transform=)"
             ) from None
         except (ValueError, RecursionError) as error:
@@ -158,9 +210,9 @@ def _path_to(culprit: Any, root: Any, field: str) -> str:
         value, path = queue.popleft()
         if value is culprit:
             return path
-        if id(value) not in seen and isinstance(value, dict | list | tuple):
+        if id(value) not in seen and isinstance(value, Mapping | list | tuple):
             seen.add(id(value))
-            children = value.items() if isinstance(value, dict) else enumerate(value)
+            children = value.items() if isinstance(value, Mapping) else enumerate(value)
             queue.extend((child, f"{path}[{show(key)}]") for key, child in children)
     return f"a key or member in {field}"
 
@@ -220,23 +272,25 @@ def _follow(path: tuple[Any, ...], value: Any) -> Any:
 
 def as_numbers(value: Any, field: str) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError):  # uneven lists; a tensor on a GPU or with a gradient
+        array = _as_numpy(value)
+    except _NO_ARRAY:
         array = np.asarray(None)
-    if array.dtype.kind not in "biuf" or (type(value) is not np.ndarray and np.ma.is_masked(value)):
+    if array.dtype.kind not in "biuf" or type(array) is not np.ndarray:
         raise Misfit(f"{field} = {show(value)}: expected a number or an array of numbers (convert it)")
     return array
 
 
 def copy_containers(value: Any) -> Any:
-    """A copy of every array, dict, list and tuple in `value`. Other objects are shared."""
+    """A copy of every array, tensor and container in `value`. Other objects are shared."""
     kind = type(value)
-    if kind is np.ndarray or kind is Ragged:
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, np.ndarray | Ragged | set | bytearray):
         return value.copy()
-    if isinstance(value, dict):
+    if isinstance(value, dict | Mapping):
         return {key: copy_containers(child) for key, child in value.items()}
-    if kind is list or kind is tuple:
-        return kind(map(copy_containers, value))
-    if kind is GraphInstance:
-        return GraphInstance(*map(copy_containers, value))
-    return value.copy() if kind is set else value
+    if isinstance(value, list):
+        return list(map(copy_containers, value))
+    if isinstance(value, tuple):
+        return getattr(kind, "_make", tuple)(map(copy_containers, value))
+    return value.detach().clone() if hasattr(kind, "detach") and hasattr(kind, "clone") else value

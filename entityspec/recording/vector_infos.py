@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.arrays import as_array
 from entityspec.encoding.ragged import Ragged
+from entityspec.errors import RecordingError, show
+from entityspec.recording.values import copy_containers
 
 
 def split_infos(infos: Any, size: int) -> list[Any]:
@@ -13,18 +16,40 @@ def split_infos(infos: Any, size: int) -> list[Any]:
     if not isinstance(infos, Mapping):
         return list(infos)  # DictInfoToList has been here
     split: list[dict[Any, Any]] = [{} for _ in range(size)]
-    masks = {f"_{key}" for key in infos}
+    masks = {name: infos[name] for key in infos if _is_mask(infos.get(name := f"_{key}"), size)}
     for key, column in infos.items():
         if key in masks:
             continue
         if isinstance(column, Mapping):
             column = split_infos(column, size)
-        elif not (isinstance(column, list | tuple | Ragged) or getattr(column, "ndim", 0) > 0) or len(column) != size:
+        elif not _is_batch(column) or len(column) != size:
             column = [column] * size
-        mask = infos.get(f"_{key}")
-        for number in range(size) if mask is None else np.flatnonzero(mask).tolist():
+        mask = masks.get(f"_{key}")
+        for number in range(size) if mask is None else np.flatnonzero(as_array(mask)).tolist():
             split[number][key] = column[number]
     return split
+
+
+def split_extras(extras: Any, size: int, field: str = "extras") -> list[Any]:
+    """Unlike infos, these have no masks, and a batch of the wrong length is a mistake."""
+    if isinstance(extras, Mapping):
+        columns = {key: split_extras(column, size, f"{field}[{show(key)}]") for key, column in extras.items()}
+        return [{key: column[number] for key, column in columns.items()} for number in range(size)]
+    if not _is_batch(extras):
+        return [extras] * size
+    if len(extras) != size:
+        raise RecordingError(f"{field} has {len(extras)} items: expected one for each of {size} envs")
+    return list(copy_containers(extras))
+
+
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, list | tuple | Ragged) or getattr(value, "ndim", 0) > 0
+
+
+def _is_mask(value: Any, size: int) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) == size and all(isinstance(each, bool | np.bool_) for each in value)
+    return getattr(value, "shape", None) == (size,) and as_array(value).dtype == bool
 
 
 def restore_types(given: Any, original: Any) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from entityspec.env import EntityVectorEnv
@@ -16,7 +17,7 @@ from entityspec.recording.columns import Column
 from entityspec.recording.episode_writer import EpisodeWriter
 from entityspec.recording.sources import Source
 from entityspec.recording.values import Misfit, copy_containers
-from entityspec.recording.vector_infos import restore_types, split_infos
+from entityspec.recording.vector_infos import restore_types, split_extras, split_infos
 
 # A method of `EpisodeWriter`, and its arguments for each env.
 Calls = tuple[Callable[..., None], list[Any]]
@@ -58,13 +59,19 @@ class VectorRecorder(VectorWrapper):
         self._nothing = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.writer.require_open()
         kept_options, numbers = copy_containers(options), list(range(self.num_envs))
+        latest = self._entities and self._entities.last_time_step
+        try:
+            observations, infos = result = self.env.reset(seed=seed, options=options)
+        except BaseException as error:
+            self._recover(error, latest)
+            raise
         if kept_options and "reset_mask" in kept_options:
             numbers = np.flatnonzero(kept_options.pop("reset_mask")).tolist()
             kept_options = kept_options or None
         errors: list[Exception] = []
         self._renew(numbers, errors)
-        observations, infos = result = self.env.reset(seed=seed, options=options)
         self._never_reset.difference_update(numbers)
         self._waiting.difference_update(numbers)
         arguments = zip(
@@ -89,21 +96,35 @@ class VectorRecorder(VectorWrapper):
 
     def step(self, actions: Any, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
         """`extras` is plain data to keep beside the actions: a dict of batches, or a dict for each env."""
-        if self._never_reset or self.writer.closed:
-            raise RecordingError("step() needs an open recorder that has seen every env's reset()")
-        if extras is not None and len(extras := split_infos(extras, self.num_envs)) != self.num_envs:
-            raise RecordingError(f"extras has {len(extras)} items: expected one for each of {self.num_envs} envs")
+        self.writer.require_open()
+        if self._never_reset:
+            raise RecordingError("step() came before reset(): the recorder must see every env's reset")
+        extras = None if extras is None else split_extras(extras, self.num_envs)
         kept, errors = copy_containers(actions), list[Exception]()
+        latest = self._entities and self._entities.last_time_step
         try:
             result = self.env.step(actions)
             self._record(errors, kept, extras, *result)
-        except ActionError:  # no env has moved
-            raise
-        except BaseException:  # some have, so the next step may not follow from the last one recorded
-            self._call(EpisodeWriter.close, [()] * self.num_envs, range(self.num_envs), errors)
+        except BaseException as error:
+            self._recover(error, latest)
             raise
         _raise_first(errors)
         return result
+
+    def _recover(self, error: BaseException, latest: Any) -> None:
+        """Some envs may have moved unseen, so each waits for its next reset. Only ours refuse before any moves."""
+        if not (latest and latest is self._entities.last_time_step and isinstance(error, ActionError | ResetNeeded)):
+            self._waiting = set()
+            self._close(range(self.num_envs), [])
+
+    def _discounts(self, terminated: list[bool]) -> Any:
+        """Those of an entity env, except where a wrapper has overruled its ending."""
+        if self._entities is None:
+            return None
+        time_step = self._entities.last_time_step
+        if self._source.is_plain or (own := time_step.terminated.tolist()) == terminated:
+            return time_step.discount
+        return [each if own[number] == terminated[number] else None for number, each in enumerate(time_step.discount)]
 
     def _record(self, errors: list[Exception], actions: Any, extras: Any, *result: Any) -> None:
         observations, rewards, terminated, truncated, infos = result
@@ -111,7 +132,7 @@ class VectorRecorder(VectorWrapper):
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
         states = observations, self._infos(infos), self._source.ids()
-        moves = actions, rewards, self._entities and self._entities.last_time_step.discount, extras
+        moves = actions, rewards, self._discounts(endings[0]), extras
         steps, starts = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
         waiting = self._waiting
         self._waiting = set(ended) - waiting if self._mode == AutoresetMode.NEXT_STEP else set()
@@ -162,8 +183,12 @@ class VectorRecorder(VectorWrapper):
             except Exception as error:
                 errors.append(error)
 
+    def _close(self, numbers: Iterable[int], errors: list[Exception]) -> None:
+        unfinished = [number for number in numbers if self._episodes[number].rows]
+        self._call(EpisodeWriter.close, [()] * self.num_envs, unfinished, errors)
+
     def _renew(self, numbers: list[int], errors: list[Exception]) -> None:
-        self._call(EpisodeWriter.close, [()] * self.num_envs, numbers, errors)
+        self._close(numbers, errors)
         for number in numbers:
             self._episodes[number] = self.writer.new_episode()
 
@@ -195,9 +220,9 @@ class VectorRecorder(VectorWrapper):
             if "final_obs" not in split[number]:
                 raise RecordingError(f"env {number} ended with no final_obs in its info (check autoreset_mode)")
             info, ids = split[number].get("final_info"), None
-            if self._entities is not None:
-                _, original, own_ids = self._entities.final_steps[number]
-                info, ids = restore_types(info, original), own_ids if self._source.ids() else None
+            if self._entities is not None and number in self._entities.final_steps:
+                _, original, ids = self._entities.final_steps[number]
+                info, ids = restore_types(info, original), ids if self._source.trusts_ids else None
             finals[number] = split[number]["final_obs"], info, ids
         return finals
 

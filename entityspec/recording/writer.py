@@ -26,7 +26,7 @@ from entityspec.recording.description import Schema, form_of
 from entityspec.recording.episode_writer import EpisodeWriter, Ids
 from entityspec.recording.folder import new_file
 from entityspec.recording.pieces import key_of
-from entityspec.recording.snapshots import NO_MOVE, Snapshots, Transform
+from entityspec.recording.snapshots import NO_MOVE, Snapshots, Transform, as_flags
 from entityspec.recording.values import Misfit
 from entityspec.spec import Spec
 
@@ -69,6 +69,8 @@ class Writer:
         self.closed = True
         self.path = Path(path).expanduser().absolute()
         self.schema = _schema(observation_space, action_space, entity_spec)
+        if not (transform is None or callable(transform)):
+            raise RecordingError(f"transform = {show(transform)}: expected a function that takes a Step")
         self.transform = transform
         self.reward_dtype = None if reward_dtype is None else _check_reward_dtype(reward_dtype)
         check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
@@ -102,10 +104,13 @@ class Writer:
         episode.begin(observation, info, ids, seed, options, metadata)
         return episode
 
-    def new_episode(self, id: str | int | None = None) -> EpisodeWriter:
-        """An episode that still needs its first observation."""
+    def require_open(self) -> None:
         if self.closed:
             raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+
+    def new_episode(self, id: str | int | None = None) -> EpisodeWriter:
+        """An episode that still needs its first observation."""
+        self.require_open()
         if id is None:
             self._last_key += 1
             return EpisodeWriter(self, self._last_key.to_bytes(16), None)
@@ -154,21 +159,20 @@ class Writer:
         """
         episode, snapshots, start = self.new_episode(id), self.snapshots, (seed, options, metadata)
         states, moves = (observations, infos, ids), (actions, rewards, discounts, extras)
-        if np.ndim(terminated) or np.ndim(truncated):
-            raise RecordingError("terminated and truncated take one bool each (give those of the last step)")
         try:
+            ending = as_flags(terminated, truncated)
             steps = _count_steps(self.schema, states, moves)
         except Misfit as misfit:
             raise RecordingError(f"episode {show(episode.id)}: {misfit}") from None
-        endings = chain(repeat((False, False), steps - 1), [(terminated, truncated)])
+        endings = chain(repeat((False, False), steps - 1), [ending])
         rows = None
         if self.transform is None:
             with suppress(Misfit):
                 rows = list(map(operator.add, snapshots.states(*states), [NO_MOVE, *snapshots.moves(*moves)]))
         if rows:
             episode.begin_at(rows[0], *start)
-            for row, ending in zip(rows[1:], endings, strict=False):
-                episode.add(row, *ending)
+            for row, flags in zip(rows[1:], endings, strict=False):
+                episode.add(row, *flags)
         else:
             self._add_step_by_step(episode, states, moves, endings, start)
         episode.close()
@@ -226,7 +230,9 @@ def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Sch
         raise RecordingError(
             "observation_space is not the ragged, padded or flat space of entity_spec (give only one of them)"
         )
-    return Schema(observation_space, env.action_space(spec) if action_space is None else action_space, spec, form)
+    if action_space is None:
+        action_space = env.action_space(spec, padded=form != "ragged")
+    return Schema(observation_space, action_space, spec, form)
 
 
 def _count_steps(schema: Schema, states: Sequence[Any], moves: Sequence[Any]) -> int:

@@ -1,10 +1,12 @@
 """Recording, reading and sampling, with default settings. Random actions are drawn beforehand on all sides."""
 
 import contextlib
+import gc
 import io
 import itertools
 import os
 import tempfile
+import time
 import tracemalloc
 import uuid
 import warnings
@@ -17,6 +19,7 @@ import entityspec as es
 from entityspec.recording import frames
 from tests.benchmarks import peers  # noqa: F401
 from tests.benchmarks.timing import Result, race
+from tests.recording.helpers import Counter
 
 SNAKE = "entityspec_envs:MultiSnake-v0"
 FORMATS = ("hdf5", "arrow")
@@ -88,8 +91,12 @@ def size_of(path):
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def added_cost(folder, work, make_env, steps, target=None):
-    """From making the recorder to having a dataset that opens, which for Minari takes `create_dataset`."""
+def added_cost(folder, work, make_env, steps, target=None, rounds=6):
+    """From making the recorder to having a dataset that opens, which for Minari takes `create_dataset`.
+
+    A short round is likelier than a long one to miss a busy spell, so all sides get one number of rounds and
+    count by their median.
+    """
     names = (f"run-{uuid.uuid4().hex}-v0" for _ in itertools.count())
     env = make_env()
 
@@ -102,17 +109,43 @@ def added_cost(folder, work, make_env, steps, target=None):
             player(recorder, steps)()
             recorder.create_dataset(next(names))
 
-    # Ours is a small difference of two large times, so those two get more rounds.
-    rounds = [race(lambda: player(env, steps)(), ours, rounds=6) + race(theirs, rounds=1) for _ in range(2)]
-    bare, *recorded = np.min(rounds, axis=0) / steps
-    return Result(f"Added cost a step, {work}", "Minari hdf5", *(time - bare for time in recorded), target)
+    times = np.array(
+        [[processor_time(side) for side in (lambda: player(env, steps)(), ours, theirs)] for _ in range(rounds)]
+    )
+    added = np.median(times[:, 1:] - times[:, :1], axis=0) / steps
+    return Result(f"Added cost a step, {work}", "Minari hdf5", *added, target)
+
+
+def processor_time(work):
+    """The kernel's share included. No side waits for the disk, and time given to other processes is left out."""
+    gc.collect()
+    start = time.process_time()
+    work()
+    return time.process_time() - start
 
 
 def added_costs(folder):
-    yield added_cost(folder, "CartPole with two info keys", cart_pole, 5000, 50)
+    yield added_cost(folder, "CartPole with two info keys", cart_pole, 5000, 50, rounds=9)
+    yield added_cost(folder, "CartPole with no info keys", lambda: gym.make("CartPole-v1"), 3000)
     many = {f"key {number}": number / 7 for number in range(100)}
-    yield added_cost(folder, "CartPole with 100 info keys", lambda: cart_pole(lambda _: dict(many)), 500)
+    yield added_cost(folder, "CartPole with 100 info keys", lambda: cart_pole(lambda _: dict(many)), 300, rounds=3)
+    yield added_cost(folder, "episodes of 1 step", lambda: Counter(1), 300)
+    yield added_cost(folder, "an episode of 100,000 steps", lambda: Counter(100_000), 100_000, rounds=1)
     yield added_cost(folder, "84x84x3 images", Camera, 500)
+
+
+def changing_keys(folder):
+    """Minari refuses keys that change, so the comparison is with ourselves."""
+
+    def record_and_read(key):
+        numbers, path = itertools.count(), folder / uuid.uuid4().hex
+        with es.Recorder(Counter(20, lambda step: {f"key {key(next(numbers)):09}": step}), path) as recorder:
+            player(recorder, 10_000)()
+        read_ours(path)
+
+    times = race(lambda: record_and_read(lambda number: number), lambda: record_and_read(lambda _: 0), rounds=5)
+    work = "Recording and reading info keys that never repeat, a step"
+    yield Result(work, "one key throughout", *(each / 10_000 for each in times))
 
 
 def snakes(folder, num_envs, target):
@@ -150,7 +183,7 @@ def snakes(folder, num_envs, target):
     with contextlib.redirect_stdout(io.StringIO()):
         theirs.close()
     work = f"MultiSnake played and recorded, a step of one of {num_envs} envs".replace("one of 1 envs", "1 env")
-    yield Result(work, "entity-gym", *(time / steps / num_envs for time in times), target)
+    yield Result(work, "entity-gym", *(each / steps / num_envs for each in times), target)
     if num_envs > 1:  # entity-gym's best case
         our_size = size_of(our_path) / es.open_dataset(our_path).total_steps
         their_size = size_of(their_path) / (next(their_rounds) * steps * num_envs)
@@ -241,6 +274,7 @@ def results():
         folder = Path(name)
         os.environ["MINARI_DATASETS_PATH"] = str(folder / "minari")
         yield from added_costs(folder)
+        yield from changing_keys(folder)
         yield from snakes(folder, 1, 3)
         yield from snakes(folder, 64, 2)
         yield from reading(folder, "CartPole", cart_pole, 10_000, (10, 20, 500, 3))

@@ -241,3 +241,23 @@ def test_a_torch_data_loader(counted):
         range(counted.total_steps), 100, num_workers=2, collate_fn=counted.transitions, multiprocessing_context="fork"
     )
     assert len({pair for batch in loader for pair in check(counted, batch)}) == counted.total_steps
+
+
+def test_a_folder_as_other_systems_copy_it(counted, tmp_path):
+    for file in counted.path.iterdir():
+        (tmp_path / file.name.upper()).write_bytes(file.read_bytes())
+    for litter in (f"._{file.name}", ".DS_Store", "Thumbs.db", f"{file.name}:Zone.Identifier"):
+        (tmp_path / litter).write_bytes(b"\0\5\26\7")
+    assert_identical(contents(es.open_dataset(tmp_path)), contents(counted))
+
+
+def test_many_files_share_one_copy_of_their_spaces(tmp_path):
+    space = gym.spaces.Box(0, 255, (100, 100), np.uint8)
+    for _ in range(20):
+        with es.Writer(tmp_path, space, gym.spaces.Discrete(2)) as writer:
+            writer.add_episode(np.zeros((2, 100, 100), np.uint8), [0], [0.0])
+    assert len(pickle.dumps(es.open_dataset(tmp_path))) < 10 * space.low.nbytes * 2
+
+
+def test_an_episode_is_found_in_the_views_that_hold_it(counted):
+    assert (counted[1] in counted[1:], counted[0] in counted[1:], counted.index(counted[2])) == (True, False, 2)

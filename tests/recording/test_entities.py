@@ -59,9 +59,8 @@ FORMS = {"ragged": lambda env: env, "padded": es.PadEntities, "flat": es.Flatten
 )
 def test_every_form_reads_back(tmp_path, make, form, checked_again):
     env = FORMS[form](make())
-    data, played = record(
-        gym.wrappers.TransformObservation(env, lambda seen: seen, None) if checked_again else env, tmp_path, 4
-    )
+    wrapped = gym.wrappers.TransformObservation(env, lambda seen: seen, None) if checked_again else env
+    data, played = record(wrapped, tmp_path, 4, ids=True)
     assert (data.form, data.entity_spec) == (form, env.unwrapped.entity_spec)
     assert (data.observation_space, data.action_space) == (env.observation_space, env.action_space)
     for episode, expected in zip(data, played, strict=True):
@@ -102,7 +101,7 @@ def test_what_a_wrapper_spoils_is_refused_by_the_spec(tmp_path, form):
 
     env = gym.wrappers.TransformObservation(FORMS[form](Hive()), spoil, None)
     with pytest.raises(es.RecordingError, match=r"step 3: unit\[2\].kind"):
-        record(env, tmp_path)
+        record(env, tmp_path, ids=False)
     assert es.open_dataset(tmp_path).lengths.tolist() == [2]
 
 
@@ -170,3 +169,69 @@ def test_specs_that_differ_only_in_label_order_do_not_share_a_folder(tmp_path):
     next((tmp_path / "b").iterdir()).rename(tmp_path / "a" / "z.esrec")
     with pytest.raises(es.RecordingError, match=difference):
         es.open_dataset(tmp_path / "a")
+
+
+class Reversed(gym.Wrapper):
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        for key in ("unit", "unit_item"):
+            observation[key][:] = observation[key][::-1]
+        return observation, *rest
+
+
+def test_ids_are_not_stored_beside_rows_that_a_wrapper_may_have_moved(tmp_path):
+    with pytest.warns(UserWarning, match="Reversed may move the rows") as caught:
+        data, played = record(Reversed(Hive()), tmp_path / "moved", 2)
+    assert (len(caught), list(data[1].ids)) == (1, [{}] * 6)
+    assert_episode(data[1], played[1])
+    env = gym.wrappers.TransformObservation(Hive(), lambda seen: seen, None)
+    assert record(env, tmp_path / "vouched", ids=True)[0][0].ids[2] == {"unit": ("queen", 7)}
+
+
+def test_a_subclass_of_our_wrapper_is_checked_like_any_other(tmp_path):
+    class Doubled(es.FilterEntities):
+        def observation(self, observation):
+            filtered = super().observation(observation)
+            return filtered | {"global": filtered["global"].astype(np.float64)}
+
+    data, _ = record(Doubled(Hive(), ["unit", "global"]), tmp_path, ids=False)
+    assert_identical(data[0].observations["global"], np.arange(6, dtype=np.float32)[:, None])
+
+
+def test_a_wrapper_that_ends_the_episode_overrules_the_discount(tmp_path):
+    class Lives(gym.Wrapper):
+        def step(self, action):
+            observation, reward, _, truncated, info = self.env.step(action)
+            return observation, reward, info["time"] == 3, truncated, info
+
+    assert record(Lives(Hive()), tmp_path, ids=False)[0][0].discounts.tolist() == [0.5, 0.5, 0]
+
+
+SQUAD = es.Spec({"unit": es.Entity("x", max_count=3)}, actions={"move": es.Choice(2, actors="unit")})
+SQUADS = [{"unit": [(0,)] * count} for count in (1, 2, 0, 3)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"moves": [[1], [0], []]}, r"step 2: action\['move'\] has 1 entries: expected 2 .*each unit"),
+        ({"moves": [[1], [0, 1], [0, 0, 0]]}, r"step 3: action\['move'\] has 3 entries: expected 0"),
+        ({"ids": [{"unit": "a"}, {"unit": "ab"}, {"unit": [7]}, {}]}, r"step 2: ids\['unit'\] = \[7\]: expected 0"),
+        ({"ids": [{}, {}, np.arange(2), {}]}, r"step 2: ids = .*expected a dict"),
+    ],
+)
+def test_a_writer_holds_actions_and_ids_to_the_rows(tmp_path, changes, message):
+    actions = [{"move": move} for move in changes.get("moves", [[1], [0, 1], []])]
+    with es.Writer(tmp_path, entity_spec=SQUAD) as writer, pytest.raises(es.RecordingError, match=message):
+        writer.add_episode(SQUAD.compile().encode_batch(SQUADS), actions, [0] * 3, ids=changes.get("ids"))
+    assert es.open_dataset(tmp_path).lengths.tolist() == [int(message[5]) - 1]
+
+
+def test_padded_actions_are_checked_in_used_slots_only(tmp_path):
+    observations = SQUAD.compile().pad(SQUAD.compile().encode_batch(SQUADS))
+    actions = np.array([[1, -1, -1], [0, 1, 9], [5, 5, 5]])
+    with es.Writer(tmp_path, es.observation_space(SQUAD, padded=True), entity_spec=SQUAD) as writer:
+        writer.add_episode(observations, actions, [0] * 3)
+        with pytest.raises(es.RecordingError, match="step 2: action holds 9"):
+            writer.add_episode(observations, actions[:, [0, 2, 1]], [0] * 3)
+    assert_identical(es.open_dataset(tmp_path)[0].actions, actions)

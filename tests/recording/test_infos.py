@@ -83,8 +83,24 @@ def test_each_step_is_a_snapshot_and_each_read_is_fresh(tmp_path):
     assert [info["history"] for info in episode.infos] == [[0], [0, 1], [0, 1, 2]]
 
 
-class Colour(enum.IntEnum):
+class Colour(enum.Enum):
     RED = 1
+
+
+def test_enums_that_are_integers_or_text_become_those(tmp_path):
+    level, side = enum.IntEnum("Level", {"HIGH": 3, "HUGE": 2**70}), enum.StrEnum("Side", "left")
+    given = {level.HIGH: [level.HUGE, side.left], "view": collections.ChainMap({"a": 1})}
+    assert_identical(recorded(tmp_path, [given] * 2)[1], {3: [2**70, "left"], "view": {"a": 1}})
+
+
+def test_a_key_that_could_not_be_read_back_is_refused(tmp_path):
+    class Frozen(dict):
+        def __hash__(self):
+            return 0
+
+    with pytest.raises(es.RecordingError, match="step 1: info has a tensor or a dict as a key"):
+        recorded(tmp_path / "key", [{}, {Frozen(): 1}])
+    assert_identical(recorded(tmp_path / "value", [{}, {1: Frozen(a=2)}])[1], {1: {"a": 2}})
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import collections
 import copy
 import gc
 import pickle
@@ -241,7 +242,7 @@ def test_misuse_gets_a_clear_error(tmp_path):
         es.Writer(only_file(tmp_path), BOX, TWO)
     with pytest.raises(es.RecordingError, match="takes a VectorRecorder"):
         es.Recorder(gym.make_vec("CartPole-v1", 2), tmp_path)
-    for options in ({"metadata": {"a": print}}, {"reward_dtype": "text"}, {"info_space": BOX}):
+    for options in ({"metadata": {"a": print}}, {"reward_dtype": "text"}, {"info_space": BOX}, {"transform": 3}):
         with pytest.raises(es.RecordingError):
             es.Writer(tmp_path, BOX, TWO, **options)
     assert only_file(tmp_path)
@@ -252,3 +253,27 @@ def test_a_forgotten_recorder_is_closed_when_it_is_collected(tmp_path):
     gc.collect()
     report = es.verify_dataset(tmp_path)
     assert (report.steps, report.unsealed) == (2, [])
+
+
+@pytest.mark.parametrize("flag", [np.array([False, True]), {"agent": False}])
+def test_an_ending_that_is_no_bool_is_refused(tmp_path, flag):
+    inner = Counter()
+    with es.Recorder(inner, tmp_path) as env:
+        play(env, limit=1)
+        inner.step = lambda action: (np.float32([0, 2]), 1.0, flag, False, {})
+        with pytest.raises(es.RecordingError, match="step 2: terminated = "):
+            env.step(0)
+    data = es.open_dataset(tmp_path)
+    assert (data.lengths.tolist(), data.complete.tolist()) == ([1], [False])
+
+
+def test_a_transform_cannot_reach_the_env_through_a_named_tuple(tmp_path):
+    pair = collections.namedtuple("Pair", "array blob")(np.zeros(1), bytearray(b"a"))
+
+    def transform(step):
+        step.info["pair"].array[0] += 1
+        step.info["pair"].blob.extend(b"b")
+
+    data, _ = record(Counter(1, lambda step: {"pair": pair}), tmp_path, transform=transform)
+    assert_identical(list(data[0].infos), [{"pair": (np.ones(1), b"ab")}] * 2)
+    assert (pair.array[0], pair.blob) == (0, b"a")

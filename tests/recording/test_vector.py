@@ -1,4 +1,5 @@
 import re
+from contextlib import nullcontext
 from functools import partial
 
 import gymnasium as gym
@@ -186,3 +187,74 @@ def test_misuse_gets_a_clear_error(tmp_path):
         envs.step({"move": [[0, 1], [2, 3]]})
     moves = sorted(each.actions["move"].values.tolist() for each in es.open_dataset(tmp_path))
     assert moves == [[0, 1], [2, 3]]
+
+
+def test_extras_have_no_masks_and_one_item_for_each_env(tmp_path):
+    with es.VectorRecorder(gym.make_vec(SNAKE, 2), tmp_path) as envs:
+        run(envs, 1, extras={"a": [1, 2], "_a": [True, False], "in": {"rate": 0.5}})
+        with pytest.raises(es.RecordingError, match=r"extras\['logits'\] has 3 items: expected one for each of 2"):
+            envs.step(envs.action_space.sample(), extras={"logits": np.zeros((3, 4))})
+    by_seed = {episode.seed: episode.extras[0] for episode in es.open_dataset(tmp_path)}
+    assert by_seed == {10: {"a": 1, "_a": True, "in": {"rate": 0.5}}, 11: {"a": 2, "_a": False, "in": {"rate": 0.5}}}
+
+
+def test_a_key_that_only_looks_like_a_mask_is_kept():
+    assert split_infos({"a": np.array([1, 2]), "_a": np.array([0.0, 0.5])}, 2) == [
+        {"a": 1, "_a": 0.0},
+        {"a": 2, "_a": 0.5},
+    ]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_calls_that_the_env_refuses_cost_no_episode(tmp_path, workers):
+    makers = [partial(Clock, 3), partial(Clock, 9)]
+    envs = es.EntityVectorEnv(makers, padded=True, autoreset_mode="Disabled", max_episode_steps=4, workers=workers)
+    actions = np.zeros((2, 9), int)
+    with es.VectorRecorder(envs, tmp_path) as envs:
+        envs.reset(seed=0)
+        for _ in range(3):
+            envs.step(actions)
+        with pytest.raises(gym.error.ResetNeeded):
+            envs.step(actions)
+        for keywords in ({"options": {"reset_mask": np.ones(3, bool)}}, {"seed": [1]}):
+            with pytest.raises(es.ActionError):
+                envs.reset(**keywords)
+        envs.reset(options={"reset_mask": np.array([True, False])})
+        envs.step(actions)
+    data = es.open_dataset(tmp_path)
+    assert (data.lengths.tolist(), data.terminated.tolist(), data.truncated.tolist()) == (
+        [3, 4, 1],
+        [True, False, False],
+        [False, True, False],
+    )
+
+
+@pytest.mark.parametrize("refused_step", [2, 4])
+def test_an_error_after_some_envs_have_moved_leaves_no_gap(tmp_path, refused_step):
+    class Picky(Counter):
+        def step(self, action):
+            if action:
+                raise es.ActionError("no")
+            return super().step(action)
+
+    envs = gym.vector.SyncVectorEnv([partial(Counter, 3), partial(Picky, 50)])
+    with es.VectorRecorder(envs, tmp_path, infos=False) as envs:
+        envs.reset()
+        for step in range(1, 13):
+            with pytest.raises(es.ActionError) if step == refused_step else nullcontext():
+                envs.step(np.array([0, step == refused_step], int))
+    data = es.open_dataset(tmp_path)
+    assert data.complete.any()
+    for episode in data:
+        assert episode.observations[:, 1].tolist() == list(range(len(episode) + 1))
+
+
+def test_a_wrapper_that_changes_endings_overrules_the_discount(tmp_path):
+    class NoTruncation(gym.vector.VectorWrapper):
+        def step(self, actions):
+            observations, rewards, terminated, truncated, infos = self.env.step(actions)
+            return observations, rewards, terminated | truncated, truncated & False, infos
+
+    with es.VectorRecorder(NoTruncation(es.EntityVectorEnv(partial(Clock, 4), 2)), tmp_path, ids=True) as envs:
+        run(envs, 4)
+    assert [each.discounts.tolist() for each in es.open_dataset(tmp_path)] == [[0.5, 0.5, 0.5, 0]] * 2

@@ -64,7 +64,7 @@ def test_discounts_given_for_some_steps_only(tmp_path):
         ({"infos": INFOS[1:]}, "need 4 infos"),
         ({"infos": {"n": np.arange(4)}}, "expected a sequence"),
         ({"extras": np.zeros((3, 2))}, "step 1: extras = .*expected a dict"),
-        ({"terminated": [False, False, True]}, "one bool each"),
+        ({"terminated": [False, False, True]}, "terminated = .*expected one bool"),
         ({"observations": []}, "no observation"),
         ({"observations": np.zeros((4, 3))}, "step 0: observation has shape"),
         ({"actions": np.array([7, 0, 0])}, "step 1: action = 7"),
