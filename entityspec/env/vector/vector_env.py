@@ -49,6 +49,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         max_episode_steps: int | None = None,
         workers: int = 0,
     ) -> None:
+        self.closed = True  # until there is something to close; Gymnasium may close an env that failed to start
         makers = _makers(make_env, num_envs)
         self.num_envs = len(makers)
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
@@ -68,6 +69,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         except BaseException:
             self._groups.close()
             raise
+        self.closed = False
         self.last_time_step: TimeStep | None = None
         self.last_infos: list[Info] = [{} for _ in makers]
         self.last_ids: list[Ids] = [{} for _ in makers]
