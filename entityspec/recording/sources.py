@@ -88,8 +88,9 @@ class Source:
         """Ids follow rows, which a wrapper around their source may move, even in place."""
         for layer in layers:
             if hasattr(layer, "last_ids"):
-                self._with_ids = layer
-                return
+                self._with_ids = self._with_ids or layer
+                if not isinstance(layer, entity_env.FilterEntities):  # which only hands them on
+                    return
             if not (vouched or _is_known(layer)):
                 self._doubted = layer
 

@@ -184,6 +184,10 @@ def test_ids_are_not_stored_beside_rows_that_a_wrapper_may_have_moved(tmp_path):
         data, played = record(Reversed(Hive()), tmp_path / "moved", 2)
     assert (len(caught), list(data[1].ids)) == (1, [{}] * 6)
     assert_episode(data[1], played[1])
+    with pytest.warns(UserWarning, match="Reversed may move the rows"):
+        data, _ = record(es.FilterEntities(Reversed(Hive()), ["unit"]), tmp_path / "filtered")
+    assert list(data[0].ids) == [{}] * 6
+    assert record(es.FilterEntities(Hive(), ["unit"]), tmp_path / "ours")[0][0].ids[2] == {"unit": ("queen", 7)}
     env = gym.wrappers.TransformObservation(Hive(), lambda seen: seen, None)
     assert record(env, tmp_path / "vouched", ids=True)[0][0].ids[2] == {"unit": ("queen", 7)}
 
@@ -217,6 +221,7 @@ SQUADS = [{"unit": [(0,)] * count} for count in (1, 2, 0, 3)]
         ({"moves": [[1], [0], []]}, r"step 2: action\['move'\] has 1 entries: expected 2 .*each unit"),
         ({"moves": [[1], [0, 1], [0, 0, 0]]}, r"step 3: action\['move'\] has 3 entries: expected 0"),
         ({"ids": [{"unit": "a"}, {"unit": "ab"}, {"unit": [7]}, {}]}, r"step 2: ids\['unit'\] = \[7\]: expected 0"),
+        ({"ids": [{}, {"unit": 5}, {}, {}]}, r"step 1: ids\['unit'\] = 5: expected 2 ids"),
         ({"ids": [{}, {}, np.arange(2), {}]}, r"step 2: ids = .*expected a dict"),
     ],
 )
@@ -224,7 +229,7 @@ def test_a_writer_holds_actions_and_ids_to_the_rows(tmp_path, changes, message):
     actions = [{"move": move} for move in changes.get("moves", [[1], [0, 1], []])]
     with es.Writer(tmp_path, entity_spec=SQUAD) as writer, pytest.raises(es.RecordingError, match=message):
         writer.add_episode(SQUAD.compile().encode_batch(SQUADS), actions, [0] * 3, ids=changes.get("ids"))
-    assert es.open_dataset(tmp_path).lengths.tolist() == [int(message[5]) - 1]
+    assert es.open_dataset(tmp_path).total_steps == int(message[5]) - 1  # the steps before the one named
 
 
 def test_padded_actions_are_checked_in_used_slots_only(tmp_path):

@@ -258,3 +258,23 @@ def test_a_wrapper_that_changes_endings_overrules_the_discount(tmp_path):
     with es.VectorRecorder(NoTruncation(es.EntityVectorEnv(partial(Clock, 4), 2)), tmp_path, ids=True) as envs:
         run(envs, 4)
     assert [each.discounts.tolist() for each in es.open_dataset(tmp_path)] == [[0.5, 0.5, 0.5, 0]] * 2
+
+
+class Crashing(Clock):
+    def act(self, actions):
+        if self.time == 2 and self.length == 4:
+            raise ZeroDivisionError
+        return super().act(actions)
+
+
+@every_mode
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_game_that_raises_keeps_the_steps_before_it(tmp_path, mode, workers):
+    envs = es.EntityVectorEnv([partial(Crashing, 5), partial(Crashing, 4)], autoreset_mode=mode, workers=workers)
+    with es.VectorRecorder(envs, tmp_path) as envs:
+        with pytest.raises(ZeroDivisionError):
+            run(envs, 3)
+        run(envs, 1)
+    data = es.open_dataset(tmp_path)
+    assert [each.observations["tick"].lengths.tolist() for each in data] == [[0, 1, 2]] * 2 + [[0, 1]] * 2
+    assert not data.complete.any()
