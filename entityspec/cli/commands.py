@@ -89,15 +89,15 @@ def demo(folder: Path | None, episodes: int) -> None:
 @main.command()
 @env_arguments
 @click.argument("folder", type=PATH)
-@click.option("--episodes", "-n", type=COUNT, default=100, help="How many to add.")
-@click.option("--seed", type=SEED, help="Decides the episodes, whatever the workers.  [default: random]")
+@click.option("--episodes", "-n", type=COUNT, default=100, help="How many the run has.")
+@click.option("--seed", type=SEED, help="Decides the episodes, whatever the workers.  [default: from --run]")
 @click.option("--policy", "-p", default="random", help="random, scripted or module:function.")
 @click.option("--max-steps", type=COUNT, help="Truncate episodes at this length.")
 @click.option("--workers", "-j", type=COUNT, help="Processes; with --ray, the CPUs of a local Ray.  [default: 1]")
 @click.option(
     "--ray", "on_ray", is_flag=True, help="Play in Ray tasks, on the cluster at $RAY_ADDRESS or else locally."
 )
-@click.option("--run", help="Starts each episode's id. A dataset shows each id once.  [default: random]")
+@click.option("--run", help="Names the run. Repeating it adds only what is missing.  [default: random]")
 @click.option("--infos/--no-infos", default=True, help="Whether to store infos.")
 @json_option
 def record(
@@ -195,7 +195,8 @@ def export(
     if as_json:
         terminal.json(result._asdict() | {"path": str(result.path)})
         return
-    terminal.lines(f"Wrote {result.episodes:,} episodes and {result.steps:,} steps to {result.path}")
+    written = f"{terminal.counted(result.episodes, 'episode')} and {terminal.counted(result.steps, 'step')}"
+    terminal.lines(f"Wrote {written} to {result.path}")
     for note in result.notes:
         terminal.lines(f"Note: {note}")
 
@@ -218,7 +219,7 @@ def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices:
     data = open_dataset(folder, salvage=salvage)
     out = out or Path(f"{folder.resolve().name}.html")
     included = write_page(data, out, **choices)
-    terminal.lines(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). {included}")
+    terminal.lines(f"Wrote {out} ({terminal.size(out.stat().st_size)}). {included}")
     if launch:
         click.launch(out.resolve().as_uri())
 
@@ -233,7 +234,7 @@ def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices:
 @click.option("--skip", multiple=True, metavar="CHECK", help="Leave out a check. Repeatable.")
 @json_option
 def check(env_id: str, **options: Any) -> None:
-    """Search for the shortest episode that breaks an env."""
+    """Search for an episode that breaks an env, and shrink it."""
     from entityspec.cli.check import run
 
     run(env_id, **options)
@@ -244,6 +245,7 @@ def check(env_id: str, **options: Any) -> None:
 @click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
 @click.option("--policy", "-p", help="Suggests actions.  [default: scripted if the env has one, or else random]")
 @click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
+@click.option("--infos/--no-infos", default=True, help="Whether to record infos.")
 def play(env_id: str, **options: Any) -> None:
     """Play an episode yourself, by picking actions."""
     from entityspec.cli.play import run

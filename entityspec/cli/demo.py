@@ -38,7 +38,7 @@ def run(folder: Path, episodes: int) -> None:
     for key, array in observation.items():
         click.echo(f"{key}: {array.shape} {array.dtype}, columns {', '.join(spec.compile().columns(key))}\n{array}")
 
-    terminal.heading(f"Playing and recording {episodes:,} episodes with the scripted policy")
+    terminal.heading(f"Playing and recording {terminal.counted(episodes, 'episode')} with the scripted policy")
     played = []
     with es.Recorder(env, folder) as recorder, terminal.progress_bar("Episodes", episodes) as progress:
         for seed in range(episodes):
@@ -57,7 +57,7 @@ def run(folder: Path, episodes: int) -> None:
             ("steps", f"{data.total_steps:,}"),
             ("mean return", f"{data.mean_return:.3f}, where a perfect game gets 1"),
             ("outcomes", ", ".join(f"{outcome} {count}" for outcome, count in zip(outcomes, counts, strict=True))),
-            ("on disk", f"{file.stat().st_size / 1000:,.0f} kB, {file.stat().st_size / data.total_steps:.0f} B a step"),
+            ("on disk", f"{terminal.size(file.stat().st_size)}, {file.stat().st_size / data.total_steps:.0f} B a step"),
         ],
     )
 

@@ -1,11 +1,12 @@
 """Errors and warnings as one line each."""
 
+import re
 import warnings
 from typing import Any
 
 import click
 
-from entityspec.errors import EntitySpecError
+from entityspec import errors
 
 
 def printable(text: object) -> str:
@@ -18,15 +19,20 @@ def one_line(text: object) -> str:
     return printable(" ".join(str(text).split()))
 
 
-def describe(error: Exception) -> str:
-    import traceback
+def without_transform(message: str, alternative: str) -> str:
+    """The recorder's remedy for what it cannot store is `transform=`, which only Python can give."""
+    ending = f" in the env; {alternative})" if re.search(r"\binfo\b", message) else " in the env)"
+    return re.sub(r" in transform=\)", ending, message)
 
-    if isinstance(error, EntitySpecError | OSError | ImportError) or type(error).__module__ == "gymnasium.error":
-        return one_line(error).replace("open_dataset(..., salvage=True)", "--salvage")
+
+def describe(error: Exception) -> str:
+    origin = errors.note_origin(error)
+    if errors.explains_itself(error):
+        message = str(error).replace("open_dataset(..., salvage=True)", "--salvage")
+        message = without_transform(message, "--no-infos stores no infos")
+        return one_line(f"{message} ({origin})" if origin else message)
     # Most likely it comes from the user's env or policy.
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    remedy = "entityspec --traceback ... shows more"
-    return one_line(f"{type(error).__name__}: {error} (at {place.filename}:{place.lineno}; {remedy})")
+    return one_line(f"{errors.describe(error)} ({origin}; entityspec --traceback ... shows more)")
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import needs_extra
 
 
 @contextmanager

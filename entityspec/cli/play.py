@@ -18,9 +18,10 @@ from entityspec.cli import terminal
 from entityspec.cli.failures import printable
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.scene import SceneTaker
-from entityspec.interop._chunks import choice_texts, json_text, plain
-from entityspec.interop.collect import Env, Player, make_env
+from entityspec.interop.chunks import choice_texts, json_text, plain
 from entityspec.spec.layout import GLOBAL, ActionLayout
+from entityspec.testing.makers import Env, maker_of
+from entityspec.testing.policies import Policy
 
 _MOST_ROWS, _MOST_LISTED = 12, 20
 _HELP = "Type a label, its start or its number. Enter takes the [suggestion], * takes all that are left, :q quits."
@@ -34,24 +35,26 @@ class _TakeTheRest(Exception):
     pass
 
 
-def run(env_id: str, env_options: dict[str, Any], seed: int | None, policy: str | None, folder: Path | None) -> None:
+def run(
+    env_id: str, env_options: dict[str, Any], seed: int | None, policy: str | None, folder: Path | None, infos: bool
+) -> None:
     seed = secrets.randbelow(10**6) if seed is None else seed
     env = _with_text_rendering(env_id, env_options)
-    player = Player(policy or ("scripted" if env.has_wrapper_attr("scripted_policy") else "random"), env)
-    env = env if folder is None else es.Recorder(env, folder, metadata={"policy": "person"})
+    for_episode = Policy(policy or ("scripted" if env.has_wrapper_attr("scripted_policy") else "random")).for_env(env)
+    env = env if folder is None else es.Recorder(env, folder, infos=infos, metadata={"policy": "person"})
     with closing(env):
         terminal.lines(f"{env_id}, seed {seed}. {_HELP}")
-        ending, steps, total = _episode(env, seed, player.for_episode(seed))
+        ending, steps, total = _episode(env, seed, for_episode(seed))
     saved = f" Recorded into {folder}." if folder and steps else ""
     terminal.heading(f"{ending} at step {steps:,}, with a return of {terminal.number(plain(total))}.{saved}")
 
 
 def _with_text_rendering(env_id: str, options: dict[str, Any]) -> Env:
-    env = make_env(env_id, options)
+    env = maker_of(env_id, options)()
     if "render_mode" in options or "ansi" not in env.metadata.get("render_modes", ()):
         return env
     env.close()
-    return make_env(env_id, options | {"render_mode": "ansi"})
+    return maker_of(env_id, options | {"render_mode": "ansi"})()
 
 
 def _episode(env: Env, seed: int, suggest: Callable[[Any], Any]) -> tuple[str, int, Any]:
@@ -82,15 +85,25 @@ def _show(env: Env, spec: es.Spec | None, observation: Any, info: dict[str, Any]
             terminal.lines(f"observation: {observation}")
     else:
         raw, rows = spec.compile().decode(observation), []
-        for name in spec.entities:
-            count = len(observation[name])
-            rows += [(f"{name}[{row}]", _describe(raw[name], row)) for row in range(min(count, _MOST_ROWS))]
+        for name, names in _row_names(env, spec, observation).items():
+            count = len(names)
+            rows += [(names[row], _describe(raw[name], row)) for row in range(min(count, _MOST_ROWS))]
             rows += [("", f"and {count - _MOST_ROWS:,} more")] if count > _MOST_ROWS else []
         rows += [(GLOBAL, _describe(raw[GLOBAL], None))] if GLOBAL in raw else []
         if rows:
             terminal.table(None, rows)
     if info:
         terminal.lines(f"info: {json_text(info)[:400]}")
+
+
+def _row_names(env: Env, spec: es.Spec, observation: Any) -> dict[str, list[str]]:
+    """`tower#t-1` where the env gave ids, and else `tower[0]`."""
+    names = {}
+    for name in spec.entities:
+        count, ids = len(observation[name]), getattr(env.unwrapped, "last_ids", {}).get(name, ())
+        known = len(ids) == count  # a wrapper may have changed the rows
+        names[name] = [f"{name}#{ids[row]}" if known else f"{name}[{row}]" for row in range(count)]
+    return names
 
 
 def _describe(columns: Any, row: int | None) -> str:
@@ -110,22 +123,27 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
             return suggestion
     scene, raw = SceneTaker(spec.layout).single(observation), spec.compile().decode(observation)
     action = {name: np.array(suggestion[name], value_space(each).dtype) for name, each in spec.layout.actions.items()}
+    names = _row_names(env, spec, observation)
     try:
         for name, layout in spec.layout.actions.items():
             actors, legal = layout.action.actors, scene.legal(layout)
             values = action[name] if actors else action[name][None]
+            texts = [] if layout.rule else list(choice_texts(layout))
+            for target, first in layout.targets.items():
+                texts[first : first + len(names[target])] = names[target]
             for row in range(len(values)):
-                title = f"{name} for {actors}[{row}] ({_describe(raw[actors], row)})" if actors else name
-                values[row] = _ask_value(title, layout, None if legal is None else legal[row], values[row])
+                title = f"{name} for {names[actors][row]} ({_describe(raw[actors], row)})" if actors else name
+                values[row] = _ask_value(title, layout, texts, None if legal is None else legal[row], values[row])
     except _TakeTheRest:
         pass
     return action
 
 
-def _ask_value(title: str, layout: ActionLayout, legal: NDArray[np.bool_] | None, suggestion: Any) -> Any:
+def _ask_value(
+    title: str, layout: ActionLayout, texts: list[str], legal: NDArray[np.bool_] | None, suggestion: Any
+) -> Any:
     if layout.rule:
         return _ask_in_space(title, value_space(layout), suggestion)
-    texts = choice_texts(layout)
     options = {number: text for number, text in enumerate(texts) if legal is None or legal[number]}
     if len(options) == 1:
         ((number, text),) = options.items()
@@ -142,6 +160,11 @@ def _choose(title: str, options: dict[int, str], texts: list[str], suggestion: i
     def parse(answer: str) -> int:
         for matches in (
             [number for number, text in enumerate(texts) if answer == text or (numbered and answer == str(number))],
+            [
+                number
+                for number, text in options.items()
+                if not answer.isdigit() and text.endswith(f"#{answer.removeprefix('#')}")
+            ],
             [number for number, text in options.items() if numbered and text.casefold().startswith(answer.casefold())],
         ):
             if len(matches) > 1:

@@ -12,7 +12,7 @@ import click
 
 from entityspec.cli import terminal
 from entityspec.cli.local_ray import local_ray
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import needs_extra
 from entityspec.interop.collect import collect
 
 
@@ -28,14 +28,16 @@ def run(
         else:
             result = collect(env_id, folder, episodes, workers=workers or 1, progress=progress, **job)
         seconds = time.perf_counter() - start
-    steps, mean_return = int(result.lengths.sum()), result.returns.mean(axis=0).tolist()
+    added, steps = int(result.new.sum()), int(result.lengths[result.new].sum())
+    mean_return = result.returns.mean(axis=0).tolist()
     if as_json:
-        facts = {"path": str(folder), "run": result.run, "seed": result.seed, "episodes": episodes, "steps": steps}
-        terminal.json(facts | {"mean_return": mean_return, "seconds": seconds})
+        facts = {"path": str(folder), "run": result.run, "seed": result.seed, "episodes": added, "steps": steps}
+        terminal.json(facts | {"already_there": episodes - added, "mean_return": mean_return, "seconds": seconds})
     else:
+        held = f"It already had {terminal.counted(episodes - added, 'episode')} of this run. " * (added < episodes)
         terminal.lines(
-            f"Added {episodes:,} episodes and {steps:,} steps to {folder} in {seconds:.1f} s. "
-            f"Mean return {terminal.number(mean_return)}, seed {result.seed}."
+            f"Added {terminal.counted(added, 'episode')} and {terminal.counted(steps, 'step')} to {folder} "
+            f"in {seconds:.1f} s. {held}Mean return {terminal.number(mean_return)}, seed {result.seed}."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.arrays import extremes
-from entityspec.interop._chunks import (
+from entityspec.interop.chunks import (
     Chunk,
     KeyPath,
     by_path,

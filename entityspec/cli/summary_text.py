@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from entityspec.cli import terminal
 from entityspec.cli.summary import Facts
 from entityspec.cli.terminal import number
-from entityspec.interop._chunks import dotted, json_text
+from entityspec.interop.chunks import dotted, json_text
 from entityspec.recording import Dataset
 
 _MOST_LABELS, _MOST_KEYS = 5, 60
@@ -17,7 +17,7 @@ def print_summary(data: Dataset, facts: Facts) -> None:
         ("env", facts["env_id"] or "unknown"),
         ("episodes", f"{facts['episodes']:,}: {endings}"),
         ("steps", number(facts["steps"])),
-        ("files", f"{facts['files']:,}, {facts['bytes'] / 1e6:,.2f} MB"),
+        ("files", f"{facts['files']:,}, {terminal.size(facts['bytes'])}"),
     ]
     rows += [(name, facts[name]) for name in ("form", "observation_space", "action_space") if facts[name]]
     rows += [("metadata", json_text(facts["metadata"]))] if facts["metadata"] else []
@@ -39,7 +39,7 @@ def print_summary(data: Dataset, facts: Facts) -> None:
     for name in ("infos", "extras"):
         _section(name.title(), ["key", "present", "share", "types", "seen"], list(map(_key, facts[name][:_MOST_KEYS])))
         if len(facts[name]) > _MOST_KEYS:
-            terminal.lines(f" and {len(facts[name]) - _MOST_KEYS:,} more keys, which --json lists")
+            terminal.lines(f" and {terminal.counted(len(facts[name]) - _MOST_KEYS, 'more key')}, which --json lists")
 
 
 def _section(title: str, header: list[str], rows: Sequence[tuple[str, ...]]) -> None:

@@ -21,7 +21,7 @@ def lines(text: object) -> None:
 def json(facts: dict[str, Any]) -> None:
     from json import dumps
 
-    from entityspec.interop._chunks import plain
+    from entityspec.interop.chunks import plain
 
     click.echo(dumps(plain(facts), indent=2))
 
@@ -50,6 +50,15 @@ def number(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if not 1e4 <= abs(value) < 1e12 else f"{value:,.0f}"
     return f"{value:,}" if type(value) is int else str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(count: int) -> str:
+    """Of so many bytes."""
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB" if count >= 1e3 else f"{count} B"
 
 
 @contextmanager

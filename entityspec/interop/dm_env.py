@@ -8,8 +8,7 @@ from gymnasium import spaces
 
 from entityspec.env import PadEntities, TimeStep
 from entityspec.env.spaces import ObservationSpace
-from entityspec.errors import EncodeError, SpecError, show
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import EncodeError, SpecError, needs_extra, show
 
 with needs_extra("dm-env"):
     import dm_env

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from entityspec import env
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.scene import SceneTaker
-from entityspec.errors import RecordingError, show
-from entityspec.interop._chunks import (
+from entityspec.errors import RecordingError, needs_extra, show
+from entityspec.interop.chunks import (
     KeyPath,
     by_path,
     chunks_of,
@@ -27,8 +27,7 @@ from entityspec.interop._chunks import (
     json_text,
     leaves,
 )
-from entityspec.interop._exports import Export, Names, new_folder, require_episodes
-from entityspec.interop._extras import needs_extra
+from entityspec.interop.exports import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset, Episode, batches
 from entityspec.recording.infos import EMPTY, too_big_for_floats
 

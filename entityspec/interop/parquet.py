@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
-from entityspec.errors import show
-from entityspec.interop._chunks import (
+from entityspec.errors import needs_extra, show
+from entityspec.interop.chunks import (
     Chunk,
     KeyPath,
     Positions,
@@ -30,8 +30,7 @@ from entityspec.interop._chunks import (
     rows_of,
     valid_text,
 )
-from entityspec.interop._exports import Export, Names, new_folder, require_episodes
-from entityspec.interop._extras import needs_extra
+from entityspec.interop.exports import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset
 from entityspec.recording.infos import Infos
 from entityspec.spec.actions import Choice
@@ -41,7 +40,7 @@ from entityspec.spec.layout import GLOBAL, ActionLayout, mask_key
 with needs_extra("parquet"):
     import pyarrow as pa
 
-    from entityspec.interop._arrow import JSON, Column, TableFile, as_json, from_batch, from_values, spread
+    from entityspec.interop.arrow import JSON, Column, TableFile, as_json, from_batch, from_values, spread
 
 Columns = dict[KeyPath, Column]
 Keys = tuple[Positions, Positions]
@@ -134,14 +133,14 @@ class _Tables:
             columns |= _leaf_columns(chunk.actions, "action")
         for name, layout in chunk.declared.items():
             values = chunk.actions[name]
-            action = self._action_columns(layout, rows_of(values))
+            action = self._action_columns(chunk, layout, rows_of(values))
             if layout.action.actors is None:
                 columns |= {("action", *path): column for path, column in action.items()}
             else:
                 self.write(f"action_{name}", _row_keys(chunk.step_keys, values), action)
         self.write("steps", _keys(chunk.step_keys), columns)
 
-    def _action_columns(self, layout: ActionLayout, values: NDArray[Any]) -> Columns:
+    def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: NDArray[Any]) -> Columns:
         name = layout.name
         if isinstance(layout.action, Choice):
             return {(name,): self._labels(layout.action.choices, values, name)}
@@ -151,10 +150,14 @@ class _Tables:
         types = firsts.searchsorted(values, "right") - 1
         none = values >= layout.size - layout.action.optional  # type: ignore[union-attr]
         names = pa.array(list(map(valid_text, layout.targets)))
-        return {
+        rows = values - firsts[types]
+        columns: Columns = {
             (name,): pa.DictionaryArray.from_arrays(pa.array(types.astype(np.int32), mask=none), names),
-            (f"{name}_row",): pa.array(values - firsts[types], mask=none),
+            (f"{name}_row",): pa.array(rows, mask=none),
         }
+        if (ids := _target_ids(chunk, layout, types, np.where(none, -1, rows))) is not None:
+            columns[f"{name}_id",] = ids
+        return columns
 
     def _labels(self, categories: Categories, positions: NDArray[Any], name: str) -> Column:
         if is_numbered(categories):
@@ -225,6 +228,21 @@ class _Tables:
             self.notes.append(f"{table}.parquet: keys past the first {MAX_PATHS:,} are together in '_other'")
             columns[_Mark("_other"),] = spread(as_json(list(others.values())), list(others), len(dicts))
         return columns
+
+
+def _target_ids(chunk: Chunk, layout: ActionLayout, types: Positions, rows: Positions) -> Column | None:
+    """None if the env gave no ids for any type of target. A choice that names no present row has a null."""
+    ids, which = distinct(chunk.step_ids())
+    names = list(layout.targets)
+    if not any(name in each for each in ids for name in names):
+        return None
+    scene, chosen = chunk.scene(), np.flatnonzero(rows >= 0)
+    steps = np.arange(len(chunk)).repeat(scene.actor_counts(layout))[chosen]
+    found = []
+    for step, state, kind, row in np.stack([steps, which[steps], types[chosen], rows[chosen]], 1).tolist():
+        given = ids[state].get(names[kind], ())
+        found.append(given[row] if row < len(given) == scene.counts[names[kind]][step] else None)
+    return spread(from_values(found), chosen.tolist(), len(rows))
 
 
 class _Mark(tuple[str]):

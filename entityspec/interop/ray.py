@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
-from entityspec.errors import RecordingError
-from entityspec.interop._extras import needs_extra
-from entityspec.interop.collect import Collection, Env, Job, Outcome, Progress, require_count
+from entityspec.errors import RecordingError, needs_extra
+from entityspec.interop.collect import Collection, Job, Outcome, Progress, missing, require_count, spread_of
+from entityspec.testing.makers import Env
 
 with needs_extra("ray"):
     import ray
@@ -34,13 +34,18 @@ def collect_on_ray(
     job = Job.of(env, path, **options)
     if not ray.is_initialized():
         raise RecordingError("Ray is not running in this process (call ray.init() first)")
-    tasks = min(episodes, tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
-    record: Any = ray.remote(Job.record)
-    record, shared_job = record.options(**(task_options or {})), ray.put(job)  # a policy can be large
-    bounds = [episodes * task // tasks for task in range(tasks + 1)]
-    pending = [record.remote(shared_job, range(start, stop)) for start, stop in pairwise(bounds)]
+    held = job.held(episodes)
+    numbers = missing(episodes, held)
+    tasks = min(len(numbers), tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
+    shared_job = ray.put(job)  # a policy can be large
+    record, confirm = (_remote(method, task_options) for method in (Job.record, Job.confirm))
+    bounds = [len(numbers) * task // max(1, tasks) for task in range(tasks + 1)]
     outcomes: list[Outcome] = []
+    pending: list[Any] = []
     try:
+        if held:  # in a task, as the caller's node may lack what the env or the policy needs
+            ray.get(confirm.remote(shared_job, spread_of(held)))
+        pending = [record.remote(shared_job, numbers[start:stop]) for start, stop in pairwise(bounds)]
         while pending:
             (done,), pending = ray.wait(pending)
             file, part = ray.get(done)
@@ -50,10 +55,15 @@ def collect_on_ray(
                 )
             outcomes += part
             if progress is not None:
-                progress(len(outcomes))
+                progress(len(held) + len(outcomes))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error  # as `collect` would raise it
     finally:
         for task in pending:
             ray.cancel(task)
-    return job.collection(outcomes)
+    return job.collection(outcomes, held)
+
+
+def _remote(function: Callable[..., Any], options: Mapping[str, Any] | None) -> Any:
+    remote: Any = ray.remote(function)
+    return remote.options(**(options or {}))

@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from entityspec.env import observation_space as space_of
-from entityspec.errors import EncodeError, SpecError, show, suggest
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import EncodeError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Spec
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, RowLayout, mask_key

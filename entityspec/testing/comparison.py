@@ -1,5 +1,6 @@
 """Where two nested values first differ, and whether a recording holds what was played."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -13,32 +14,62 @@ from entityspec.recording import Dataset
 from entityspec.spec.layout import element_name
 
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64})
 
 
 class Moment(NamedTuple):
-    """What `step` returned; or `reset`, with a reward of 0."""
+    """What `step` returned; or `reset`, with a reward of 0. `ids` are an entity env's `last_ids`."""
 
     observation: Any
     reward: Any
     terminated: Any
     truncated: Any
     info: Any
+    ids: Any = None
 
     @property
     def ended(self) -> bool:
         return bool(self.terminated or self.truncated)
 
+    def snapshot(self) -> "Moment":
+        return Moment._make([*map(snapshot, self[:-1]), self.ids])  # ids are tuples that the env never changes
+
     def difference(self, expected: "Moment") -> str | None:
-        return next(filter(None, map(difference, self, expected, self._fields)), None)
+        found = next(filter(None, map(difference, self[:-1], expected, self._fields)), None)
+        return found or (None if self.ids == expected.ids else difference(self.ids, expected.ids, "ids"))
+
+
+def snapshot(value: Any) -> Any:
+    """As `copy.deepcopy`, and quicker for what envs usually give and take."""
+    kind = type(value)
+    if kind is dict:
+        return {key: snapshot(part) for key, part in value.items()}
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy("K")
+    return value if kind in _ATOMS else copy.deepcopy(value)
+
+
+def _is_plainly_same(actual: Any, expected: Any) -> bool:
+    """True only if there is no difference. Nearly all comparisons end here, with no paths spelt out."""
+    kind = type(actual)
+    if kind is not type(expected):
+        return False
+    if kind is dict:
+        return list(actual) == list(expected) and all(map(_is_plainly_same, actual.values(), expected.values()))
+    if kind is np.ndarray:
+        return (actual.shape, actual.dtype, actual.tobytes()) == (expected.shape, expected.dtype, expected.tobytes())
+    return kind in _ATOMS and bool(actual == expected)
 
 
 def difference(actual: Any, expected: Any, path: str, *, typed: bool = True) -> str | None:
     """The first difference in words, or None. NaN equals NaN. Unless `typed`, only numbers' values count."""
+    if _is_plainly_same(actual, expected):
+        return None
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
         if actual.keys() != expected.keys():
             return f"{path} has the keys {show(list(actual))} instead of {show(list(expected))}"
         parts = [(actual[key], part, f"{path}[{key!r}]") for key, part in expected.items()]
-    elif any(isinstance(actual, kind) and isinstance(expected, kind) for kind in (list, tuple)):
+    elif _are_sequences(actual, expected, typed):
         if len(actual) != len(expected):
             return _instead(path, actual, expected)
         parts = [(actual[number], part, f"{path}[{number}]") for number, part in enumerate(expected)]
@@ -50,6 +81,12 @@ def difference(actual: Any, expected: Any, path: str, *, typed: bool = True) -> 
     else:
         return _leaf_difference(actual, expected, path, typed)
     return next(filter(None, (difference(*part, typed=typed) for part in parts)), None)
+
+
+def _are_sequences(actual: Any, expected: Any, typed: bool) -> bool:
+    if not typed and isinstance(actual, np.ndarray) and actual.ndim:  # a policy's list is recorded as an array
+        return isinstance(expected, list | tuple)
+    return any(isinstance(actual, kind) and isinstance(expected, kind) for kind in (list, tuple))
 
 
 def _leaf_difference(actual: Any, expected: Any, path: str, typed: bool) -> str | None:

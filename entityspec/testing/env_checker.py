@@ -1,7 +1,8 @@
-"""`check_env` searches for the shortest episode that breaks an env, and `replay` plays such an episode again."""
+"""`check_env` searches for an episode that breaks an env and shrinks it, and `replay` plays it again."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import cycle, islice
@@ -12,15 +13,17 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from entityspec.errors import show
+from entityspec.testing.comparison import snapshot
 from entityspec.testing.failures import CheckFailure, smallest_failure
+from entityspec.testing.makers import Env, maker_of
 from entityspec.testing.players import Player
+from entityspec.testing.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.testing.source import Source
-from entityspec.testing.strategies.arguments import check_names, check_size, check_type
+from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE
-from entityspec.testing.trial import SKIPPABLE, Env, Invariant, Subject, Trial
+from entityspec.testing.trial import SKIPPABLE, Invariant, Subject, Trial
 
-MakeEnv: TypeAlias = Callable[[], Env] | str | Env
-Policy: TypeAlias = Callable[[Any, Any], Any]
+MakeEnv: TypeAlias = Callable[..., Env] | str | Env
 
 _DRAWS_FOR_EPISODE = 600  # Hypothesis discards an example of more than about 900 floats
 _STRAYS = 10  # the one value of PRESENCE at which a step departs from the policy
@@ -30,28 +33,29 @@ def check_env(
     make_env: MakeEnv,
     *,
     invariant: Invariant | None = None,
-    policy: Policy | None = None,
+    policy: GivenPolicy | None = None,
     max_steps: int = 200,
     max_examples: int | None = None,
+    env_options: Mapping[str, Any] | None = None,
     options: dict[str, Any] | None = None,
     skip: Iterable[str] = (),
     seed: int | None = None,
 ) -> None:
-    """Play generated seeds and legal actions, and raise `CheckFailure` with the smallest episode that fails.
+    """Play generated seeds and legal actions, and raise `CheckFailure` with a shrunk episode that fails.
 
-    `make_env` gives a new env at each call; it may also be an id for `gymnasium.make`, or an env to copy.
-    `invariant(game, observation)` runs after each reset and step, and fails by raising or returning False.
-    `policy(game, observation)` gives most of the actions, to get deep into a game; `game` is `env.unwrapped`.
+    `make_env` gives a new env at each call; it may also be an id, or an env to copy. It gets `env_options`.
+    `invariant(game, observation)` runs after each reset and step, and fails by raising or returning False;
+    `game` is `env.unwrapped`. `policy`, as for `collect`, gives most of the actions, to get deep into a game.
     `max_examples` episodes are played, by default as many as the Hypothesis profile says, each for at most
     `max_steps`. `options` go to `reset`. `skip` names checks to leave out, and `seed` fixes the search.
     """
     __tracebackhide__ = True
-    check_type(policy, Callable | None, "policy", "a function of the game and an observation")
     max_steps = check_size(max_steps, "max_steps", 1)
-    subject = _subject(make_env, invariant, options, skip)
-    search = _Search(subject, policy, max_steps)
-    if failure := smallest_failure(_trials(search), max_examples, seed):
-        raise _with_reproduction(failure, make_env, subject)
+    with as_invalid_argument():
+        followed = None if policy is None or policy == "random" else Policy(policy)
+    subject = _subject(make_env, env_options, invariant, options, skip, followed)
+    if failure := smallest_failure(_trials(_Search(subject, followed, max_steps)), max_examples, seed):
+        raise _with_reproduction(_cut_short(failure, subject), make_env, env_options, subject)
 
 
 def replay(
@@ -60,14 +64,19 @@ def replay(
     seed: int,
     actions: Sequence[Any],
     invariant: Invariant | None = None,
+    env_options: Mapping[str, Any] | None = None,
     options: dict[str, Any] | None = None,
     skip: Iterable[str] = (),
 ) -> None:
     """Put one episode through the checks of `check_env`. Actions left over when it ends are not played."""
     __tracebackhide__ = True
     check_type(actions, list | tuple, "actions", "a list with an action for each step")
-    subject = _subject(make_env, invariant, options, skip)
-    with Trial(subject, check_size(seed, "seed")) as trial:
+    _replay(_subject(make_env, env_options, invariant, options, skip), check_size(seed, "seed"), actions)
+
+
+def _replay(subject: Subject, seed: int, actions: Sequence[Any]) -> None:
+    __tracebackhide__ = True
+    with Trial(subject, seed) as trial:
         trial.begin()
         for action in actions:
             if trial.ended:
@@ -76,21 +85,51 @@ def replay(
         trial.finish()
 
 
+def _cut_short(failure: CheckFailure, subject: Subject) -> CheckFailure:
+    """Drop the last actions, as long as it still fails: what a reset leaves behind may come from any of them."""
+    seed, actions = failure.seed, failure.actions
+
+    def fails(length: int) -> bool:
+        nonlocal failure
+        try:
+            _replay(subject, seed or 0, actions[:length])
+        except CheckFailure as shorter:
+            failure = shorter if shorter.check == failure.check else failure
+            return failure is shorter
+        return False
+
+    if failure.check in ("reset", "recording"):  # the others end the episode where they fail
+        least = failure.step or 0
+        if least < len(actions) and not fails(least):
+            bisect_left(range(len(actions)), True, least + 1, key=fails)
+    return failure
+
+
 def _subject(
-    given: MakeEnv, invariant: Invariant | None, options: dict[str, Any] | None, skip: Iterable[str]
+    given: MakeEnv,
+    env_options: Mapping[str, Any] | None,
+    invariant: Invariant | None,
+    options: dict[str, Any] | None,
+    skip: Iterable[str],
+    policy: Policy | None = None,
 ) -> Subject:
     check_type(invariant, Callable | None, "invariant", "a function of the game and an observation")
-    make_env: Any = given
-    if isinstance(given, str):
-        make_env = partial(gymnasium.make, given)
-    elif isinstance(given, gymnasium.Env):
-        make_env = partial(copy.deepcopy, given)
-    check_type(make_env, Callable, "make_env", "an env's class or id, or a function that makes one")
+    check_type(given, Callable | str | gymnasium.Env, "make_env", "an env's class or id, or a function that makes one")
+    check_type(env_options, Mapping | None, "env_options", "a dict of keywords for the env")
+    if isinstance(given, gymnasium.Env) and env_options:
+        raise InvalidArgument("env_options cannot reach an env that is already made (give its class or id)")
+    make_env = partial(copy.deepcopy, given) if isinstance(given, gymnasium.Env) else maker_of(given, env_options)
+    if invariant is not None:
+        with as_invalid_argument():
+            require_call(invariant, "invariant", "(game, observation)", 2)
     env = make_env()
     check_type(env, gymnasium.Env, "make_env()", "one gymnasium.Env")
     with closing(env), closing(second := make_env()):
         if second.unwrapped is env.unwrapped:
             raise InvalidArgument(f"make_env gave the same {show(env.unwrapped)} twice (make a new env at each call)")
+        if policy is not None:
+            with as_invalid_argument():
+                policy.for_env(env)
         return Subject(make_env, Player(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
 
 
@@ -102,7 +141,7 @@ class _Search:
         self._failed_in_play = False
 
     def trial(self, draw: st.DrawFn) -> CheckFailure | None:
-        seed = draw(st.integers(0, 2**32 - 1))
+        seed = draw(st.integers(0, SEEDS - 1))
         with Trial(self.subject, seed) as trial:
             try:
                 self._play(trial, self._wishes(draw))
@@ -118,10 +157,10 @@ class _Search:
 
     def _play(self, trial: Trial, wishes: Iterator[Any]) -> None:
         trial.begin()
+        follow = self.policy.for_env(trial.env)(trial.seed) if self.policy else None
         for wish in () if trial.ended else islice(wishes, self.max_steps):
-            if self.policy is not None and wish is None:
-                observation = copy.deepcopy(trial.moments[-1].observation)
-                trial.step(copy.deepcopy(self.policy(trial.env.unwrapped, observation)))
+            if follow is not None and wish is None:
+                trial.step(snapshot(follow(snapshot(trial.moments[-1].observation))))
             else:
                 trial.step(trial.grant(wish))
             if trial.ended:
@@ -153,11 +192,14 @@ def _trials(draw: st.DrawFn, search: _Search) -> CheckFailure | None:
     return search.trial(draw)
 
 
-def _with_reproduction(failure: CheckFailure, make_env: MakeEnv, subject: Subject) -> CheckFailure:
+def _with_reproduction(
+    failure: CheckFailure, make_env: MakeEnv, env_options: Mapping[str, Any] | None, subject: Subject
+) -> CheckFailure:
     if failure.seed is None:
         return failure
     source = Source("from entityspec.testing import replay")
     arguments = [repr(make_env) if isinstance(make_env, str) else source.name_of(make_env, "make_env")]
+    arguments += [f"env_options={source.of(env_options)}"] if env_options else []
     arguments.append(f"seed={failure.seed}")
     if failure.check == "invariant":
         arguments.append(f"invariant={source.name_of(subject.invariant, 'invariant')}")

@@ -18,7 +18,7 @@ _ROUND = 10
 class CheckFailure(EntitySpecError, AssertionError):
     """`check` names what failed. From `check_spec`, `example` is the smallest input that fails.
 
-    From `check_env`, `seed` and `actions` are the smallest episode that fails, and the message ends with
+    From `check_env`, `seed` and `actions` are a shrunk episode that fails, and the message ends with
     `reproduction`: Python source that plays it again.
     """
 
@@ -30,18 +30,16 @@ class CheckFailure(EntitySpecError, AssertionError):
         seed: int | None = None,
         actions: Sequence[Any] = (),
         example: Any = None,
+        step: int | None = None,
     ) -> None:
         super().__init__(check, problem)
         self.check, self.problem, self.reproduction = check, problem, reproduction
         self.seed, self.actions, self.example = seed, list(actions), example
+        self.step = step  # at which it showed, where that is known; 0 is the reset
 
     def __str__(self) -> str:
         ending = f"\n\nTo reproduce it:\n\n{self.reproduction}" if self.reproduction else ""
         return f"the check {self.check!r} failed: {self.problem}{ending}"
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def smallest_failure(

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from entityspec.errors import describe
 from entityspec.spec.spec import Spec
-from entityspec.testing.failures import CheckFailure, describe, smallest_failure
+from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.laws import LAWS
 from entityspec.testing.strategies.arguments import check_names, check_type
 

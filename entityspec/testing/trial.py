@@ -7,22 +7,22 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-import gymnasium
 import numpy as np
 from attrs import frozen
 from gymnasium import spaces
 
+from entityspec.env.entity_env import EntityEnv
 from entityspec.env.spaces import ObservationSpace
-from entityspec.errors import ActionError, EncodeError, show
+from entityspec.errors import ActionError, EncodeError, describe, place_of, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.testing.comparison import Moment, difference, recording_difference
-from entityspec.testing.failures import CheckFailure, describe
+from entityspec.testing.comparison import Moment, difference, recording_difference, snapshot
+from entityspec.testing.failures import CheckFailure
+from entityspec.testing.makers import Env
 from entityspec.testing.players import Player
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
 Invariant: TypeAlias = Callable[[Any, Any], Any]
 
-SKIPPABLE = ("observations", "rewards", "unchanged", "replay", "reset", "recording")
+SKIPPABLE = ("observations", "rewards", "unchanged", "replay", "reset", "ids", "recording")
 
 
 @frozen
@@ -73,7 +73,7 @@ class Trial:
 
     def step(self, action: Any) -> None:
         self.actions.append(action)
-        self._advance(lambda env: _step(env, action))
+        self._advance(lambda env: self._step(env, action))
 
     def finish(self) -> None:
         if self._twin is not None:
@@ -100,18 +100,26 @@ class Trial:
 
     def _reset(self, env: Env, seed: int | None) -> Moment:
         observation, info = env.reset(seed=seed, options=copy.deepcopy(self.subject.options))
-        return Moment(observation, 0.0, False, False, info)
+        return Moment(observation, 0.0, False, False, info, self._ids(env))
+
+    def _step(self, env: Env, action: Any) -> Moment:
+        observation, reward, terminated, truncated, info = env.step(snapshot(action))  # envs clip in place
+        return Moment(observation, reward, terminated, truncated, info, self._ids(env))
+
+    def _ids(self, env: Env) -> Any:
+        game = env.unwrapped
+        return game.last_ids if isinstance(game, EntityEnv) and self._wants("ids") else None
 
     def _play(self, env: Env) -> Iterator[Moment]:
         yield self._reset(env, self.seed)
         for action in self.actions:
-            yield _step(env, action)
+            yield self._step(env, action)
 
     def _advance(self, move: Callable[[Env], Moment]) -> None:
         when = _when(len(self.actions))
         with self._blaming("errors", when):
             self._returned.append(move(self.env))
-            self.moments.append(Moment(*copy.deepcopy(tuple(self._returned[-1]))))
+            self.moments.append(self._returned[-1].snapshot())
         self._check_unchanged(len(self.moments) - 2)
         self._check_moment(self.moments[-1], when)
         # Turn by turn, as in a vector env, so that whatever the two share shows.
@@ -133,7 +141,7 @@ class Trial:
             self._find_choices(moment.observation, when)
         if self.subject.invariant is not None:
             with self._blaming("invariant", f"after {when}, it"):
-                verdict = self.subject.invariant(self.env.unwrapped, copy.deepcopy(moment.observation))
+                verdict = self.subject.invariant(self.env.unwrapped, snapshot(moment.observation))
                 holds = verdict is None or bool(verdict)
             if not holds:
                 raise self._failure("invariant", f"after {when}, it returned {show(verdict)}")
@@ -165,17 +173,17 @@ class Trial:
     def _play_again(self, env: Env, which: str) -> None:
         moments = self._play(env)
         for number, expected in enumerate(self.moments):
-            with self._blaming("reset", f"in {which}, {_when(number)}"):
+            with self._blaming("reset", f"in {which}, {_when(number)}", number):
                 found = next(moments).difference(expected)
             if found:
                 problem = f"{which} differs from a new one at {_when(number)}: {found} (set all state at each reset)"
-                raise self._failure("reset", problem)
+                raise self._failure("reset", problem, number)
 
     def _check_recording(self) -> None:
         with tempfile.TemporaryDirectory() as folder, self._blaming("recording", "recording the episode"):
             recorder = Recorder(self.env, folder)
             try:
-                moments = [copy.deepcopy(moment) for moment in self._play(recorder)]
+                moments = [moment.snapshot() for moment in self._play(recorder)]
             finally:
                 recorder.writer.close()
             found = recording_difference(open_dataset(folder), self.seed, moments, self.actions)
@@ -183,19 +191,15 @@ class Trial:
             raise self._failure("recording", f"the recording differs from what was played: {found}")
 
     @contextmanager
-    def _blaming(self, check: str, what: str) -> Iterator[None]:
+    def _blaming(self, check: str, what: str, step: int | None = None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise self._failure(check, f"{what} raised {describe(error)}") from error
+            where = f" (at {place})" if (place := place_of(error)) else ""
+            raise self._failure(check, f"{what} raised {describe(error)}{where}", step) from error
 
-    def _failure(self, check: str, problem: str) -> CheckFailure:
-        return CheckFailure(check, problem, seed=self.seed, actions=self.actions)
-
-
-def _step(env: Env, action: Any) -> Moment:
-    observation, reward, terminated, truncated, info = env.step(copy.deepcopy(action))  # envs clip in place
-    return Moment(observation, reward, terminated, truncated, info)
+    def _failure(self, check: str, problem: str, step: int | None = None) -> CheckFailure:
+        return CheckFailure(check, problem, seed=self.seed, actions=self.actions, step=step)
 
 
 def _when(steps: int) -> str:

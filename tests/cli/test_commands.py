@@ -20,13 +20,16 @@ import gymnasium
 from entityspec_envs.treasure_hunt import TreasureHunt
 
 class Broken(TreasureHunt):
-    def __init__(self, fatal="up"):
+    def __init__(self, fatal="up", render_mode=None):
         super().__init__()
         self.fatal = fatal
 
     def act(self, actions):
         if actions["move"].label == self.fatal:
             raise KeyError("fell")
+        if self.fatal in ("info", "entity"):
+            step = super().act(actions)
+            return step._replace(**{"info" if self.fatal == "info" else "observation": {"lock": object()}})
         return super().act(actions)
 
 gymnasium.register("Broken-v0", Broken)
@@ -76,10 +79,25 @@ def test_record_takes_options_and_a_policy(run):
     assert recordings.fingerprints("again") == recordings.fingerprints("d")
 
 
+def test_record_counts_only_what_is_new(run):
+    command = "record CartPole-v1 d --run a --max-steps 1"
+    assert run(f"{command} -n 1").stdout.startswith("Added 1 episode and 1 step to d")
+    output = run(f"{command} -n 1").stdout
+    assert output.startswith("Added 0 episodes and 0 steps")
+    assert "It already had 1 episode of this run" in output
+    facts = json.loads(run(f"{command} -n 3 --json").stdout)
+    assert (facts["episodes"], facts["steps"], facts["already_there"]) == (2, 2, 1)
+    assert "has the run 'a' with seed" in run(f"{command} --seed 1", 1).stderr
+    assert " kB)" in run("view d").stdout
+
+
 @pytest.mark.parametrize(
     ("command", "status", "part"),
     [
         ("record Absent-v0 d", 1, "`Absent` doesn't exist"),
+        ("check Absent-v0", 1, "as in module:Absent-v0"),
+        ("check CartPole-v1 --invariant math:sqrt", 2, "expected (game, observation)"),
+        ("record CartPole-v1 d -p operator:add", 1, "expected one parameter for the observation"),
         ("record absent:Game-v0 d", 1, "No module named 'absent'"),
         ("record MultiSnake-v0 d -o snakes=3", 1, "unexpected keyword argument 'snakes'"),
         ("record MultiSnake-v0 d -o num_snakes=0", 1, "num_snakes = 0"),
@@ -116,12 +134,23 @@ def test_modules_in_the_working_directory_and_their_faults(run, tmp_path):
     run("record broken_game:Broken-v0 d -n 1 -p broken_game:left")
     assert set(es.open_dataset("d")[0].actions["move"]) == {2}
     failing = "record broken_game:Broken-v0 d -p broken_game:left -o fatal=left"
-    assert "broken_game.py:12" in run(failing, 1).stderr
+    for workers in (1, 2):
+        assert "broken_game.py:12, in step 1 of episode " in run(f"{failing} -j {workers}", 1).stderr
+    refused = run("record broken_game:Broken-v0 d -o fatal=entity --run a", 1).stderr
+    run("record TreasureHunt-v0 e -n 1 --run a")
+    seed = es.open_dataset("e")[0].seed
+    assert f"(raised in step 1 of episode a-0, whose seed is {seed})" in refused
+    for command in ("record broken_game:Broken-v0 d", "play broken_game:Broken-v0 --record d"):
+        message = run(f"{command} -o fatal=info", 1, "\n").stderr
+        assert ("--no-infos" in message, "transform" in message) == (True, False)
+        run(f"{command} -o fatal=info -o max_episode_steps=2 --no-infos", 0, "\n")
     with pytest.raises(KeyError):
         run(f"--traceback {failing}")
 
     facts = json.loads(run("check broken_game:Broken-v0 -o fatal=down --seed 0 -n 20 --json", 1).stdout)
     assert (facts["ok"], facts["actions"]) == (False, [{"move": 1}])
+    assert "broken_game.py:12" in facts["problem"]
+    assert "replay('broken_game:Broken-v0', env_options={'fatal': 'down'}," in facts["reproduction"]
     with pytest.raises(AssertionError, match="fell"):
         exec(facts["reproduction"], {})
     assert "'invariant' failed" in run("check TreasureHunt-v0 --invariant broken_game:never", 1).stdout

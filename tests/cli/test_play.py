@@ -1,3 +1,4 @@
+import gymnasium as gym
 import pytest
 
 import entityspec as es
@@ -18,6 +19,27 @@ def test_a_masked_choice_is_neither_offered_nor_taken(run):
     assert "left is not allowed now" in output
     assert "2 left" not in output.split("Step 1")[0]
     assert es.open_dataset("d")[0].actions["order"].tolist() == [3]
+
+
+class Aiming(es.EntityEnv):
+    def __init__(self):
+        entities = {name: es.Entity("x", max_count=2) for name in ("tower", "creep", "crate")}
+        super().__init__(es.Spec(entities, actions={"aim": es.Select(actors="tower", targets=["crate", "creep"])}))
+
+    def begin(self, options):
+        creeps = es.Rows([(1,), (2,)], ids=["c-7", 0])
+        self.raw = {"tower": es.Rows([(0,)], ids=["t-1"]), "creep": creeps, "crate": [(3,)]}
+        return es.restart(self.raw)
+
+    def act(self, actions):
+        return es.transition(0, self.raw)
+
+
+def test_rows_are_shown_and_picked_by_their_ids(run, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Aiming-v0", gym.envs.registration.EnvSpec("Aiming-v0", Aiming))
+    output = run("play Aiming-v0 --record d", typed="c-7\n#0\n0\n").stdout
+    assert "aim for tower#t-1 (x 0): 0 crate[0], 2 creep#c-7, 3 creep#0" in output
+    assert es.open_dataset("d")[0].actions["aim"].values.tolist() == [2, 3, 0]
 
 
 def test_each_actor_is_asked(run):

@@ -60,6 +60,20 @@ def test_a_step_shows_its_entities_action_and_info(view):
     assert colors == [[0x4C, 0x8D, 0xFF], [0xFF, 0x8A, 0x3D]]
 
 
+@pytest.mark.parametrize(("x", "cells"), [(4, [True, True]), (4.5, [False, True])])
+def test_a_board_has_cells_where_every_position_is_whole(view, x, cells):
+    bounded = es.Entity(es.Scalar("x", 0, 10, normalize=True), es.Scalar("y", 0, 3, integer=True))
+    spec = es.Spec({"creep": bounded, "crate": es.Entity("x", "y")}, actions={"wait": es.Choice(1)})
+    observations = [spec.compile().encode({"creep": [(7, 1)], "crate": [(each, 2)]}) for each in (1, x)]
+    with es.Writer("d", entity_spec=spec) as writer:
+        writer.add_episode(observations, [{"wait": 0}], [0.0], terminated=True)
+    page = view()
+    axes = page.evaluate("episode.axes")
+    assert [axis["cells"] for axis in axes] == cells
+    assert [axis["span"] for axis in axes if axis["cells"]] == [11, 4][-sum(cells) :]
+    assert page.inner_text("#episode").endswith("1 step")
+
+
 def test_the_controls(view):
     recordings.counting("d", 3, 9, 5)
     page = view()

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.interop import _chunks
+from entityspec.interop import chunks
 from tests.interop import recordings
 from tests.interop.recordings import MARKUP, SAMPLES
 
@@ -20,7 +20,7 @@ from entityspec.interop.parquet import export_parquet  # noqa: E402
 @pytest.fixture(params=["one chunk", "a chunk a piece"])
 def export(request, tmp_path, monkeypatch):
     if request.param != "one chunk":
-        monkeypatch.setattr(_chunks, "CHUNK_BYTES", 1)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
 
     def tables_and_notes(data, name="out"):
         result = export_parquet(data, tmp_path / name)
@@ -65,6 +65,19 @@ def test_actions_have_labels_and_targets_in_every_form(tmp_path, export, wrapper
     assert set(tables["action_attack"]["attack"]) == {"enemy", None}
     assert set(tables["entity_unit"]["kind"]) == {"KNIGHT", "ARCHER"}
     assert tables["entity_unit"]["legal.move"][0][0] is True
+
+
+def test_a_target_has_its_id(tmp_path, export):
+    entities = {name: es.Entity("x", max_count=2) for name in ("unit", "rock", "tree")}
+    spec = es.Spec(entities, actions={"aim": es.Select(actors="unit", targets=["rock", "tree"], optional=True)})
+    observation = spec.compile().encode({"unit": [(0,), (1,)], "rock": [(0,)], "tree": [(0,), (1,)]})
+    ids = [{"tree": [f"oak-{step}", f"elm-{step}"]} for step in range(301)]
+    aims = [{"aim": np.array(pair)} for pair in ([3, 2], [0, 4], [1, 3])] * 100
+    with es.Writer(tmp_path / "data", entity_spec=spec) as writer:
+        writer.add_episode([observation] * 301, aims, [0.0] * 300, ids=ids)
+    expected = [(f"elm-{step}", f"oak-{step}", None, None, None, f"elm-{step + 2}") for step in range(0, 300, 3)]
+    tables, _ = export(es.open_dataset(tmp_path / "data"))
+    assert tables["action_aim"]["aim_id"] == [each for ids in expected for each in ids]
 
 
 def test_a_long_episode_has_each_state_once(tmp_path, export):
@@ -186,7 +199,7 @@ def test_pandas_polars_and_duckdb_read_every_table(tmp_path, env_id):
 
 
 def test_memory_does_not_grow_with_the_dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr(_chunks, "CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 16)
     data, peaks = recordings.counting(tmp_path / "data", *[1000] * 40), []
     for name, view in {"warm": data[:1], "small": data[:8], "large": data}.items():
         tracemalloc.start()
@@ -208,12 +221,12 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path):
 
 
 @settings(max_examples=settings().max_examples // 5)
-@given(st.data(), st.sampled_from([1, _chunks.CHUNK_BYTES]))
+@given(st.data(), st.sampled_from([1, chunks.CHUNK_BYTES]))
 def test_any_spec_keeps_its_rows_and_numbers(tmp_path_factory, source, chunk_bytes):
     folder = tmp_path_factory.mktemp("generated")
     data = recordings.generated(folder / "data", source.draw)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_chunks, "CHUNK_BYTES", chunk_bytes)
+        patch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
         export = export_parquet(data, folder / "out")
     tables = {file.stem: pq.read_table(file) for file in export.path.iterdir()}
     assert len(tables.get("infos", ())) == sum(info != {} for info in data.infos)

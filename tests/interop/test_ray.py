@@ -45,8 +45,14 @@ def scenario(folder):
 
         assert ray.util.get_node_ip_address() == "127.0.0.1"
         result = collect_on_ray("MultiSnake-v0", folder / "ray", 20, tasks=3, seed=3, policy=dying, max_steps=10)
-        with pytest.raises(ZeroDivisionError):
+        with pytest.raises(ZeroDivisionError, match=r"test_ray.py:\d+, in step 1 of"):
             collect_on_ray("CartPole-v1", folder / "failed", 4, policy=lambda observation: 1 / 0)
+        named = {"env": "CartPole-v1", "path": folder / "named", "run": "a", "policy": lambda observation: 0}
+        assert [collect_on_ray(episodes=count, **named).new.sum() for count in (2, 2, 5)] == [2, 0, 3]
+        for change in {"seed": 1}, {"policy": lambda observation: 1}:
+            with pytest.raises(es.RecordingError, match="has the run 'a'"):
+                collect_on_ray(episodes=9, **named | change)
+        assert len(es.open_dataset(folder / "named")) == 5
     with pytest.raises(es.RecordingError, match=r"ray\.init"):
         collect_on_ray("CartPole-v1", folder / "failed", 4)
     print(result.lengths.sum())

@@ -38,8 +38,7 @@ def test_actions_are_legal_in_every_form(spec, wrapper, data):
     seed = data.draw(st.integers(0, 2**32))
     env.action_space.seed(seed)
     assert_legal(env, data.draw(testing.actions(spec, observation, padded=bool(wrapper))))
-    if spec.entities or wrapper is not es.PadEntities:  # with no entities, nothing shows that it is padded
-        assert_legal(env, es.sample_actions(spec, observation, seed))
+    assert_legal(env, es.sample_actions(spec, observation, seed, padded=bool(wrapper)))
     assert_legal(env, env.action_space.sample())
 
 

@@ -1,5 +1,6 @@
 """One sound game, and variants of it that are each broken in one way."""
 
+import itertools
 import random
 
 import gymnasium
@@ -91,6 +92,35 @@ class KeepsFirstCoin(Painter):
     def place_coin(self):
         drawn = super().place_coin()
         return getattr(self, "coin", drawn)
+
+
+class KeepsIdCounter(Painter):
+    coins = 0
+
+    def place_coin(self):
+        self.coins += 1
+        return super().place_coin()
+
+    def observe(self):
+        return super().observe() | {"coin": es.Rows([(self.coin, 0)], ids=[f"coin-{self.coins}"])}
+
+
+class SharesIdCounter(Painter):
+    numbers = itertools.count()
+
+    def observe(self):
+        return super().observe() | {"coin": es.Rows([(self.coin, 0)], ids=[next(self.numbers)])}
+
+
+class ShowsResetsLate(Painter):
+    resets = 0
+
+    def place_coin(self):
+        self.resets += 1
+        return super().place_coin()
+
+    def info(self):
+        return {"resets": self.resets} if len(self.moves) >= 4 else {}
 
 
 class SharesInfo(Painter):

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from hypothesis.errors import InvalidArgument
 
 import entityspec as es
-from entityspec.testing import CheckFailure, check_env, replay
+from entityspec.testing import CheckFailure, check_env, env_checker, replay
 from entityspec_envs.multi_snake import MultiSnake
 from tests.testing import broken_envs as broken
 from tests.testing.broken_envs import MOVES, Counter, Painter
@@ -47,6 +47,7 @@ FAULTS = [
     (broken.SeededGlobalRandom, "replay", "the global `np.random` was drawn from", ["paint"]),
     (broken.KeepsColor, "reset", "played this episode before differs from a new one at reset", ["paint"]),
     (broken.KeepsFirstCoin, "reset", "first reset with the seed", []),
+    (broken.KeepsIdCounter, "reset", "ids['coin'][0] is 'coin-3' instead of 'coin-1'", []),
     (broken.SharesInfo, "unchanged", "step 1 returned was changed later: info['moves']", ["wait", "wait"]),
     (broken.RepeatsIds, "errors", "expected unique ids", ["right", "right"]),
     (broken.Cornered, "choices", "after step 2, painter[0] has no legal choice for 'move'", ["left", "left"]),
@@ -74,6 +75,55 @@ def test_a_fault_that_differs_in_every_run_is_still_reported():
     failure = failure_of(broken.UnseededGenerator)
     assert failure.check in ("replay", "reset")
     assert f"replay(UnseededGenerator, seed={failure.seed}" in str(failure)
+
+
+def test_ids_must_replay_unless_that_is_skipped():
+    failure = failure_of(broken.SharesIdCounter)
+    assert (failure.check, failure.actions) == ("replay", [])
+    assert "ids['coin'][0]" in failure.problem
+    check_env(broken.SharesIdCounter, skip=["ids"], max_examples=3, max_steps=5)
+
+
+@pytest.mark.parametrize(
+    ("env", "steps"), [(broken.ShowsResetsLate, 4), (broken.KeepsColor, 7), (broken.ObjectInInfo, 7)]
+)
+def test_a_report_is_cut_where_shrinking_stopped_early(monkeypatch, env, steps):
+    with pytest.raises(CheckFailure) as raised:
+        replay(env, seed=0, actions=[{"move": [0]}] * 6 + [{"move": [3]}] + [{"move": [0]}] * 10)
+    monkeypatch.setattr(env_checker, "smallest_failure", lambda *arguments: raised.value)
+    failure = failure_of(env)
+    assert len(failure.actions) == steps
+    assert_reproduces(failure)
+
+
+def test_an_error_names_the_line_of_the_game():
+    line = inspect.getsourcelines(broken.Crashes.reward)[1] + 1
+    assert failure_of(broken.Crashes).problem.endswith(f"(at {broken.__file__}:{line})")
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda observation: {"move": [3]},
+        lambda game, observation: {"move": (3 * (type(game) is Painter),)},
+        lambda observation, env, rng: {"move": [rng.integers(3, 4) * (env.unwrapped is not env)]},
+    ],
+)
+def test_a_policy_takes_what_it_names(policy):
+    moves = []
+
+    def make():
+        return gymnasium.wrappers.TimeLimit(Painter(), 20)
+
+    check_env(make, policy=policy, invariant=lambda game, _: moves.extend(game.moves[-1:]), max_examples=5, seed=0)
+    assert moves.count("paint") > 0.7 * len(moves) > 0
+
+
+def test_an_id_is_found_as_collect_finds_it():
+    code = "from entityspec.testing import check_env; check_env('Skirmish-v0', policy='scripted', max_examples=2)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    with pytest.raises(es.SpecError, match="as in module:Absent-v0"):
+        check_env("Absent-v0")
 
 
 def test_long_episodes_are_played_to_the_step_limit():
@@ -244,6 +294,11 @@ ONE_ENV = Counter()
         (Counter, {"max_steps": 0}, "max_steps = 0"),
         (Counter, {"max_examples": 0}, "max_examples = 0"),
         (Counter, {"invariant": True}, "invariant = True"),
+        (Counter, {"invariant": lambda game: True}, r"takes \(game\): expected \(game, observation\)"),
+        (Counter, {"policy": lambda a, b: 0}, r"takes \(a, b\): expected one parameter for the observation"),
+        (Counter, {"policy": lambda game: 0}, r"takes \(game\)"),
+        (Counter, {"policy": "scripted"}, "has no scripted_policy"),
+        (Counter(), {"env_options": {"size": 1}}, "already made"),
     ],
 )
 def test_bad_arguments_are_refused(make_env, options, message):

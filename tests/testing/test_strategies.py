@@ -328,7 +328,7 @@ def run(code):
 
 
 def test_importing_without_hypothesis_names_the_extra():
-    result = run("import sys; sys.modules['hypothesis'] = None; import entityspec.testing")
+    result = run("import sys; sys.modules['hypothesis'] = None; from entityspec.testing import check_env")
     assert "ModuleNotFoundError: hypothesis is not installed" in result.stderr
     assert "'testing' extra" in result.stderr
 

@@ -1,6 +1,7 @@
 // Entities, drawn at their positions. Each type has a shape, and a category gives the colour.
 
 const MOST_GRID_LINES = 64, MOST_LEGEND_COLORS = 12;
+const ROUNDING = 1e-4; // what normalising and decoding may add to a whole number
 
 function polygon(corners, size, turn = 0) {
   return (pen, x, y, radius) => {
@@ -28,19 +29,20 @@ function mark(pen, shape, x, y, radius, color) {
 
 const placed = content.entities.map((entity, index) => ({ ...entity, index })).filter(entity => entity.position);
 
-// The declared bounds of one axis, or else what the episode reaches.
+// The declared bounds of one axis, or else what the episode reaches. It has cells if every position is whole.
 function axisOf(episode, axis) {
   let low = Infinity, high = -Infinity, whole = true;
   for (const { features, position, index } of placed) {
     const [number, element] = position[axis], feature = features[number];
-    whole &&= Boolean(feature.integer);
     [low, high] = extent([feature.low, feature.high], low, high);
-    for (const part of feature.low === null || feature.high === null ? episode.parts : []) {
+    for (const part of episode.parts) {
       const column = part.entities[index].columns[number];
-      const rows = { length: column.data.length / column.width };
-      [low, high] = extent(Array.from(rows, (_, row) => column.at(row, element)), low, high);
+      const values = Array.from({ length: column.data.length / column.width }, (_, row) => column.at(row, element));
+      [low, high] = extent(values, low, high);
+      whole &&= values.every(value => Math.abs(value - Math.round(value)) < ROUNDING);
     }
   }
+  if (whole) [low, high] = [Math.ceil(low - ROUNDING), Math.floor(high + ROUNDING)];
   if (low > high) [low, high] = [0, 1];
   const cells = whole && high - low < MOST_GRID_LINES, margin = cells ? 0.5 : (high - low || 1) * 0.03;
   return { low: low - margin, high: high + margin, span: high - low + 2 * margin, cells };

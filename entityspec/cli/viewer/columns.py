@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import SpecError, suggest
-from entityspec.interop._chunks import (
+from entityspec.interop.chunks import (
     Chunk,
     choice_texts,
     declared_actions,
@@ -66,7 +66,7 @@ def _feature(slot: Slot) -> dict[str, Any]:
         return {"name": feature.name, "labels": ["false", "true"]}
     if not isinstance(slot.rule, Categories):
         low, high = (bound if math.isfinite(bound) else None for bound in (feature.low, feature.high))
-        return {"name": feature.name, "low": low, "high": high, "integer": feature.integer}
+        return {"name": feature.name, "low": low, "high": high}
     if is_numbered(slot.rule):
         return {"name": feature.name, "start": str(slot.rule.labels[0])}
     return {"name": feature.name, "labels": label_texts(slot.rule)}

@@ -49,6 +49,10 @@ function format(value) {
   return String(Number(Math.abs(value) >= 1000 ? value.toFixed(1) : value.toPrecision(4)));
 }
 
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 function featureText(feature, column, row) {
   if (feature.labels) return feature.labels[column.at(row)];
   return feature.start ? String(BigInt(feature.start) + BigInt(column.data[row])) : column.text(row);

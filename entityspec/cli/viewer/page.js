@@ -100,7 +100,7 @@ function showEpisode(position) {
   byId("episode").selectedIndex = position;
   episode = new Episode(content.episodes[position], document.querySelectorAll(".parts")[position].textContent);
   Object.assign(byId("step"), { max: episode.shown, value: 0 });
-  const cut = episode.shown < episode.length ? ` Only its first ${episode.shown} steps are included.` : "";
+  const cut = episode.shown < episode.length ? ` The page stops after ${counted(episode.shown, "step")}.` : "";
   byId("about").textContent = `Episode id ${episode.id}${episode.seed === "null" ? "" : `, seed ${episode.seed}`}.${cut}`;
   redraw();
 }
@@ -154,7 +154,7 @@ function start() {
   const bins = returns.width > 1 ? `: the range and mean of every ${returns.width.toLocaleString("en")} episodes` : "";
   byId("returns-title").textContent = `Returns${bins}`;
   showFacts("totals", [["episodes", count.toLocaleString("en")], ["steps", steps.toLocaleString("en")], ["mean return", format(meanReturn)]]);
-  const title = each => `Episode ${each.number} · return ${format(each.score)} · ${each.length} steps${each.ending === "incomplete" ? " · incomplete" : ""}`;
+  const title = each => `Episode ${each.number} · return ${format(each.score)} · ${counted(each.length, "step")}${each.ending === "incomplete" ? " · incomplete" : ""}`;
   byId("episode").append(...episodes.map(each => new Option(title(each), each.number)));
   byId("color").append(...content.colors.map(each => new Option(`by ${each ?? "entity"}`)));
   byId("board-options").hidden = byId("legend").hidden = !placed.length;

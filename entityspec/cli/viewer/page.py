@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from entityspec.cli.viewer.columns import describe_actions, describe_entities, part_of
 from entityspec.errors import RecordingError
-from entityspec.interop._chunks import chunks_of, json_text, plain
+from entityspec.interop.chunks import chunks_of, json_text, plain
 from entityspec.recording import Dataset
 
 _SCRIPTS = ("data.js", "charts.js", "board.js", "page.js")

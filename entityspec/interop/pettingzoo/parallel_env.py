@@ -12,8 +12,7 @@ from entityspec.encoding.masks import targets_present
 from entityspec.env import flat_observation_space, observation_space
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.spaces import ObservationSpace
-from entityspec.errors import ActionError, SpecError, show, suggest
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Continuous, Spec
 from entityspec.spec.layout import GLOBAL, mask_key
 

@@ -12,8 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from entityspec.errors import RecordingError, show
-from entityspec.interop._extras import needs_extra
+from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, StepResult
 from entityspec.recording import Writer
 from entityspec.recording.description import Schema

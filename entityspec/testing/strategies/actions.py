@@ -4,7 +4,6 @@ So the env checker draws alike whatever the env does, and a step keeps its meani
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import Structure, in_observation
+from entityspec.encoding.structure import in_observation
 from entityspec.env.actions import nothing_legal
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.scene import Scene, SceneTaker
+from entityspec.env.sampling import scene_of
 from entityspec.spec.actions import Continuous
-from entityspec.spec.layout import ActionLayout, mask_key
+from entityspec.spec.layout import ActionLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
 from entityspec.testing.strategies.values import numbers, whole_numbers
@@ -73,12 +72,8 @@ class Turn:
 
     def __init__(self, spec: Spec, observation: Any, padded: bool = False) -> None:
         self.spec = spec
-        is_flat = not isinstance(observation, Mapping)
-        if is_flat or any(mask_key(name) in observation for name in spec.entities):
-            observation = spec.compile().unflatten(observation) if is_flat else spec.compile().unpad(observation)
-            padded = True
-        self.padded = padded
-        self.scene = _scene_of(spec, observation)
+        self.scene, is_fixed = scene_of(spec, observation)
+        self.padded = padded or is_fixed
         self.legal = {name: self.scene.legal(layout) for name, layout in spec.layout.actions.items()}
 
     def value_count(self, layout: ActionLayout) -> int:
@@ -107,16 +102,6 @@ class Turn:
             else:
                 granted[name] = Ragged.unchecked(values, offsets_of(counts)) if layout.action.actors else values
         return FixedActions(self.spec).pad(granted, self.scene) if self.padded else granted
-
-
-def _scene_of(spec: Spec, observation: Mapping[str, Any]) -> Scene:
-    arrays, _, size = Structure(spec.layout).conform(observation)
-    if size is None:
-        return SceneTaker(spec.layout).single(arrays)
-    ragged = {
-        key: Ragged.unchecked(arrays[key], each.offsets) for key, each in observation.items() if type(each) is Ragged
-    }
-    return SceneTaker(spec.layout).batch(arrays | ragged, size)
 
 
 def _make_legal(indices: NDArray[np.int64], legal: NDArray[np.bool_]) -> None:

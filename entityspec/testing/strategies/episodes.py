@@ -28,12 +28,14 @@ from entityspec.testing.strategies.observations import (
 _KEYS = st.sampled_from(["a", "b", "reward", "reward/dist", "0", 0, "", "größe"])
 _DTYPES = st.sampled_from([np.dtype(np.dtype(code).name) for code in "qf?bhiBHIQed"])
 _SHAPES = array_strategies.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=3)
+# The default alphabet has the same characters, and takes Hypothesis seconds to work out.
+_TEXTS = st.text(st.characters(exclude_categories=["Cs"]), max_size=8)
 _LEAVES = st.one_of(
     st.none(),
     st.booleans(),
     st.integers(),
     st.floats(),
-    st.text(max_size=8),
+    _TEXTS,
     st.binary(max_size=8),
     _DTYPES.flatmap(array_strategies.from_dtype),
     array_strategies.arrays(_DTYPES, _SHAPES),
@@ -53,7 +55,7 @@ def infos(*, max_keys: int = 4, max_depth: int = 2) -> st.SearchStrategy[Info]:
 
 
 def _dicts(values: st.SearchStrategy[Any], max_keys: int) -> st.SearchStrategy[Info]:
-    keys = _KEYS if max_keys <= 4 else _KEYS | st.text(max_size=8)
+    keys = _KEYS if max_keys <= 4 else _KEYS | _TEXTS
     return st.lists(st.tuples(keys, values), max_size=max_keys).map(dict)
 
 

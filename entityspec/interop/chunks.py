@@ -83,6 +83,10 @@ class Chunk:
         """Of "actions" as they were recorded, "rewards", "discounts" or "extras"."""
         return self._block[name]
 
+    def step_ids(self) -> Infos:
+        """The ids of the state that each step leaves."""
+        return batches.take(self._block["ids"], self._before)  # type: ignore[no-any-return]
+
     def _each_once(self, states: Any) -> Any:
         return states if self._new is None else batches.take(states, self._new)
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
-from entityspec.interop._chunks import KeyPath, dotted, json_text
-from entityspec.interop._exports import Names
+from entityspec.interop.chunks import KeyPath, dotted, json_text
+from entityspec.interop.exports import Names
 from entityspec.recording.infos import too_big_for_floats
 
 Column = Any  # a pyarrow.Array

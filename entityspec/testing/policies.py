@@ -1,0 +1,92 @@
+"""The one way to give a policy, for `check_env`, `collect` and the command line. It needs no Hypothesis."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+
+from entityspec.errors import SpecError, show
+
+GivenPolicy: TypeAlias = Callable[..., Any] | str
+
+SEEDS = 2**32  # some envs hand their seed to libraries that take no more
+_SUPPLIED = ("self", "game", "env", "rng")
+
+
+class Policy:
+    """From "random", "scripted", "module:function" or a function of the observation.
+
+    A parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's generator.
+    The first other one gets the observation.
+    """
+
+    def __init__(self, given: GivenPolicy) -> None:
+        self._function = _imported(given) if isinstance(given, str) and ":" in given else given
+        if callable(self._function):
+            self._before, self._after = _supplied_parameters(self._function)
+        elif not isinstance(given, str) or given not in ("random", "scripted"):
+            raise SpecError(f'policy = {show(given)}: expected "random", "scripted", "module:function" or a function')
+
+    def for_env(self, env: gymnasium.Env[Any, Any]) -> Callable[[int], Callable[[Any], Any]]:
+        """From an episode's seed to a function of the observation alone."""
+        if callable(self._function):
+            return partial(self._bound, self._function, env)
+        if self._function == "random":
+            return partial(_sampler, env.action_space)
+        if not env.has_wrapper_attr("scripted_policy"):
+            raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
+        return Policy(env.get_wrapper_attr("scripted_policy")).for_env(env)
+
+    def _bound(self, function: Callable[..., Any], env: gymnasium.Env[Any, Any], seed: int) -> Callable[[Any], Any]:
+        def value(name: str) -> Any:
+            return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
+
+        return partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
+
+
+def _own_seed(seed: int) -> int:
+    """So that the policy does not draw the numbers that the env draws."""
+    return seed + SEEDS
+
+
+def _sampler(space: gymnasium.Space[Any], seed: int) -> Callable[[Any], Any]:
+    space.seed(_own_seed(seed))
+    return lambda observation: space.sample()
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SpecError(f"the policy {show(name)} cannot be imported: {error}") from error
+
+
+def _supplied_parameters(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """Those before the observation, and those after it."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # compiled functions may have no signature
+        return [], []
+    names = list(signature.parameters)
+    position = next((number for number, name in enumerate(names) if name not in _SUPPLIED), len(names))
+    before, after = names[:position], [name for name in names[position:] if name in _SUPPLIED]
+    expected = "one parameter for the observation, and beside it only game, env or rng"
+    require_call(function, "policy", expected, len(before) + 1, *after)
+    return before, after
+
+
+def require_call(function: Callable[..., Any], role: str, expected: str, positional: int, *keywords: str) -> None:
+    """Raise unless the function takes this many positional arguments and these keywords."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return
+    try:
+        signature.bind(*[None] * positional, **dict.fromkeys(keywords))
+    except TypeError:
+        name = getattr(function, "__qualname__", type(function).__name__)
+        raise SpecError(f"the {role} {name} takes ({', '.join(signature.parameters)}): expected {expected}") from None
