@@ -82,10 +82,11 @@ def _narrowed(rewards: NDArray[Any], dtype: np.dtype[Any]) -> Any:
 
 def _pack_numbers(snapshots: Sequence[Any]) -> list[Any]:
     """Rewards or discounts as [dtype, bytes, *the shape of one]."""
-    kind, *others = set(map(type, snapshots))
-    if not others and kind is float:
+    kinds = set(map(type, snapshots))
+    kind = kinds.pop() if len(kinds) == 1 else None
+    if kind is float:
         return [_FLOAT64, struct.pack(f"{len(snapshots)}d", *snapshots)]
-    if not others and kind in _FLOAT_NAMES:
+    if kind in _FLOAT_NAMES:
         return [_FLOAT_NAMES[kind], b"".join(snapshots)]
     numbers = np.array(snapshots)
     return [numbers.dtype.str, numbers.tobytes(), *numbers.shape[1:]]

@@ -17,6 +17,7 @@ from entityspec.recording.values import Misfit, copy_containers
 # A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
 Row = tuple[Any, ...]
 NO_MOVE = (None, None, None, EMPTY)
+_FLAGS = {bool, np.bool_}
 
 
 @define
@@ -52,9 +53,10 @@ def transformed(transform: Transform, *fields: Any) -> Step:
 
 
 def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:
-    for name, flag in (("terminated", terminated), ("truncated", truncated)):
-        if type(flag) not in (bool, np.bool_, type(None)) and values.as_numbers(flag, name).size != 1:
-            raise Misfit(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
+    if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+        for name, flag in (("terminated", terminated), ("truncated", truncated)):
+            if flag is not None and values.as_numbers(flag, name).size != 1:
+                raise Misfit(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
     return bool(terminated), bool(truncated)
 
 

@@ -5,7 +5,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import msgpack
@@ -171,19 +171,23 @@ def _unmark(items: list[Any]) -> Any:
 
 
 class Packer:
-    """Turns plain data into bytes, for one thread. `bare` does so sooner, and fails with any exception."""
+    """Turns plain data into bytes, for one thread. `bare` is quicker, and may fail with any exception."""
 
     def __init__(self) -> None:
-        packer = partial(msgpack.Packer, strict_types=True, unicode_errors="surrogatepass")
-        self.bare: Callable[[Any], bytes] = packer(default=_tag).pack
-        self._any_type: Callable[[Any], bytes] = packer(default=partial(_tag, any_type=True)).pack
+        # Allowing for lone surrogates doubles the time of all text.
+        self.bare: Callable[[Any], bytes] = msgpack.Packer(default=_tag, strict_types=True).pack
+
+    @cached_property
+    def _pack_anything(self) -> Callable[[Any], bytes]:
+        default = partial(_tag, any_type=True)
+        return msgpack.Packer(default=default, strict_types=True, unicode_errors="surrogatepass").pack  # type: ignore[no-any-return]
 
     def __call__(self, value: Any, field: str) -> bytes:
         try:
             try:
                 return self.bare(value)
-            except _Unstorable:
-                packed = self._any_type(value)
+            except (_Unstorable, UnicodeEncodeError):
+                packed = self._pack_anything(value)
             try:
                 unpack(packed)
             except TypeError:

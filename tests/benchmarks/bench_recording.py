@@ -63,6 +63,12 @@ class Camera(gym.Env):
         return self.frames[self.count], 1.0, self.count == 100, False, {}
 
 
+class Steps(Counter):
+    """Costs almost nothing itself."""
+
+    observation_space = gym.spaces.Box(0, 1e9, (2,))
+
+
 def cart_pole(*make_info):
     return WithInfos(gym.make("CartPole-v1"), *make_info)
 
@@ -129,8 +135,8 @@ def added_costs(folder):
     yield added_cost(folder, "CartPole with no info keys", lambda: gym.make("CartPole-v1"), 3000)
     many = {f"key {number}": number / 7 for number in range(100)}
     yield added_cost(folder, "CartPole with 100 info keys", lambda: cart_pole(lambda _: dict(many)), 300, rounds=3)
-    yield added_cost(folder, "episodes of 1 step", lambda: Counter(1), 300)
-    yield added_cost(folder, "an episode of 100,000 steps", lambda: Counter(100_000), 100_000, rounds=1)
+    yield added_cost(folder, "episodes of 1 step", lambda: Steps(1), 300)
+    yield added_cost(folder, "an episode of 100,000 steps", lambda: Steps(100_000), 100_000, rounds=1)
     yield added_cost(folder, "84x84x3 images", Camera, 500)
 
 
@@ -139,7 +145,7 @@ def changing_keys(folder):
 
     def record_and_read(key):
         numbers, path = itertools.count(), folder / uuid.uuid4().hex
-        with es.Recorder(Counter(20, lambda step: {f"key {key(next(numbers)):09}": step}), path) as recorder:
+        with es.Recorder(Steps(20, lambda step: {f"key {key(next(numbers)):09}": step}), path) as recorder:
             player(recorder, 10_000)()
         read_ours(path)
 
@@ -264,7 +270,7 @@ def scaling(folder):
             assert frames.read_index(file)
 
     yield Result(
-        "Opening 100,000 episodes", "only reading their index", *race(lambda: es.open_dataset(path), read_index)
+        "Opening 100,000 episodes", "only reading their index", *race(lambda: es.open_dataset(path), read_index), 1
     )
 
 
