@@ -63,7 +63,11 @@ class Catalog:
         self.unsealed: list[Path] = []
         self._schema: tuple[Schema, bytes, Path] | None = None
         if not (paths := recordings_in(path)):
-            raise RecordingError(f"{path} holds no *{frames.SUFFIX} file (give the folder that was recorded into)")
+            inner = next(path.glob(f"*/*{frames.SUFFIX}"), None)
+            example = "" if inner is None else f", such as {inner.parent}"
+            raise RecordingError(
+                f"{path} holds no *{frames.SUFFIX} file (give the folder that was recorded into{example})"
+            )
         self.file_count = len(paths)
         files = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
         self.files = [(file.path, file.description) for file in files]

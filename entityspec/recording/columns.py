@@ -29,6 +29,7 @@ Convert = Literal["exact", "if exact", "never"]
 # The values in a batch of empty dicts or tuples, such as the actions of a spec that has none: any number.
 UNSIZED: Any = repeat(())
 _TILE_SIZE = 512
+_ndarray = np.ndarray  # looked up once: this is in every step
 
 
 class Slip(NamedTuple):
@@ -86,7 +87,7 @@ class Array(Column):
 
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any], convert: Convert) -> None:
         self.field, self.low, self.high, self.convert = field, low, high, convert
-        self.dtype, self.shape = low.dtype, low.shape
+        self.dtype, self.shape = np.dtype(low.dtype.str), low.shape  # the one object that NumPy keeps for it
         copies = _TILE_SIZE // max(low.size, 1)
         self._tiled_low, self._tiled_high = np.tile(low.ravel(), copies), np.tile(high.ravel(), copies)
         self._any_value_fits = self.dtype.kind == "b" and not low.any() and high.all()
@@ -95,7 +96,7 @@ class Array(Column):
             self._any_value_fits = (low == limits.min).all() and (high == limits.max).all()
 
     def snapshot(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.dtype == self.dtype and value.shape == self.shape:
+        if type(value) is _ndarray and value.dtype is self.dtype and value.shape == self.shape:
             return value.tobytes()
         array = self._as_array(value)
         if array.shape != self.shape:

@@ -176,6 +176,8 @@ def _difference(first: Any, second: Any, path: str) -> str | None:
             children.append((first.item(unequal[0]), second.item(unequal[0]), f"{path}[{unequal[0]}]"))
     elif type(first) is type(second) and first == second:
         return None
+    elif first is None or second is None:
+        return f"only the {'second' if first is None else 'first'} has {path}"
     else:
         return f"{path} is {show(first)} in the first and {show(second)} in the second"
     return next(filter(None, (_difference(*child) for child in children)), None)

@@ -43,6 +43,10 @@ class InfoStream:
             present.append(value is not ABSENT)
             if value is not ABSENT:
                 values.append(value)
+        if not values and len(path) == 1 and isinstance(path[0], str) and "." in path[0]:
+            nested = tuple(path[0].split("."))  # as `entityspec inspect` and Parquet name it
+            if self.column(*nested).count():
+                raise RecordingError(f"no dict has the key {path[0]!r} (for nested keys, call column{nested})")
         stacked, where = _stack(values), np.array(present, bool)
         data = np.zeros((len(where), *stacked.shape[1:]), stacked.dtype)
         mask = np.ones(data.shape, bool)
@@ -87,6 +91,8 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     @overload
     def __getitem__(self, index: slice | NDArray[Any]) -> Infos: ...
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            raise TypeError(f"these are indexed by step (for a key in every step, call column({index!r}))")
         packed = self.packed[index]
         return Infos(packed) if isinstance(packed, np.ndarray) else next(_guarded(partial(map, unpack), [packed]))
 

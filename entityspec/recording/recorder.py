@@ -79,7 +79,10 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             frozen_action = snapshots.action(action)  # beforehand, as envs clip actions in place
         except Misfit:
             return self._step_carefully(action, extras)
-        observation, reward, terminated, truncated, info = result = self._step_env(action)
+        try:
+            observation, reward, terminated, truncated, info = result = self.env.step(action)
+        except KeyboardInterrupt as interrupt:  # the env may have moved unseen, so no later step can be added
+            episode.abandon(interrupt)
         rows, discount, ids = episode.rows, None, EMPTY
         try:  # as `EpisodeWriter.step` does, with fewer calls
             if self._knows_more:
@@ -102,13 +105,6 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         if terminated or truncated or len(rows) > episode.room:
             episode.settle(terminated, truncated)
         return result
-
-    def _step_env(self, action: Any) -> StepResult:
-        try:
-            return self.env.step(action)
-        except KeyboardInterrupt:  # the env may have moved unseen, so the next step need not follow from the last
-            self._episode.close()
-            raise
 
     def _more(self, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
         """The reward in the env's own dtype and its discount, where no wrapper has overruled them; and the ids."""
@@ -133,7 +129,10 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         if (last := self._episode.last) is not None or self.writer.closed:  # stepping on past an ending
             self._renew(None).begin_at(last or ())
         kept = copy_containers(action)
-        observation, reward, terminated, truncated, info = result = self._step_env(action)
+        try:
+            observation, reward, terminated, truncated, info = result = self.env.step(action)
+        except KeyboardInterrupt as interrupt:
+            self._episode.abandon(interrupt)
         if self._episode.rows:  # else it was refused, and waits for a reset
             reward, discount, ids = self._more(reward, terminated)
             self._episode.step(kept, observation, reward, terminated, truncated, info, discount, ids, extras)

@@ -207,3 +207,14 @@ def test_an_info_outside_its_space_is_refused_as_it_arrives(tmp_path, info, mess
         env.reset()
         with pytest.raises(es.RecordingError, match=f"step 1: .*{message}"):
             env.step(0)
+
+
+def test_asking_for_a_key_in_the_wrong_way_is_no_empty_column(tmp_path):
+    infos = recorded(tmp_path / "run", [{}, {"stats": {"kills": 1}}])
+    assert infos.column("stats.deaths").mask.all()
+    with pytest.raises(es.RecordingError, match=r"column\('stats', 'kills'\)"):
+        infos.column("stats.kills")
+    with pytest.raises(TypeError, match=r"column\('stats'\)"):
+        infos["stats"]
+    with pytest.raises(es.RecordingError, match=r"such as .*run"):
+        es.open_dataset(tmp_path)

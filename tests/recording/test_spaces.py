@@ -84,6 +84,7 @@ def test_every_space_serves_for_observations_and_actions(tmp_path, space):
         ("Hopper-v5", "mujoco"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:np.append:FutureWarning")  # Acrobot's own, under a recent NumPy
 def test_real_envs(tmp_path, name, needs):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
