@@ -23,6 +23,7 @@ from entityspec.testing.players import Player
 Invariant: TypeAlias = Callable[[Any, Any], Any]
 
 SKIPPABLE = ("observations", "rewards", "unchanged", "replay", "reset", "ids", "recording")
+_USED = "an env that has played this episode before"
 
 
 @frozen
@@ -81,14 +82,13 @@ class Trial:
                 found = self._reset(self.env, None).difference(self._reset(self._twin, None))
             self._expect_replay(found, "the next reset, with no seed")
         self._check_unchanged(0)
+        recorded = self._record() if self._wants("recording") and self.actions else None
         if self._wants("reset"):
-            self._play_again(self.env, "an env that has played this episode before")
+            self._expect_same(iter(recorded or self._play(self.env)), _USED)  # one more play serves both checks
             self._check_unchanged(0)
             with self._blaming("errors", f"reset with the seed {self.seed + 1}"):
                 self._reset(other := self._new_env(), self.seed + 1)
-            self._play_again(other, f"an env that was first reset with the seed {self.seed + 1}")
-        if self._wants("recording") and self.actions:
-            self._check_recording()
+            self._expect_same(self._play(other), f"an env that was first reset with the seed {self.seed + 1}")
 
     def _wants(self, check: str) -> bool:
         return check not in self.subject.skip
@@ -170,8 +170,7 @@ class Trial:
             problem = f"two envs with the same seed and actions differ at {when}: {found} ({remedy})"
             raise self._failure("replay", problem)
 
-    def _play_again(self, env: Env, which: str) -> None:
-        moments = self._play(env)
+    def _expect_same(self, moments: Iterator[Moment], which: str) -> None:
         for number, expected in enumerate(self.moments):
             with self._blaming("reset", f"in {which}, {_when(number)}", number):
                 found = next(moments).difference(expected)
@@ -179,7 +178,15 @@ class Trial:
                 problem = f"{which} differs from a new one at {_when(number)}: {found} (set all state at each reset)"
                 raise self._failure("reset", problem, number)
 
-    def _check_recording(self) -> None:
+    def _record(self) -> list[Moment]:
+        try:
+            return self._check_recording()
+        except CheckFailure:
+            if self._wants("reset"):  # the fault may lie in playing again, and not in recording
+                self._expect_same(self._play(self.env), _USED)
+            raise
+
+    def _check_recording(self) -> list[Moment]:
         with tempfile.TemporaryDirectory() as folder, self._blaming("recording", "recording the episode"):
             recorder = Recorder(self.env, folder)
             try:
@@ -189,6 +196,7 @@ class Trial:
             found = recording_difference(open_dataset(folder), self.seed, moments, self.actions)
         if found:
             raise self._failure("recording", f"the recording differs from what was played: {found}")
+        return moments
 
     @contextmanager
     def _blaming(self, check: str, what: str, step: int | None = None) -> Iterator[None]:

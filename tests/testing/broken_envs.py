@@ -105,6 +105,14 @@ class KeepsIdCounter(Painter):
         return super().observe() | {"coin": es.Rows([(self.coin, 0)], ids=[f"coin-{self.coins}"])}
 
 
+class CrashesWhenReused(Painter):
+    steps = 0
+
+    def reward(self):
+        self.steps += 1
+        return 1 / (self.steps == len(self.moves))
+
+
 class SharesIdCounter(Painter):
     numbers = itertools.count()
 

@@ -48,6 +48,7 @@ FAULTS = [
     (broken.KeepsColor, "reset", "played this episode before differs from a new one at reset", ["paint"]),
     (broken.KeepsFirstCoin, "reset", "first reset with the seed", []),
     (broken.KeepsIdCounter, "reset", "ids['coin'][0] is 'coin-3' instead of 'coin-1'", []),
+    (broken.CrashesWhenReused, "reset", "played this episode before, step 1 raised ZeroDivisionError", ["wait"]),
     (broken.SharesInfo, "unchanged", "step 1 returned was changed later: info['moves']", ["wait", "wait"]),
     (broken.RepeatsIds, "errors", "expected unique ids", ["right", "right"]),
     (broken.Cornered, "choices", "after step 2, painter[0] has no legal choice for 'move'", ["left", "left"]),

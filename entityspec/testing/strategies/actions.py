@@ -94,7 +94,8 @@ class Turn:
         for (name, layout), wished in zip(self.spec.layout.actions.items(), wish, strict=True):
             counts = self.scene.actor_counts(layout)
             values = np.array(wished, layout.rule.dtype if layout.rule else np.int64)
-            values = np.resize(values, (sum(counts), *_value_shape(layout))).copy()
+            shape = (sum(counts), *_value_shape(layout))
+            values = np.tile(values, math.prod(shape) // max(1, len(values)) + 1)[: math.prod(shape)].reshape(shape)
             if (legal := self.legal[name]) is not None:
                 _make_legal(values, legal)
             if self.scene.size is None:
