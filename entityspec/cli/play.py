@@ -17,11 +17,11 @@ import entityspec as es
 from entityspec.cli import terminal
 from entityspec.cli.failures import printable
 from entityspec.env.fixed_actions import value_space
+from entityspec.env.makers import Env, maker_of
+from entityspec.env.policies import Policy
 from entityspec.env.scene import SceneTaker
 from entityspec.interop.chunks import choice_texts, json_text, plain
 from entityspec.spec.layout import GLOBAL, ActionLayout
-from entityspec.testing.makers import Env, maker_of
-from entityspec.testing.policies import Policy
 
 _MOST_ROWS, _MOST_LISTED = 12, 20
 _HELP = "Type a label, its start or its number. Enter takes the [suggestion], * takes all that are left, :q quits."

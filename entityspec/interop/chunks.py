@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec import env
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.scene import Scene, SceneTaker
@@ -44,10 +43,8 @@ def chunks_of(data: Dataset, most_bytes: int | None = None) -> Iterator[Chunk]:
 
 def declared_actions(data: Dataset) -> dict[str, ActionLayout]:
     """The spec's actions, unless a wrapper has put others in their place."""
-    spec = data.entity_spec
-    if spec is None or data.action_space != env.action_space(spec, padded=data.form != "ragged"):
-        return {}
-    return spec.layout.actions
+    schema = data._catalog.schema
+    return schema.spec.layout.actions if schema.spec and schema.has_declared_actions else {}
 
 
 class Chunk:

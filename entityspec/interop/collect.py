@@ -22,11 +22,11 @@ from attrs import evolve, frozen
 from gymnasium.vector.utils import CloudpickleWrapper
 from numpy.typing import NDArray
 
+from entityspec.env.makers import Env, maker_of
+from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.errors import RecordingError, describe, note_origin, show
 from entityspec.interop import runs
 from entityspec.recording import Episode, Recorder, open_dataset
-from entityspec.testing.makers import Env, maker_of
-from entityspec.testing.policies import SEEDS, GivenPolicy, Policy
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
 Outcome = tuple[int, int, Any]  # an episode's number, length and return

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from entityspec.env.makers import Env
 from entityspec.errors import RecordingError, needs_extra
 from entityspec.interop.collect import Collection, Job, Outcome, Progress, missing, require_count, spread_of
-from entityspec.testing.makers import Env
 
 with needs_extra("ray"):
     import ray

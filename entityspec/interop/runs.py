@@ -8,9 +8,9 @@ from typing import Any
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Dataset, Episode
 from entityspec.recording.catalog import Catalog
+from entityspec.recording.comparison import difference
 from entityspec.recording.description import recordings_in
 from entityspec.recording.pieces import key_of
-from entityspec.testing.comparison import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in each process

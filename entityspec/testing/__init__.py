@@ -1,25 +1,35 @@
-"""Hypothesis strategies for any spec, and checkers for specs and envs. These need the `testing` extra.
-
-They load at their first use, because `collect` shares this package's policies and env ids, and needs no extra.
-"""
-
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+"""Hypothesis strategies for any spec, and checkers for specs and envs. These need the `testing` extra."""
 
 from entityspec.errors import needs_extra
 
-if TYPE_CHECKING:
-    from entityspec.testing.public import *  # noqa: F403
-else:
+with needs_extra("testing"):
+    import hypothesis as _hypothesis  # noqa: F401
 
-    def __getattr__(name: str) -> Any:
-        if name == "__all__" or not name.startswith("_"):
-            with needs_extra("testing"):
-                import_module("hypothesis")
-            public = import_module("entityspec.testing.public")
-            if name == "__all__" or name in public.__all__:
-                return getattr(public, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+from entityspec.testing.env_checker import check_env, replay
+from entityspec.testing.failures import CheckFailure
+from entityspec.testing.spec_checker import check_spec
+from entityspec.testing.strategies.actions import actions
+from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes, infos
+from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
+from entityspec.testing.strategies.observations import batches, entities, observations, raw_observations
+from entityspec.testing.strategies.specs import specs
+from entityspec.testing.strategies.values import values
 
-    def __dir__() -> list[str]:
-        return __getattr__("__all__")
+__all__ = [
+    "CheckFailure",
+    "GeneratedEpisode",
+    "InvalidObservation",
+    "actions",
+    "batches",
+    "check_env",
+    "check_spec",
+    "entities",
+    "episodes",
+    "infos",
+    "invalid_observations",
+    "observations",
+    "raw_observations",
+    "replay",
+    "specs",
+    "values",
+]

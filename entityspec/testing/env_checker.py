@@ -12,12 +12,12 @@ import gymnasium
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
+from entityspec.env.makers import Env, maker_of
+from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
-from entityspec.testing.comparison import snapshot
+from entityspec.recording.comparison import snapshot
 from entityspec.testing.failures import CheckFailure, smallest_failure
-from entityspec.testing.makers import Env, maker_of
 from entityspec.testing.players import Player
-from entityspec.testing.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.testing.source import Source
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE

@@ -12,10 +12,10 @@ from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
 from entityspec.errors import EncodeError, show
 from entityspec.recording import Recorder, open_dataset
+from entityspec.recording.comparison import Moment, difference, item_of, recording_difference
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, Slot
 from entityspec.spec.spec import Spec
-from entityspec.testing.comparison import Moment, difference, item_of, recording_difference
 from entityspec.testing.strategies.actions import Turn
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations

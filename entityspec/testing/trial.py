@@ -12,12 +12,12 @@ from attrs import frozen
 from gymnasium import spaces
 
 from entityspec.env.entity_env import EntityEnv
+from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.testing.comparison import Moment, difference, recording_difference, snapshot
+from entityspec.recording.comparison import Moment, difference, recording_difference, snapshot
 from entityspec.testing.failures import CheckFailure
-from entityspec.testing.makers import Env
 from entityspec.testing.players import Player
 
 Invariant: TypeAlias = Callable[[Any, Any], Any]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
-from entityspec.recording import Dataset
+from entityspec.recording.dataset import Dataset
 from entityspec.spec.layout import element_name
 
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)

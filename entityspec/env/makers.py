@@ -1,4 +1,4 @@
-"""The one way to name an env, for `check_env`, `collect` and the command line. It needs no Hypothesis."""
+"""The one way to name an env, for `check_env`, `collect` and the command line."""
 
 from collections.abc import Callable, Mapping
 from functools import partial

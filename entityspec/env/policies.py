@@ -1,4 +1,4 @@
-"""The one way to give a policy, for `check_env`, `collect` and the command line. It needs no Hypothesis."""
+"""The one way to give a policy, for `check_env`, `collect` and the command line."""
 
 import inspect
 import pkgutil
