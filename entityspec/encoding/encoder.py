@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial, reduce
-from itertools import chain
-from operator import iadd
+from itertools import chain, repeat
+from operator import iadd, itemgetter
 from types import MappingProxyType
 from typing import Any
 
@@ -82,6 +82,7 @@ class Encoder:
         if {dict} != set(map(type, raws)) or not self._raw_keys.issuperset(chain.from_iterable(raws)):
             for number, raw in enumerate(raws):
                 self._check_keys(raw, in_observation(number))
+                raws[number] = dict(raw)
         batch: dict[str, Any] = {}
         counts = {name: self._encode_entity(entity, raws, batch) for name, entity, _ in self._entities}
         if self._globals is not None:
@@ -95,7 +96,7 @@ class Encoder:
 
     def _encode_entity(self, entity: EntityEncoder, raws: list[Any], batch: dict[str, Any]) -> list[int]:
         name = entity.name
-        tables = [raw.get(name, _NO_ROWS) for raw in raws]
+        tables = list(map(dict.get, raws, repeat(name), repeat(_NO_ROWS)))
         if _SEQUENCES.issuperset(map(type, tables)):
             tables, counts = [reduce(iadd, tables, [])], list(map(len, tables))
         elif joined := entity.inputs.joined(tables):
@@ -131,10 +132,10 @@ class Encoder:
         return raw[key]
 
     def _each(self, raws: list[Any], key: str) -> list[Any]:
-        return [
-            raw[key] if key in raw else self._required(raw, key, in_observation(number))
-            for number, raw in enumerate(raws)
-        ]
+        try:
+            return list(map(itemgetter(key), raws))
+        except KeyError:
+            return [self._required(raw, key, in_observation(number)) for number, raw in enumerate(raws)]
 
     def validate(self, observation: Mapping[str, Any]) -> None:
         """Raise `EncodeError` unless `encode` or `encode_batch` could have given this."""

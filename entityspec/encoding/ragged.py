@@ -83,7 +83,11 @@ class Ragged:
         """Copy one or more batches into one, in order."""
         batches = list(batches)
         values = _join([batch.values for batch in batches])
-        return cls.unchecked(values, offsets_of(np.concatenate([batch.lengths for batch in batches])))
+        ends, rows = [batches[0].offsets], len(batches[0].values)
+        for batch in batches[1:]:
+            ends.append(batch.offsets[1:] + rows)
+            rows += len(batch.values)
+        return cls.unchecked(values, np.concatenate(ends))
 
     @property
     def lengths(self) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """The base class of environments: a spec and two methods make a Gymnasium env."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import gymnasium
@@ -127,8 +128,8 @@ def report_illegal(step: TimeStep, illegal: Illegal) -> TimeStep:
 
 def ids_of(raw: Any) -> Ids:
     ids = {}
-    if hasattr(raw, "items"):  # anything else is the encoder's to refuse
-        for name, rows in raw.items():
-            if type(rows) is Rows and rows.ids is not None:
+    if type(raw) is dict or isinstance(raw, Mapping):  # anything else is the encoder's to refuse
+        for name in raw:
+            if type(rows := raw[name]) is Rows and rows.ids is not None:
                 ids[name] = rows.ids
     return ids

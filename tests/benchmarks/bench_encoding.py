@@ -68,13 +68,18 @@ def batch():
     raws = raw_observations(256)
     space = ObsSpace(entities={name: Entity(["x", "y", *map(str, range(COLORS))]) for name in NAMES})
 
-    def theirs():
-        observations = [Observation(features=flat_by_hand(raw), done=False, reward=0.0) for raw in raws]
+    def as_tuples(raw):
+        return {name: [(x, y, *ONE_HOTS[color]) for x, y, color in rows] for name, rows in raw.items()}
+
+    def theirs(features=flat_by_hand):
+        observations = [Observation(features=features(raw), done=False, reward=0.0) for raw in raws]
         return batch_obs(observations, space, {})
 
     np.testing.assert_array_equal(theirs().features["food"].as_array(), ENCODER.encode_batch(raws)["food"].values)
-    times = race(lambda: ENCODER.encode_batch(raws), theirs)
-    yield Result("`encode_batch` of 256 such observations", "entity-gym `batch_obs`, one-hot by hand", *times, 4)
+    ours, nested, flat = race(lambda: ENCODER.encode_batch(raws), lambda: theirs(as_tuples), theirs)
+    work = "`encode_batch` of 256 such observations, float positions"
+    yield Result(work, "entity-gym `batch_obs` of one-hot tuples", ours, nested, 4)
+    yield Result("the same", "`batch_obs` of arrays from one flat list", ours, flat, 4)
 
 
 def columns():

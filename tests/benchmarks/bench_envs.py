@@ -63,25 +63,22 @@ def our_snakes(envs):
     return play
 
 
-def snake_envs(num_envs, workers=0):
-    return gym.make_vec(SNAKE, num_envs, autoreset_mode="SameStep", workers=workers)
-
-
 def snakes():
     against = "entity-gym's MultiSnake in `EnvList`"
     times = race(our_snake(), entity_gym_snakes(1), rounds=15)
     yield Result("MultiSnake, a step of 1 env", against, *(time / STEPS for time in times), 2.5)
-    times = race(our_snakes(snake_envs(64)), entity_gym_snakes(64), rounds=5)
+    times = race(our_snakes(gym.make_vec(SNAKE, 64, autoreset_mode="SameStep")), entity_gym_snakes(64), rounds=5)
     yield Result("MultiSnake, a step of one of 64 envs", against, *(time / STEPS / 64 for time in times), 2.5)
 
 
 def workers():
-    envs = [snake_envs(256, workers) for workers in (2, 1, 0)]
-    two, one, none = (time / STEPS / 256 for time in race(*map(our_snakes, envs), rounds=5))
-    for each in envs:
-        each.close()
-    yield Result("MultiSnake, a step of one of 256 envs, `workers=2`", "`workers=1`", two, one, 1.5)
-    yield Result("the same", "`workers=0`", two, none)
+    for mode in ("NextStep", "SameStep"):
+        envs = [gym.make_vec(SNAKE, 256, autoreset_mode=mode, workers=workers) for workers in (2, 1, 0)]
+        two, one, none = (time / STEPS / 256 for time in race(*map(our_snakes, envs), rounds=5))
+        for each in envs:
+            each.close()
+        work = f"MultiSnake, a step of one of 256 envs, `workers=2`, {mode}"
+        yield Result(work, "`workers=1`", two, one, 1.5, others=(("`workers=0`", none),))
 
 
 def beside_stock_vector_envs():

@@ -1,7 +1,7 @@
 """Some envs in one process, stepped in turn and encoded in one pass."""
 
-from collections.abc import Callable, Sequence
-from itertools import compress
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,6 @@ class Group:
         self.scratch = Scratch()
         self.lengths = np.zeros(len(self.envs), np.int64)
         self.ended = [False] * len(self.envs)
-        self.prepared: list[tuple[dict[str, Any], Illegal] | None] = []
 
     def describe(self) -> tuple[list[Spec], dict[str, Any], str | None]:
         specs = list(dict.fromkeys(env.entity_spec for env in self.envs))
@@ -82,28 +81,33 @@ class Group:
             steps[-1] = self._kept(steps[-1], everything=True)
         return self._observe(list(seeds), steps, self._outcome(steps))
 
-    def prepare(self, actions: dict[str, Any]) -> None:
-        """Read every env's actions, so that one bad action is refused before any env moves."""
-        prepared: list[tuple[dict[str, Any], Illegal] | None] = []
-        given: list[dict[str, Any]] = [{} for _ in self.envs]
-        for name, values in actions.items():
-            for action, value in zip(given, values, strict=True):
-                action[name] = value
+    def check(self, actions: dict[str, Any]) -> None:
+        """Read every env's actions and drop them, so that one bad action is refused before any env moves."""
+        read = 0
         try:
-            for env, action, (scene, number), ended in zip(self.envs, given, self.scenes, self.ended, strict=True):
-                strict = env.on_illegal == "raise"
-                prepared.append(None if ended else env._action_reader.read(action, scene, number, env.last_ids, strict))
+            for _ in self._read(actions):
+                read += 1
         except ActionError as error:
-            raise ActionError(f"env {self.first + len(prepared)}: {error}") from None
-        self.prepared = prepared
+            raise ActionError(f"env {self.first + read}: {error}") from None
 
-    def step(self, given: dict[str, Any] | None) -> Outcome:
-        """With no actions given, play the prepared ones."""
-        if given is not None:
-            self.prepare(given)
+    def _read(self, actions: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Illegal] | None]:
+        """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
+        columns = [(name, _items(values)) for name, values in actions.items()]
+        for place, env in enumerate(self.envs):
+            if self.ended[place]:
+                yield None
+                continue
+            given = {}
+            for name, items in columns:
+                given[name] = items[place]
+            scene, number = self.scenes[place]
+            yield env._action_reader.read(given, scene, number, env.last_ids, env.on_illegal == "raise")
+
+    def step(self, given: dict[str, Any]) -> Outcome:
+        """Play actions that are known to fit."""
         steps = [
             self._kept(env._begin(None, None) if actions is None else env._act(*actions))
-            for env, actions in zip(self.envs, self.prepared, strict=True)
+            for env, actions in zip(self.envs, self._read(given), strict=True)
         ]
         outcome = self._outcome(steps)
         self.lengths = (self.lengths + 1) * (outcome.step_types != _FIRST)
@@ -172,6 +176,14 @@ class Group:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+
+def _items(values: Any) -> Sequence[Any]:
+    """Each env's part of one action. Choices are quickest to read from lists."""
+    if type(values) is Ragged and values.values.ndim == 1 and values.dtype.kind in "iu":
+        flat = values.values.tolist()
+        return [flat[start:stop] for start, stop in pairwise(values.offsets.tolist())]
+    return list(values)
 
 
 def _plain(env: Any) -> EntityEnv:

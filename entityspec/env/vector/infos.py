@@ -5,9 +5,8 @@ share their type, and are otherwise kept as they are in an array of objects.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, compress, repeat
-from operator import contains, itemgetter
 from typing import Any
 
 import numpy as np
@@ -41,21 +40,22 @@ def copy_of(value: Any) -> Any:
 
 def vector_infos(numbers: Sequence[int], infos: Sequence[Mapping[Any, Any]], size: int) -> dict[Any, Any]:
     """`infos` are those of the envs `numbers`, in rising order, out of `size` envs."""
+    columns: defaultdict[Any, dict[int, Any]] = defaultdict(dict)
+    for number, info in zip(numbers, infos, strict=True):
+        for key in info:
+            columns[key][number] = info[key]
     merged = {}
-    keys = dict.fromkeys(chain.from_iterable(infos))
-    for key in keys:
+    for key, column in columns.items():
         present = f"_{key}"
-        if present in keys or present in merged:
+        if present in columns or present in merged:
             raise EncodeError(f"the info key {key!r} needs {present!r} for its mask, which is taken (rename one)")
-        has_key = [*map(contains, infos, repeat(key))]
-        values = [*map(itemgetter(key), compress(infos, has_key))]
-        merged[key], merged[present] = _merge([*compress(numbers, has_key)], values, size)
+        merged[key], merged[present] = _merge([*column], [*column.values()], size)
     return merged
 
 
 def _merge(numbers: list[int], values: list[Any], size: int) -> tuple[Any, NDArray[np.bool_]]:
     present = np.zeros(size, bool)
-    present[... if len(numbers) == size else numbers] = True
+    present[... if len(numbers) == size else np.fromiter(numbers, np.intp, len(numbers))] = True
     kinds = set(map(type, values))
     if all(issubclass(kind, dict) for kind in kinds):
         return vector_infos(numbers, values, size), present

@@ -155,11 +155,11 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             ended = show(self._ended.nonzero()[0].tolist())
             raise ResetNeeded(f'the envs {ended} have ended (call reset(options={{"reset_mask": ended}}))')
         actions = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, scene))
-        arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
-        # A group reads all its actions before it steps, but with several, one could refuse after another moved.
-        if len(arguments) == 1 or not self._action_reader.plainly_fit(actions, scene):
-            self._groups.call("prepare", arguments)
-            arguments = [(None,)] * len(arguments)  # type: ignore[list-item]
+        arguments = [(actions,)]
+        if len(self._parts) > 1:
+            arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
+        if not self._action_reader.plainly_fit(actions, scene):
+            self._groups.call("check", arguments)
         self._batch = None  # if a game raises now, only a full reset makes the envs agree again
         outcomes = self._groups.call("step", arguments)
         step_types, terminated, truncated = (

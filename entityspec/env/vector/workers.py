@@ -59,7 +59,8 @@ class Workers:
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not self.close.alive:
             raise EntitySpecError("the workers of this vector env are closed (make a new one)")
-        requests = [cloudpickle.dumps((method, each)) for each in arguments]
+        dumps = _dumps if method == "step" else cloudpickle.dumps  # a script's classes must go by value
+        requests = [dumps((method, each)) for each in arguments]
         try:
             for connection, request in zip(self.connections, requests, strict=True):
                 with contextlib.suppress(OSError):  # a dead worker is reported when its reply is due
@@ -92,6 +93,13 @@ class Workers:
         return [replies[number] for number in range(len(replies))]
 
 
+def _dumps(message: Any) -> bytes:
+    try:
+        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError):  # a class that came by value; cloudpickle is twice as slow
+        return cloudpickle.dumps(message)  # type: ignore[no-any-return]
+
+
 def _receive(connection: Connection, process: BaseProcess, readable: bool) -> bytes:
     with contextlib.suppress(EOFError, OSError):
         if readable:
@@ -117,6 +125,9 @@ def _stop(connections: list[Connection], processes: list[BaseProcess]) -> None:
 
 def _serve(connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    with contextlib.suppress(AttributeError, OSError):  # Linux only
+        # A worker that wakes must not push the parent aside before it has woken the others.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     group = None
     with contextlib.suppress(EOFError, OSError):
@@ -127,7 +138,7 @@ def _serve(connection: Connection) -> None:
                     group, result = arguments[0](), None
                 else:
                     result = getattr(group, method)(*arguments)
-                reply = cloudpickle.dumps((True, result))
+                reply = _dumps((True, result))
             except Exception as error:
                 reply = _pickled_error(error)
             connection.send_bytes(reply)
