@@ -47,6 +47,8 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self._action_reader = ActionReader(spec.layout)
         self._scene_taker = SceneTaker(spec.layout)
         self._scene: Scene | None = None
+        # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
+        self._untouched: dict[str, Any] | None = None
 
     def begin(self, options: dict[str, Any]) -> TimeStep:
         """Start an episode, drawing from `self.np_random`, and return `restart(raw observation)`."""
@@ -102,6 +104,8 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         step_type, reward, discount, entities, info, truncated = raw
         observation = self._encode(entities)
         self._scene = self._scene_taker.single(observation)
+        if self.last_ids:
+            self._untouched = copied(observation)
         step = self.last_time_step = tuple.__new__(
             TimeStep, (step_type, reward, discount, observation, info, truncated)
         )
@@ -115,6 +119,10 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.action_space = sampling_with(self.action_space, self._sample_actions)
+
+
+def copied(observation: dict[str, Any]) -> dict[str, Any]:
+    return {key: value.copy() for key, value in observation.items()}
 
 
 def check_on_illegal(on_illegal: object) -> None:

@@ -9,7 +9,7 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
 from entityspec.env.actions import ActionReader, Ids
-from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, ids_of
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, copied, ids_of
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.sampling import legal_actions
@@ -161,6 +161,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         raw = observation if self._to_raw is None else self._to_raw(observation)
         encoded = self._encoder.encode(raw)
         self._scene, self.last_ids = self._scene_taker.single(encoded), ids_of(raw)
+        self._untouched = copied(encoded) if self.last_ids else None
         return encoded
 
     def step(self, action: Any) -> Step:

@@ -106,10 +106,7 @@ class Chunk:
 
     @cached_property
     def _ragged(self) -> Any:
-        stored, spec = self._block["observations"], self._data.entity_spec
-        if spec is None or self._data.form == "ragged":
-            return stored
-        return spec.compile().unpad(stored) if self._data.form == "padded" else spec.compile().unflatten(stored)
+        return self._block.catalog.schema.ragged(self._block["observations"])
 
     @cached_property
     def observations(self) -> Any:

@@ -81,10 +81,7 @@ class _EntityCheck:
 
     def _validated(self, observations: Any) -> Any:
         try:
-            if self._schema.form == "padded":
-                observations = self._encoder.unpad(observations)
-            elif self._schema.form == "flat":
-                observations = self._encoder.unflatten(observations)
+            observations = self._schema.ragged(observations)
             self._encoder.validate(observations)
         except EncodeError as error:
             raise Misfit(str(error)) from None

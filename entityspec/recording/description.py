@@ -55,6 +55,13 @@ class Schema:
             return False
         return _same_space(env.action_space(self.spec, padded=self.form != "ragged"), self.action_space)
 
+    def ragged(self, observations: Any) -> Any:
+        """An entity observation or batch in the ragged form, whichever it is recorded in."""
+        if self.spec is None or self.form == "ragged":
+            return observations
+        encoder = self.spec.compile()
+        return encoder.unpad(observations) if self.form == "padded" else encoder.unflatten(observations)
+
     @classmethod
     def unpack(cls, packed: bytes) -> Schema:
         plain = values.unpack(packed)

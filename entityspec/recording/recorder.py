@@ -67,7 +67,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode = self._renew(episode_id)
         kept_options = options and copy_containers(options)  # envs pop their options
         observation, info = result = self.env.reset(seed=seed, options=options)
-        episode.begin(observation, info, self._source.ids(), seed, kept_options, metadata)
+        episode.begin(observation, info, self._source.ids(observation), seed, kept_options, metadata)
         return result
 
     def step(self, action: Any, extras: Mapping[Any, Any] | None = None) -> StepResult:
@@ -86,7 +86,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         rows, discount, ids = episode.rows, None, EMPTY
         try:  # as `EpisodeWriter.step` does, with fewer calls
             if self._knows_more:
-                reward, discount, given_ids = self._more(reward, terminated)
+                reward, discount, given_ids = self._more(observation, reward, terminated)
                 if discount is not None and type(discount) is not snapshots.discount.usual_type:
                     discount = snapshots.discount(discount)
                 ids = snapshots.ids(given_ids) if given_ids else EMPTY
@@ -106,23 +106,23 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             episode.settle(terminated, truncated)
         return result
 
-    def _more(self, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
+    def _more(self, observation: Any, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
         """The reward in the env's own dtype and its discount, where no wrapper has overruled them; and the ids."""
         source = self._source
         if source.entities is None or (time_step := source.entities.last_time_step) is None:
-            return reward, None, source.ids()
+            return reward, None, source.ids(observation)
         _, typed, discount, _, _, _ = time_step
         if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
             reward = typed
         if not source.is_plain and not np.array_equal(terminated, time_step.terminated):
             discount = None
-        return reward, discount, source.ids()
+        return reward, discount, source.ids(observation)
 
     def _step_carefully(self, action: Any, extras: Any) -> StepResult:
         if self._autoreset is not None and self._autoreset.autoreset:  # this step is a reset
             episode = self._renew(None)
             observation, *_, info = result = self.env.step(action)
-            episode.begin(observation, info, self._source.ids())
+            episode.begin(observation, info, self._source.ids(observation))
             return result
         if not self._was_reset:
             raise RecordingError("step() came before reset(): the recorder must see an episode's start")
@@ -134,7 +134,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         except KeyboardInterrupt as interrupt:
             self._episode.abandon(interrupt)
         if self._episode.rows:  # else it was refused, and waits for a reset
-            reward, discount, ids = self._more(reward, terminated)
+            reward, discount, ids = self._more(observation, reward, terminated)
             self._episode.step(kept, observation, reward, terminated, truncated, info, discount, ids, extras)
         return result
 

@@ -6,6 +6,7 @@ from operator import is_
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Space, wrappers
 
 from entityspec import env as entity_env
@@ -77,6 +78,7 @@ class Source:
         self.is_plain = all(map(_is_known, layers))  # so every ending is the env's own, or a time limit
         self._with_ids: Any = None
         self._doubted: Any = None
+        self._origin: Any = None  # of the ids
         if writer.schema.spec is not None and options.get("ids", True):
             self._find_ids(layers, vouched="ids" in options)
         as_given = (writer.schema.observation_space, writer.schema.action_space)
@@ -90,27 +92,41 @@ class Source:
             if hasattr(layer, "last_ids"):
                 self._with_ids = self._with_ids or layer
                 if not isinstance(layer, entity_env.FilterEntities):  # which only hands them on
+                    self._origin = layer
                     return
             if not (vouched or _is_known(layer)):
                 self._doubted = layer
 
     @property
     def trusts_ids(self) -> bool:
-        return self._with_ids is not None and self._doubted is None
+        return self._with_ids is not None
 
-    def ids(self) -> Any:
+    def ids(self, observation: Any) -> Any:
         """The ids in the latest observation: a dict, a list of them for a vector env, or None."""
         if self._with_ids is None:
             return None
         ids = self._with_ids.last_ids
         if not any(ids):  # a dict gives its keys, and a list each env's dict
             return None
-        if self._doubted is None:
+        if self._doubted is None or self._is_untouched(observation):
             return ids
         self._with_ids = None
         warnings.warn(
-            f"entity ids are not recorded, as {type(self._doubted).__name__} may move the rows that they name "
-            "(give ids=True if it does not, or else ids=False)",
+            f"entity ids are no longer recorded: rows changed on their way through {type(self._doubted).__name__}, "
+            "so they may have moved (give ids=True if they keep their order, or else ids=False)",
             stacklevel=3,
         )
         return None
+
+    def _is_untouched(self, observation: Any) -> bool:
+        schema, untouched = self.writer.schema, getattr(self._origin, "_untouched", None)
+        if untouched is None or schema.spec is None:
+            return False
+        try:
+            ragged = schema.ragged(observation)
+            keys = (key for key, field in schema.spec.layout.fields.items() if field.entity)
+            return all(
+                bool(np.all(ragged[key] == untouched[key])) and len(ragged[key]) == len(untouched[key]) for key in keys
+            )
+        except (LookupError, TypeError, ValueError):  # the writer refuses such an observation, in words
+            return False

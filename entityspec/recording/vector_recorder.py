@@ -77,7 +77,7 @@ class VectorRecorder(VectorWrapper):
         arguments = zip(
             self._items(self.writer.schema.observations, observations),
             self._infos(infos) or self._nothing,
-            self._source.ids() or self._nothing,
+            self._source.ids(observations) or self._nothing,
             self._seeds(seed),
             [kept_options] * self.num_envs,
             strict=False,
@@ -131,7 +131,7 @@ class VectorRecorder(VectorWrapper):
         endings = np.asarray(terminated, bool).tolist(), np.asarray(truncated, bool).tolist()
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
-        states = observations, self._infos(infos), self._source.ids()
+        states = observations, self._infos(infos), self._source.ids(observations)
         moves = actions, rewards, self._discounts(endings[0]), extras
         steps, starts = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
         waiting = self._waiting

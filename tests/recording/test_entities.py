@@ -180,16 +180,37 @@ class Reversed(gym.Wrapper):
 
 
 def test_ids_are_not_stored_beside_rows_that_a_wrapper_may_have_moved(tmp_path):
-    with pytest.warns(UserWarning, match="Reversed may move the rows") as caught:
+    with pytest.warns(UserWarning, match="rows changed on their way through Reversed") as caught:
         data, played = record(Reversed(Hive()), tmp_path / "moved", 2)
     assert (len(caught), list(data[1].ids)) == (1, [{}] * 6)
     assert_episode(data[1], played[1])
-    with pytest.warns(UserWarning, match="Reversed may move the rows"):
+    with pytest.warns(UserWarning, match="rows changed on their way through Reversed"):
         data, _ = record(es.FilterEntities(Reversed(Hive()), ["unit"]), tmp_path / "filtered")
-    assert list(data[0].ids) == [{}] * 6
+    assert list(data[0].ids)[2:] == [{}] * 4  # from the first step that has two rows to swap
     assert record(es.FilterEntities(Hive(), ["unit"]), tmp_path / "ours")[0][0].ids[2] == {"unit": ("queen", 7)}
-    env = gym.wrappers.TransformObservation(Hive(), lambda seen: seen, None)
-    assert record(env, tmp_path / "vouched", ids=True)[0][0].ids[2] == {"unit": ("queen", 7)}
+    assert record(Reversed(Hive()), tmp_path / "vouched", ids=True)[0][0].ids[2] == {"unit": ("queen", 7)}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", [lambda env: env, es.PadEntities, es.FlattenEntities])
+def test_ids_pass_through_any_wrapper_that_leaves_the_rows_alone(tmp_path, form):
+    env = gym.wrappers.TransformObservation(form(Hive()), lambda seen: seen, None)
+    assert list(record(env, tmp_path / "wrapped")[0][0].ids) == list(record(Hive(), tmp_path / "bare")[0][0].ids)
+
+
+@pytest.mark.filterwarnings("error")
+def test_ids_pass_through_a_vector_wrapper_that_leaves_the_rows_alone(tmp_path):
+    class Logged(gym.vector.VectorWrapper):
+        def step(self, actions):
+            return self.env.step(actions)
+
+    with es.VectorRecorder(
+        Logged(es.EntityVectorEnv(Hive, 2, autoreset_mode="SameStep")), tmp_path / "wrapped"
+    ) as envs:
+        envs.reset(seed=0)
+        for _ in range(5):
+            envs.step(envs.action_space.sample())
+    assert list(es.open_dataset(tmp_path / "wrapped")[0].ids) == list(record(Hive(), tmp_path / "bare")[0][0].ids)
 
 
 def test_a_subclass_of_our_wrapper_is_checked_like_any_other(tmp_path):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import ActionReader, Ids
-from entityspec.env.entity_env import EntityEnv
+from entityspec.env.entity_env import EntityEnv, copied
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.sampling import legal_actions
 from entityspec.env.scene import Scene, SceneTaker
@@ -74,7 +74,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_infos: list[Info] = [{} for _ in makers]
         self.last_ids: list[Ids] = [{} for _ in makers]
         self.final_steps: dict[int, tuple[dict[str, Any], Info, Ids]] = {}
-        self._batch: dict[str, Any] | None = None  # a copy, for a reset of some envs only
+        self._untouched: dict[str, Any] | None = None  # the latest batch, for partial resets and recorders
         self._scene: Scene | None = None
         self._ended = np.zeros(self.num_envs, bool)
         self._moves: tuple[NDArray[Any], NDArray[Any]] | None = None  # the latest rewards and discounts of real steps
@@ -106,10 +106,10 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
                 raise ActionError(f"reset_mask = {show(chosen)}: expected {self.num_envs} bools")
         numbers = chosen.nonzero()[0].tolist()
-        previous = self._batch if len(numbers) < self.num_envs else None
+        previous = self._untouched if len(numbers) < self.num_envs else None
         if previous is None and len(numbers) < self.num_envs:
             raise ResetNeeded("reset every env first, without a reset_mask")
-        self._batch = None
+        self._untouched = None
         arguments = [
             ({number - part.start: seeds[number] for number in numbers if part.start <= number < part.stop}, options)
             for part in self._parts
@@ -160,7 +160,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
         if not self._action_reader.plainly_fit(actions, scene):
             self._groups.call("check", arguments)
-        self._batch = None  # if a game raises now, only a full reset makes the envs agree again
+        self._untouched = None  # if a game raises now, only a full reset makes the envs agree again
         outcomes = self._groups.call("step", arguments)
         step_types, terminated, truncated = (
             np.concatenate([getattr(outcome, name) for outcome in outcomes])
@@ -179,7 +179,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         return observation, rewards.copy(), terminated, truncated, info
 
     def _current_scene(self) -> Scene:
-        if self._batch is None or self._scene is None:
+        if self._untouched is None or self._scene is None:
             raise ResetNeeded("call reset first, and again after a game or its encoding raised")
         return self._scene
 
@@ -231,9 +231,9 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
     def _observe(self, batch: dict[str, Any]) -> Any:
         self._scene = self._scene_taker.batch(batch, self.num_envs)
         if self._fixed_actions is not None:
-            self._batch = batch
+            self._untouched = batch
             return self._encoder.pad(batch)
-        self._batch = {key: value.copy() for key, value in batch.items()}
+        self._untouched = copied(batch)
         return batch
 
     def _sample_actions(self, rng: np.random.Generator) -> Any:
