@@ -14,6 +14,9 @@ NUMERIC_CHARS = INTEGER_CHARS | FLOAT_CHARS | {"?"}
 
 # NumPy loops innermost over the last axis, which is slow for a short one. So narrow blocks go column by column.
 NARROW = 8
+FEW_ROWS = 128  # up to here, the number of NumPy calls matters more than the layout of memory
+
+_INT64 = np.dtype(np.int64)
 
 
 def is_numeric(array: NDArray[Any]) -> bool:
@@ -72,11 +75,12 @@ def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
     """The int64 position of each number in a range of step 1, or None if one is not in it."""
     if not len(column):
         return column.astype(np.int64)
-    column = np.ascontiguousarray(column)
+    if len(column) > FEW_ROWS:
+        column = np.ascontiguousarray(column)
     least, most = extremes(column)
     if not (labels.start <= least and most < labels.stop):
         return None
-    positions = np.asarray(column, np.int64)
+    positions = column if column.dtype is _INT64 else column.astype(np.int64)
     if type(least) is float and np.count_nonzero(positions != column):
         return None
     return positions - labels.start if labels.start else positions

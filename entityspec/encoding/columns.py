@@ -11,7 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import INTEGER_CHARS, NARROW, NUMERIC_CHARS, Arrays, extremes, is_whole, positions_in
+from entityspec.encoding.arrays import (
+    FEW_ROWS,
+    INTEGER_CHARS,
+    NARROW,
+    NUMERIC_CHARS,
+    Arrays,
+    extremes,
+    is_whole,
+    positions_in,
+)
 from entityspec.encoding.tables import Codes, Columns, Matrix
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import Misfit
@@ -21,7 +30,6 @@ from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
 Fault: TypeAlias = tuple[int, str]  # a row, and the message from the feature's name on
 Decoded: TypeAlias = Iterable[tuple[str, NDArray[Any]]] | None  # named columns, or None if there is a fault
 
-_FEW_ROWS = 128
 _SHORTEST_RUN = 3
 _INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
 
@@ -51,7 +59,7 @@ class _Bounds:
         if not self.differ:
             return False
         lowest = highest = values
-        if len(values) > _FEW_ROWS:
+        if len(values) > FEW_ROWS:
             values = np.asfortranarray(values) if values.shape[1] <= NARROW else values
             lowest, highest = values.min(0), values.max(0)
         return bool(np.count_nonzero((lowest >= self.lows) & (highest <= self.highs)) == lowest.size)
@@ -73,6 +81,7 @@ class NumberRun:
         self.stored = _Bounds([rule.stored_bounds for rule in rules])
         self.spans: Any = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
         self.decoded_dtype = bool if slots[0].is_flag else self.rule.plain_dtype if self.rule.integer else None
+        self.is_plain = not (self.rule.integer or self.rule.clip or self.rule.normalize)
         low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
         # Input dtypes whose every value fits and is stored as it is.
         self.safe_chars = {
@@ -86,7 +95,7 @@ class NumberRun:
         if values is None or (values := self.convert(values)) is None:
             return False
         out = arrays[self.key]
-        if table.count > _FEW_ROWS and values.ndim == 2 and values.shape[1] <= min(NARROW, out.shape[1] - 1):
+        if values.ndim == 2 and table.count > FEW_ROWS and values.shape[1] <= min(NARROW, out.shape[1] - 1):
             for column in range(values.shape[1]):
                 out[:, self.start + column] = values[:, column]
         else:
@@ -100,9 +109,12 @@ class NumberRun:
             return values
         if char not in NUMERIC_CHARS:
             return None
-        values = _for_arithmetic(values)
+        if char == "e" or len(values) > FEW_ROWS:
+            values = _for_arithmetic(values)
         least, most = extremes(values)
         is_float = type(least) is float
+        if is_float and self.is_plain and self.accepted.low <= least and most <= self.accepted.high:
+            return values
         if not self.accepted.hold(values, least, most) or (is_float and rule.integer and not is_whole(values)):
             return None
         if (rule.clip or rule.normalize) and not self.clamps.hold(values, least, most):
@@ -151,7 +163,8 @@ class NumberRun:
     def _is_sound(self, stored: NDArray[Any]) -> bool:
         if not len(stored):
             return True
-        stored = _for_arithmetic(stored)
+        if stored.dtype.char == "e" or len(stored) > FEW_ROWS:
+            stored = _for_arithmetic(stored)
         if not self.stored.hold(stored, *extremes(stored)):
             return False
         if self.rule.integer and self.rule.normalize:
@@ -186,7 +199,7 @@ class NumberRun:
 class CategoryColumn:
     """One categorical feature: a one-hot block, which must hold zeros before `write`, or an index array."""
 
-    def __init__(self, feature: int, slot: Slot) -> None:
+    def __init__(self, feature: int, slot: Slot, width: int) -> None:
         assert isinstance(slot.rule, Categories)
         self.feature = feature
         self.slot = slot
@@ -194,6 +207,8 @@ class CategoryColumn:
         self.key, self.is_index = slot.key, slot.is_index
         self.place = slice(None) if slot.is_index else (slice(None), slice(slot.start, slot.stop))
         self.positions = range(len(slot.rule))
+        self.width = width  # of the whole row
+        self.first_ones = slot.start + width * np.arange(FEW_ROWS)  # where the first category is, row by row
 
     def write(self, table: Matrix | Columns, arrays: Arrays) -> bool:
         column = table.feature(self.feature, ())
@@ -203,9 +218,9 @@ class CategoryColumn:
         if self.is_index:
             out[:] = codes
         else:
-            ones = np.arange(self.slot.start, out.size, out.shape[1])
-            ones += codes
-            out.ravel()[ones] = 1
+            count = len(codes)
+            firsts = self.first_ones[:count] if count <= FEW_ROWS else np.arange(self.slot.start, out.size, self.width)
+            out.ravel()[firsts + codes] = 1
         return True
 
     def _codes(self, column: Any) -> NDArray[Any] | None:
@@ -216,7 +231,7 @@ class CategoryColumn:
                 return None
         if type(labels) is range and column.dtype.char in NUMERIC_CHARS:
             return positions_in(labels, column)
-        if column.dtype.kind == "i" and len(column) > _FEW_ROWS and self._sorted_integers is not None:
+        if column.dtype.kind == "i" and len(column) > FEW_ROWS and self._sorted_integers is not None:
             integers, order = self._sorted_integers
             found = integers.searchsorted(column)
             return None if np.count_nonzero(integers.take(found, mode="clip") != column) else order[found]
@@ -286,6 +301,7 @@ def column_steps(layout: RowLayout) -> list[NumberRun | CategoryColumn]:
         return slot.rule.integer, slot.rule.normalize, slot.rule.clip, slot.is_flag
 
     steps: list[NumberRun | CategoryColumn] = []
+    (width,) = layout.fields[layout.name].shape
     for _, group in groupby(range(len(layout.slots)), run_of):
         slots = {position: layout.slots[position] for position in group}
         if len(slots) >= _SHORTEST_RUN:
@@ -293,6 +309,8 @@ def column_steps(layout: RowLayout) -> list[NumberRun | CategoryColumn]:
             continue
         for position, slot in slots.items():
             steps.append(
-                CategoryColumn(position, slot) if isinstance(slot.rule, Categories) else NumberRun(position, [slot])
+                CategoryColumn(position, slot, width)
+                if isinstance(slot.rule, Categories)
+                else NumberRun(position, [slot])
             )
     return steps

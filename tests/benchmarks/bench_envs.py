@@ -81,25 +81,41 @@ def workers():
         yield Result(work, "`workers=1`", two, one, 1.5, others=(("`workers=0`", none),))
 
 
+def workers_on_a_slower_game():
+    """Replays one seed's legal actions, since these depend on the observation."""
+    envs = [gym.make_vec("entityspec_envs:Skirmish-v0", 256, workers=workers) for workers in (2, 1)]
+    actions = legal_actions(envs[0])
+    times = race(*(partial(replay, each, actions) for each in envs), rounds=5)
+    for each in envs:
+        each.close()
+    work = "Skirmish, a step of one of 256 envs, `workers=2`"
+    yield Result(work, "`workers=1`", *(time / len(actions) / 256 for time in times), 1.5)
+
+
+def legal_actions(envs):
+    envs.reset(seed=0)
+    actions = []
+    for _ in range(30):
+        actions.append(envs.action_space.sample())
+        envs.step(actions[-1])
+    return actions
+
+
+def replay(envs, actions):
+    envs.reset(seed=0)
+    for action in actions:
+        envs.step(action)
+
+
 def beside_stock_vector_envs():
     for name, padded in itertools.product(["MultiSnake", "Skirmish"], [False, True]):
         env_id = f"entityspec_envs:{name}-v0"
         ours = gym.make_vec(env_id, 64, padded=padded)
         stock = gym.make_vec(env_id, 64, "sync", wrappers=[es.PadEntities] * padded)
-        ours.reset(seed=0)
-        actions = []
-        for _ in range(30):
-            actions.append(ours.action_space.sample())
-            ours.step(actions[-1])
-
-        def play(envs, actions=actions):
-            envs.reset(seed=0)
-            for action in actions:
-                envs.step(action)
-
-        times = race(partial(play, ours), partial(play, stock), rounds=5)
+        actions = legal_actions(ours)
+        times = race(partial(replay, ours, actions), partial(replay, stock, actions), rounds=5)
         work = f"{name}, a step of one of 64 envs, {'padded' if padded else 'ragged'}"
-        yield Result(work, "the same envs in `SyncVectorEnv`", *(time / 30 / 64 for time in times))
+        yield Result(work, "the same envs in `SyncVectorEnv`", *(time / len(actions) / 64 for time in times))
 
 
 class PadByHand(gym.Wrapper):
@@ -154,6 +170,7 @@ def contains():
 def results():
     yield from snakes()
     yield from workers()
+    yield from workers_on_a_slower_game()
     yield from beside_stock_vector_envs()
     yield from wrappers()
     yield from contains()
