@@ -84,14 +84,15 @@ def test_every_space_serves_for_observations_and_actions(tmp_path, space):
         ("Hopper-v5", "mujoco"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:np.append:FutureWarning")  # Acrobot's own, under a recent NumPy
 def test_real_envs(tmp_path, name, needs):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if needs:
             pytest.importorskip(needs)
         env = gym.make(name.replace("Taxi-v4", "Taxi"), max_episode_steps=40, disable_env_checker=True)
-    data, played = record(gym.wrappers.RecordEpisodeStatistics(env), tmp_path, 3)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "np.append", FutureWarning)  # Acrobot's own, under a recent NumPy
+        data, played = record(gym.wrappers.RecordEpisodeStatistics(env), tmp_path, 3)
     assert data.env_id == env.spec.id
     for episode, expected in zip(data, played, strict=True):
         assert_episode(episode, expected)
