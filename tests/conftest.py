@@ -1,9 +1,15 @@
 import os
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # Only the health check on speed is off: a busy machine must not fail a test.
 _untimed = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_untimed)
 settings.register_profile("long", max_examples=3000, derandomize=False, **_untimed)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+if settings().derandomize:
+    # Hypothesis also draws constants from whichever of our modules are loaded, and has no setting against it.
+    # That would make a seeded test depend on the tests that ran before it.
+    providers._get_local_constants = lambda: providers._local_constants

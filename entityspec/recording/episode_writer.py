@@ -26,13 +26,26 @@ class EpisodeWriter:
     If a step is refused, the steps before it are stored as an incomplete episode, and this one is closed.
     """
 
-    __slots__ = ("_given_id", "_head", "_key", "_ordinal", "_start", "_writer", "_written", "last", "room", "rows")
+    __slots__ = (
+        "_ending",
+        "_given_id",
+        "_head",
+        "_key",
+        "_ordinal",
+        "_start",
+        "_writer",
+        "_written",
+        "last",
+        "room",
+        "rows",
+    )
 
     def __init__(self, writer: Writer, key: bytes, given_id: str | int | None) -> None:
         self._writer, self._key, self._given_id = writer, key, given_id
         self._start: bytes | None = None
         self._head: int | None = None
         self._ordinal = self._written = 0
+        self._ending = 0, 0  # the number of rows with which it ends, and the flags of that ending
         self.rows: list[Row] = []  # empty once closed; the first is only there for its state
         self.room = writer.first_room  # `settle` must be called when there are more rows than this
         self.last: Row | None = None  # once it has ended by itself
@@ -105,15 +118,24 @@ class EpisodeWriter:
         self.add(row, terminated, truncated)
 
     def add(self, row: Row, terminated: bool, truncated: bool) -> None:
+        if terminated or truncated:
+            self.expect_ending(terminated, truncated)
         self.rows.append(row)
         if terminated or truncated or len(self.rows) > self.room:
             self.settle(terminated, truncated)
+
+    def expect_ending(self, terminated: bool, truncated: bool) -> None:
+        """Call before adding the last row, so that Ctrl-C cannot come between that row and its ending."""
+        self._ending = (
+            len(self.rows) + 1,
+            (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0),
+        )
 
     def settle(self, terminated: bool, truncated: bool) -> None:
         """Write the rows if the episode has ended or they have grown large."""
         rows, writer = self.rows, self._writer
         if terminated or truncated:
-            self._flush((frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0), True)
+            self.close()
             self.last = rows[-1]
             return
         row_bytes = len(writer.pack_piece((*rows[-1][:4], rows[-1][-1])))
@@ -125,9 +147,10 @@ class EpisodeWriter:
             self.room = max(2 * self.room, writer.first_room)
 
     def close(self) -> None:
-        """Store the steps so far as an incomplete episode. With no steps, nothing is stored."""
+        """Store the steps so far, which are incomplete unless the last one ended it. No steps store nothing."""
         if self.rows:
-            self._flush(0, True)
+            count, flags = self._ending
+            self._flush(flags if count == len(self.rows) else 0, True)
 
     def abandon(self, error: BaseException) -> NoReturn:
         """A step has happened that cannot be added, so no later one can."""

@@ -96,6 +96,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
                 packed_info = snapshots.info(info)
             if terminated is not False or truncated is not False:
                 terminated, truncated = as_flags(terminated, truncated)
+                episode.expect_ending(terminated, truncated)
             if type(reward) is not snapshots.reward.usual_type:
                 reward = snapshots.reward(reward)
             packed_extras = EMPTY if extras is None else snapshots.extras(extras)

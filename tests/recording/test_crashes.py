@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import itertools
 import multiprocessing
@@ -42,6 +43,30 @@ def record_forever(path, length, count):
                 count.value += 1
     except KeyboardInterrupt:
         pass
+
+
+def test_ctrl_c_at_every_call_of_an_episode(tmp_path):
+    """Python delivers a signal as a function starts or a built-in one returns, so interrupt at each in turn."""
+    for moment in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, argument, moment=moment, events=events):
+            if event in ("call", "c_return") and next(events) == moment:
+                raise KeyboardInterrupt
+
+        with contextlib.suppress(KeyboardInterrupt), es.Recorder(Counter(2), tmp_path / str(moment)) as env:
+            play(env, policy=lambda _: 0)
+            sys.setprofile(interrupt)
+            try:
+                env.reset(), env.step(0), env.step(0)
+            finally:
+                sys.setprofile(None)
+        data = es.open_dataset(tmp_path / str(moment))
+        assert_sound(data, 2)
+        assert finished(data) in ([0], [0, 1])
+        if next(events) <= moment:
+            assert finished(data) == [0, 1]
+            break
 
 
 @pytest.mark.parametrize("length", [2, 300])
