@@ -27,11 +27,16 @@ def has_masked_values(value: Any) -> bool:
     return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether it is torch's, which is not imported to find out."""
+    return hasattr(type(value), "detach") and hasattr(type(value), "clone")
+
+
 def as_array(value: Any) -> NDArray[Any]:
     """Like `np.asarray`, but for any torch tensor too, and a masked value stays missing."""
     if type(value) is np.ndarray or has_masked_values(value):
         return value  # type: ignore[no-any-return]
-    if hasattr(type(value), "detach"):
+    if is_tensor(value):
         value = value.detach().cpu()
         value = value.float() if str(value.dtype) == "torch.bfloat16" else value
     return np.asarray(value)

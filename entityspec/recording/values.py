@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import as_array
+from entityspec.encoding.arrays import as_array, is_tensor
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
 
@@ -297,4 +297,4 @@ def copy_containers(value: Any) -> Any:
         return list(map(copy_containers, value))
     if isinstance(value, tuple):
         return getattr(kind, "_make", tuple)(map(copy_containers, value))
-    return value.detach().clone() if hasattr(kind, "detach") and hasattr(kind, "clone") else value
+    return value.detach().clone() if is_tensor(value) else value

@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import multiprocessing
 import subprocess
@@ -251,3 +252,24 @@ def test_a_registered_envs_spec_goes_through_json():
     envs = gym.make_vec(spec, 2)
     envs.reset(seed=5)
     assert (type(envs), envs.np_random_seed) == (es.EntityVectorEnv, (5, 6))
+
+
+def test_envs_may_share_a_tensor_and_a_named_tuple_of_arrays():
+    torch = pytest.importorskip("torch")
+    tensor, pair = torch.zeros(1, 1), collections.namedtuple("Pair", "array")(np.zeros(1))
+
+    class Sharing(Scripted):
+        def begin(self, options):
+            tensor[:] = pair.array[:] = drawn = int(self.np_random.integers(1000))
+            return es.restart({"unit": tensor[:1]}, {"drawn": drawn, "tensor": tensor, "pair": pair})
+
+        def act(self, actions):
+            start = self.begin({})
+            return es.transition(0, start.observation, info=start.info)
+
+    envs = es.EntityVectorEnv(partial(Sharing, GO), 3)
+    for batch, *_, infos in (envs.reset(seed=0), envs.step({"go": [0] * 3})):
+        drawn = infos["drawn"].tolist()
+        assert len(set(drawn)) == 3
+        assert batch["unit"].values.ravel().tolist() == drawn
+        assert [each.item() for each in infos["tensor"]] == [each.array.item() for each in infos["pair"]] == drawn

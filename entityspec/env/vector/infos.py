@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from entityspec.encoding.arrays import is_tensor
 from entityspec.errors import EncodeError
 
 _IMMUTABLE = frozenset({bool, int, float, str, bytes, type(None)})
@@ -33,6 +34,10 @@ def copy_of(value: Any) -> Any:
         return snapshot(value)
     if type(value) in (list, tuple):
         return type(value)(map(copy_of, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(copy_of, value))
+    if is_tensor(value):
+        return value.detach().clone()
     if isinstance(value, np.ndarray | dict | list | set | bytearray):
         return copy.deepcopy(value)
     return value  # any other object may be too large to copy, or refuse it

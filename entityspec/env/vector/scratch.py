@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.arrays import is_tensor
 from entityspec.encoding.inputs import Rows
 from entityspec.encoding.tables import Codes
 from entityspec.env.vector.infos import copy_of
@@ -40,6 +41,8 @@ def _buffers(rows: Any) -> Iterator[Any]:
         yield from _buffers(rows.rows if isinstance(rows, Rows) else rows.positions)
     elif isinstance(rows, np.ndarray):
         yield rows if rows.base is None else rows.base
+    elif is_tensor(rows):
+        yield rows if rows._base is None else rows._base
     elif isinstance(rows, list | dict):
         yield rows
         for column in rows.values() if isinstance(rows, dict) else ():
