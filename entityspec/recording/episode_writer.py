@@ -122,7 +122,7 @@ class EpisodeWriter:
             self.expect_ending(terminated, truncated)
         self.rows.append(row)
         if terminated or truncated or len(self.rows) > self.room:
-            self.settle(terminated, truncated)
+            self.settle(terminated or truncated)
 
     def expect_ending(self, terminated: bool, truncated: bool) -> None:
         """Call before adding the last row, so that Ctrl-C cannot come between that row and its ending."""
@@ -131,10 +131,10 @@ class EpisodeWriter:
             (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0),
         )
 
-    def settle(self, terminated: bool, truncated: bool) -> None:
+    def settle(self, ended: bool) -> None:
         """Write the rows if the episode has ended or they have grown large."""
         rows, writer = self.rows, self._writer
-        if terminated or truncated:
+        if ended:
             self.close()
             self.last = rows[-1]
             return

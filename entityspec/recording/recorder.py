@@ -104,7 +104,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         except BaseException as error:
             episode.abandon(error)
         if terminated or truncated or len(rows) > episode.room:
-            episode.settle(terminated, truncated)
+            episode.settle(terminated or truncated)
         return result
 
     def _more(self, observation: Any, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
