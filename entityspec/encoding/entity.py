@@ -191,7 +191,9 @@ def _check(slot: Slot, value: Any) -> Any:
 
 def check_array(rule: NumberRule, shape: tuple[int, ...], value: Any) -> list[float]:
     """The checked elements of one vector, in C order. Raises `Misfit`."""
-    array = as_array(value) if hasattr(value, "__array__") else as_objects(value, len(shape))
+    array = as_array(value) if hasattr(value, "__array__") else None
+    if array is None or array.dtype.kind == "O":  # Arrow gives a matrix as an array of arrays
+        array = as_objects(value, len(shape))
     # In a row that spells its vectors out, a vector of one element is a bare number.
     if array.shape != shape and not (array.ndim == 0 and math.prod(shape) == 1):
         raise Misfit(value, f"an array of shape {shape}", "give that many numbers")

@@ -164,7 +164,8 @@ class _Source:
             self.pieces[slot.key].append(piece)
 
     def _integer(self, slot: Slot, rule: NumberRule, feature: int, value: str) -> tuple[str, str]:
-        if rule.high - rule.low < _MAX_TABLE and not rule.clip:
+        if rule.high - rule.low < _MAX_TABLE and not rule.clip and rule.fits_float64:
+            self.floats.append(value)  # the table alone would take 1+0j for 1
             table = self._constant(f"table{feature}", lambda: _integer_table(slot))
             return f"{rule.dtype.itemsize}s", f"{table}[{value}]"
         check = self._constant(f"check{feature}", lambda: rule.check)
@@ -200,7 +201,10 @@ class _Source:
         total = "0.0"
         for group in _groups(self.floats, max(_MAX_ARGUMENTS, len(self.floats) // 50)):
             total = f"sum({_tuple(group)}, {total})"
-        unusual = [f"type({value}) is not float and type({value}) is not int" for value in self.first_floats]
+        unusual = [
+            f"(kind := type({value})) is not float and kind is not int and kind is not bool"
+            for value in self.first_floats
+        ]
         yield f"if {' or '.join(unusual)} or type(total := {total}) is not float:"
         yield f"    {_tuple(self.floats)} = floats = as_floats({_tuple(self.floats)})"
         yield "    total = sum(floats)"

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import inspect
+import sys
 import types
 import typing
 from collections.abc import Iterable
@@ -38,11 +40,8 @@ def _field_names(cls: Any) -> list[str]:
 def _annotation(cls: type, name: str) -> Any:
     """Resolved one by one, so that an excluded field may have a type that cannot be resolved."""
     for owner in cls.__mro__:
-        if name in getattr(owner, "__annotations__", {}):
-            namespace = {
-                "__annotations__": {name: owner.__annotations__[name]},
-                "__module__": owner.__module__,
-            }
+        if name in (annotations := _own_annotations(owner)):
+            namespace = {"__annotations__": {name: annotations[name]}, "__module__": owner.__module__}
             try:
                 holder = type(owner.__name__, (), namespace)
                 return typing.get_type_hints(holder, localns=_inner_classes(owner), include_extras=True)[name]
@@ -51,6 +50,14 @@ def _annotation(cls: type, name: str) -> Any:
                     f"{cls.__name__}.{name}: {error} (define the type at module level, or exclude the field)"
                 ) from None
     return None
+
+
+def _own_annotations(owner: type) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):  # which evaluates all of a class's annotations when one is read
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(owner)
 
 
 def _inner_classes(owner: type) -> dict[str, Any]:

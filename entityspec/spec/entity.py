@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from entityspec.errors import SpecError, show
-from entityspec.spec.checks import MAX_COUNT, MAX_FEATURES, MAX_ROW_WIDTH, check_count, check_name
+from entityspec.spec.checks import MAX_COUNT, MAX_FEATURES, MAX_ROW_WIDTH, as_base_kind, check_count, check_name
 from entityspec.spec.classes import features_of
 from entityspec.spec.features import Feature, Scalar, width_of
 
@@ -39,7 +39,7 @@ class Entity:
                 )
             if check_name(feature.name, f"the name of {feature!r}") in by_name:
                 raise SpecError(f"two features are named {feature.name!r} (rename one)")
-            by_name[feature.name] = feature
+            by_name[feature.name] = as_base_kind(feature, Feature)
         if max_count is not None:
             max_count = check_count(max_count, "max_count", MAX_COUNT)
         self.__attrs_init__(tuple(by_name.values()), max_count)

@@ -109,7 +109,8 @@ def number_rule(
         accept_low, accept_high = low, high
     else:
         low, high = float(low), float(high)
-        accept_low, accept_high = -_rounds_up_to(-low, dtype), _rounds_up_to(high, dtype)
+        span = high - low if normalize else None
+        accept_low, accept_high = -_accepted_up_to(-low, dtype, span), _accepted_up_to(high, dtype, span)
     if clip:
         largest = float(np.finfo(np.float64).max)
         accept_low, accept_high = -largest if has_low else accept_low, largest if has_high else accept_high
@@ -164,6 +165,18 @@ def _limits(
             "(drop integer=True, or use a wider dtype)"
         )
     return least, most
+
+
+def _accepted_up_to(bound: float, dtype: np.dtype[Any], span: float | None) -> float:
+    """The greatest value that counts as an upper bound. `span` is the range of a normalised feature."""
+    edge = _rounds_up_to(bound, dtype)
+    if span is None or edge == bound:
+        return edge
+    # A narrow range far from zero is stored much more finely than the dtype holds its bounds. So only what
+    # storing would round away may pass, and the bound as a game of this dtype holds it, if that is close.
+    rounded = float(dtype.type(bound))
+    near = rounded if rounded - bound <= span / 1024 else bound
+    return min(edge, max(near, bound + span * float(np.finfo(dtype).eps) / 2))
 
 
 def _rounds_up_to(bound: float, dtype: np.dtype[Any]) -> float:

@@ -36,7 +36,7 @@ def write(
 
 
 def _write_part(part: Feature | Action) -> dict[str, Any]:
-    cls = next(cls for cls in type(part).__mro__ if cls in _KINDS)
+    cls = type(part)
     return {"kind": _KINDS[cls]} | {name: _write_value(getattr(part, name)) for name in _PARAMETERS[cls]}
 
 

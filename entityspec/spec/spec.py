@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from entityspec.errors import SpecError, show
 from entityspec.spec import serialization
 from entityspec.spec.actions import Action
-from entityspec.spec.checks import check_name, check_sequence
+from entityspec.spec.checks import as_base_kind, check_name, check_sequence
 from entityspec.spec.describe import describe
 from entityspec.spec.entity import Entity
 from entityspec.spec.features import Feature
@@ -127,7 +127,8 @@ def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]
         if not isinstance(part, kind):
             remedy = " (for a class, use Entity.from_class)" if kind is Entity and isinstance(part, type) else ""
             raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}{remedy}")
-    return MappingProxyType({check_name(name, f"a key of {what}"): part for name, part in parts.items()})
+    names = [check_name(name, f"a key of {what}") for name in parts]
+    return MappingProxyType({name: as_base_kind(part, kind) for name, part in zip(names, parts.values(), strict=True)})
 
 
 def _check_dtype(given: Any) -> np.dtype[Any]:

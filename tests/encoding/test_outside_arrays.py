@@ -53,3 +53,12 @@ def test_other_confusing_input_is_refused_clearly():
             tokens.encode({"go_mask": [1, 1]} | raw)
     with pytest.raises(es.EncodeError, match="one column of that name"):
         KINDS.encode({"unit": pd.DataFrame([[1, None, 0]], columns=["kind", "kind", "x"])})
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (5, 5), (3, 3, 4)])
+def test_matrices_in_arrow_and_polars_columns(shape):
+    pa, pl = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    values = np.arange(2.0 * np.prod(shape)).reshape(2, *shape)
+    encoder = es.Spec({"unit": es.Entity(es.Vector("view", shape))}).compile()
+    for table in (pa.table({"view": values.tolist()}), pl.DataFrame({"view": values.tolist()})):
+        assert encoder.encode({"unit": table})["unit"].tolist() == values.reshape(2, -1).tolist()

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import sys
 from typing import Annotated, Literal, NamedTuple
 
 import attrs
@@ -70,3 +71,14 @@ def test_other_fields_must_be_excluded():
 def test_a_plain_class_is_refused():
     with pytest.raises(es.SpecError, match="a dataclass"):
         es.Entity.from_class(Fields)
+
+
+def test_an_excluded_field_may_have_a_type_that_is_not_imported():
+    # Without the future import, Python 3.14 evaluates annotations when they are read, and older ones at once.
+    annotation = "Sprite" if sys.version_info >= (3, 14) else "'Sprite'"
+    namespace = {"dataclasses": dataclasses, "__name__": __name__}
+    source = f"@dataclasses.dataclass\nclass Unit:\n    x: float\n    sprite: {annotation}"
+    exec(compile(source, "unit.py", "exec", dont_inherit=True), namespace)
+    assert es.Entity.from_class(namespace["Unit"], exclude=["sprite"]) == es.Entity("x")
+    with pytest.raises(es.SpecError, match=r"Unit\.sprite: name 'Sprite' is not defined"):
+        es.Entity.from_class(namespace["Unit"])

@@ -198,3 +198,31 @@ def test_a_bad_declaration_is_refused_at_once(declare, message):
 def test_bad_json_is_refused_with_its_path(old, new, message):
     with pytest.raises(es.SpecError, match=re.escape(message)):
         es.Spec.from_json(everything().to_json().replace(old, new))
+
+
+def test_a_subclass_counts_as_its_base_class(tmp_path):
+    class Position(es.Vector):
+        def __init__(self, name):
+            super().__init__(name, 2, 0, 9)
+
+    class Unit(es.Entity):
+        pass
+
+    class Direction(es.Choice):
+        def __init__(self):
+            super().__init__(["left", "right"], actors="unit")
+
+    class Game(es.EntityEnv):
+        def begin(self, options):
+            return es.restart({"unit": [((1, 2),)]})
+
+        def act(self, actions):
+            return es.termination(actions["go"].labels == ["right"], {})
+
+    spec = es.Spec({"unit": Unit(Position("at"))}, actions={"go": Direction()})
+    go = es.Choice(["left", "right"], actors="unit")
+    assert spec == es.Spec({"unit": es.Entity(es.Vector("at", 2, 0, 9))}, actions={"go": go})
+    with es.Recorder(Game(spec), tmp_path) as env:
+        env.reset()
+        assert env.step({"go": [1]})[1] == 1
+    assert es.open_dataset(tmp_path).entity_spec == spec
