@@ -6,6 +6,7 @@ Columns hold no state, and a snapshot shares no memory with its value.
 
 import math
 import struct
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise, repeat
@@ -29,6 +30,7 @@ Convert = Literal["exact", "if exact", "never"]
 # The values in a batch of empty dicts or tuples, such as the actions of a spec that has none: any number.
 UNSIZED: Any = repeat(())
 _TILE_SIZE = 512
+_SEQUENCES = list, tuple
 _ndarray = np.ndarray  # looked up once: this is in every step
 
 
@@ -46,8 +48,16 @@ def as_sequence(batch: Any, field: str) -> Sequence[Any]:
     return batch  # type: ignore[no-any-return]
 
 
+def size_of(snapshot: Any) -> int:
+    """The bytes in a snapshot, or in a list or tuple of them. Single numbers count for nothing."""
+    if type(snapshot) is bytes:
+        return len(snapshot)
+    return sum(map(size_of, snapshot)) if isinstance(snapshot, _SEQUENCES) else 0
+
+
 class Column(ABC):
     field: str
+    most_bytes = math.inf  # in the snapshot of a value that is in the space
 
     @abstractmethod
     def snapshot(self, value: Any) -> Any:
@@ -88,6 +98,7 @@ class Array(Column):
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any], convert: Convert) -> None:
         self.field, self.low, self.high, self.convert = field, low, high, convert
         self.dtype, self.shape = np.dtype(low.dtype.str), low.shape  # the one object that NumPy keeps for it
+        self.most_bytes = low.nbytes
         copies = _TILE_SIZE // max(low.size, 1)
         self._tiled_low, self._tiled_high = np.tile(low.ravel(), copies), np.tile(high.ravel(), copies)
         self._any_value_fits = self.dtype.kind == "b" and not low.any() and high.all()
@@ -215,13 +226,14 @@ class Rows(Array):
     def __init__(self, row: Array, max_count: int | None) -> None:
         super().__init__(row.field, row.low, row.high, row.convert)
         self.max_count = max_count
+        self.most_bytes = math.inf if max_count is None else max_count * row.most_bytes
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         # Bytes do not tell how many rows of no width there are, so those never take the quick way.
         self._ndim = len(self.shape) + 1 if self._row_bytes else None
 
     def snapshot(self, value: Any) -> Any:
         if (
-            type(value) is np.ndarray
+            type(value) is _ndarray
             and value.dtype == self.dtype
             and value.ndim == self._ndim
             and value.shape[1:] == self.shape
@@ -269,6 +281,7 @@ class Group(Column):
     def __init__(self, field: str, children: dict[Any, Column], kind: type) -> None:
         self.field, self.children = field, children
         self.kind: Any = kind
+        self.most_bytes = sum(child.most_bytes for child in children.values())
         self._snapshots = [(key, child.snapshot) for key, child in children.items()]
 
     def snapshot(self, value: Any) -> Any:
@@ -279,13 +292,6 @@ class Group(Column):
                 pass
         self._check_keys(value)
         return [snapshot(value[key]) for key, snapshot in self._snapshots]
-
-    def unchecked_snapshot(self) -> Callable[[Any], Any]:
-        """A quicker `snapshot`, for values that are known to be arrays of the right dtypes and shapes."""
-        if not all(isinstance(child, Array) and child.low.size for child in self.children.values()):
-            return self.snapshot
-        keys = list(self.children)
-        return lambda value: [value[key].tobytes() for key in keys]
 
     def _check_keys(self, value: Any) -> None:
         if self.kind is tuple:
@@ -346,10 +352,11 @@ class Plain(Column):
 
     def __init__(self, field: str, inspect: Callable[[Any], Iterator[Slip]]) -> None:
         self.field, self._inspect = field, inspect
-        self._pack = Packer()
+        self._pack, self._lock = Packer(), threading.RLock()
 
     def snapshot(self, value: Any) -> Any:
-        return self._pack(value, self.field)
+        with self._lock:  # a packer has one buffer
+            return self._pack(tuple(value) if type(value) is Ragged else value, self.field)
 
     def pack(self, snapshots: Sequence[Any]) -> Any:
         return snapshots

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import msgpack
+
 from entityspec.errors import RecordingError, show
 from entityspec.recording import frames, pieces
-from entityspec.recording.columns import Slip
+from entityspec.recording.columns import Slip, size_of
 from entityspec.recording.snapshots import NO_MOVE, Row, as_flags, transformed
 from entityspec.recording.values import Misfit
 
@@ -18,12 +20,15 @@ Ids = Mapping[str, Sequence[int | str]]
 
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
 _PIECE_BYTES = 1 << 17  # small, as sampling decodes a whole piece to get one step
+_MAX_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
+LARGE_ROW_BYTES = 1 << 18  # a row past this size is weighed at once
 
 
 class EpisodeWriter:
     """An episode in progress, from `Writer.begin`. It is stored by the step that ends it, or by `close`.
 
     If a step is refused, the steps before it are stored as an incomplete episode, and this one is closed.
+    `begin`, `step` and `close` take the writer's lock. The caller of any other method must hold it.
     """
 
     __slots__ = (
@@ -47,7 +52,7 @@ class EpisodeWriter:
         self._ordinal = self._written = 0
         self._ending = 0, 0  # the number of rows with which it ends, and the flags of that ending
         self.rows: list[Row] = []  # empty once closed; the first is only there for its state
-        self.room = writer.first_room  # `settle` must be called when there are more rows than this
+        self.room = writer.first_room  # the rows are weighed when there are more than this
         self.last: Row | None = None  # once it has ended by itself
 
     @property
@@ -66,11 +71,12 @@ class EpisodeWriter:
             fields = None, observation, None, False, False, info, None, ids, None, True, options
             step = transformed(writer.transform, *fields)
             observation, info, ids, options = step.observation, step.info, step.ids, step.options
-        try:
-            row = writer.snapshots.state(observation, info, ids) + NO_MOVE
-        except Misfit as misfit:
-            raise self._refusal(misfit, 0) from None
-        self.begin_at(row, seed, options, metadata)
+        with writer.lock:
+            try:
+                row = writer.snapshots.state(observation, info, ids) + NO_MOVE
+            except Misfit as misfit:
+                raise self._refusal(misfit, 0) from None
+            self.begin_at(row, seed, options, metadata)
 
     def begin_at(self, row: Row, seed: Any = None, options: Any = None, metadata: Any = None) -> None:
         """Start from the state in a row, such as the `last` of another episode."""
@@ -83,8 +89,10 @@ class EpisodeWriter:
                 self._start = self._writer.snapshots.pack(given, "reset")
             except Misfit as misfit:
                 raise self._refusal(misfit, 0) from None
-        self.rows = [row]
+        if self._writer.closed:
+            self._writer.require_open()
         self._writer.open_episodes[self] = None
+        self.rows = [row]
 
     def step(
         self,
@@ -99,58 +107,65 @@ class EpisodeWriter:
         extras: Mapping[Any, Any] | None = None,
     ) -> None:
         """Add an action and what followed it: `episode.step(action, *env.step(action))`."""
-        if not self.rows:
-            raise RecordingError(f"episode {show(self.id)} is over (begin another)")
-        transform, snapshots = self._writer.transform, self._writer.snapshots
+        writer, snapshots = self._writer, self._writer.snapshots
         try:
-            if transform is not None:
+            if writer.transform is not None and self.rows:  # outside the lock, as it may be slow
                 fields = action, observation, reward, terminated, truncated, info, discount, ids, extras
-                step = transformed(transform, *fields)
-                row = snapshots.state(step.observation, step.info, step.ids)
-                row += snapshots.move(step.action, step.reward, step.discount, step.extras)
+                step = transformed(writer.transform, *fields)
+                action, observation, reward, info = step.action, step.observation, step.reward, step.info
                 terminated, truncated = step.terminated, step.truncated
-            else:
+                discount, ids, extras = step.discount, step.ids, step.extras
+            with writer.lock:
+                if not self.rows:
+                    self._refuse_as_over()
                 row = snapshots.state(observation, info, ids) + snapshots.move(action, reward, discount, extras)
-            if terminated is not False or truncated is not False:
-                terminated, truncated = as_flags(terminated, truncated)
+                if terminated is not False or truncated is not False:
+                    terminated, truncated = as_flags(terminated, truncated)
+                self.add(row, terminated, truncated)
         except BaseException as error:
             self.abandon(error)
-        self.add(row, terminated, truncated)
 
     def add(self, row: Row, terminated: bool, truncated: bool) -> None:
+        rows = self.rows
+        if not rows:
+            self._refuse_as_over()
         if terminated or truncated:
-            self.expect_ending(terminated, truncated)
-        self.rows.append(row)
-        if terminated or truncated or len(self.rows) > self.room:
-            self.settle(terminated or truncated)
-
-    def expect_ending(self, terminated: bool, truncated: bool) -> None:
-        """Call before adding the last row, so that Ctrl-C cannot come between that row and its ending."""
-        self._ending = (
-            len(self.rows) + 1,
-            (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0),
-        )
-
-    def settle(self, ended: bool) -> None:
-        """Write the rows if the episode has ended or they have grown large."""
-        rows, writer = self.rows, self._writer
-        if ended:
-            self.close()
-            self.last = rows[-1]
+            # The ending is noted first, so that Ctrl-C cannot come between the last row and its flags.
+            flags = (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0)
+            self._ending = len(rows) + 1, flags
+            rows.append(row)
+            self._flush(flags, True)
+            self.last = row
             return
-        row_bytes = len(writer.pack_piece((*rows[-1][:4], rows[-1][-1])))
+        rows.append(row)
+        if (
+            len(rows) > self.room
+            or len(row[1]) + len(row[6]) > LARGE_ROW_BYTES  # the info and the extras
+            or (self._writer.may_be_large and size_of(row) > LARGE_ROW_BYTES)
+        ):
+            self._write_if_full()
+
+    def _refuse_as_over(self) -> NoReturn:
+        self._writer.require_open()
+        raise RecordingError(f"episode {show(self.id)} is over (begin another)")
+
+    def _write_if_full(self) -> None:
+        rows, writer = self.rows, self._writer
+        row_bytes = size_of(rows[-1])
         # Tiny rows would have to grow a hundredfold to matter, so they are weighed less often.
         writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * pieces.MAX_STEPS < _PIECE_BYTES else 1)
-        if len(rows) > pieces.MAX_STEPS or (len(rows) > _FIRST_WEIGHING and row_bytes * len(rows) > _PIECE_BYTES):
+        most_bytes = _PIECE_BYTES if len(rows) > _FIRST_WEIGHING else _MAX_PIECE_BYTES
+        if len(rows) > pieces.MAX_STEPS or row_bytes * len(rows) > most_bytes:
             self._flush(0, False)
-        else:
+        elif len(rows) > self.room:
             self.room = max(2 * self.room, writer.first_room)
 
     def close(self) -> None:
         """Store the steps so far, which are incomplete unless the last one ended it. No steps store nothing."""
-        if self.rows:
-            count, flags = self._ending
-            self._flush(flags if count == len(self.rows) else 0, True)
+        with self._writer.lock:
+            if self.rows:
+                count, flags = self._ending
+                self._flush(flags if count == len(self.rows) else 0, True)
 
     def abandon(self, error: BaseException) -> NoReturn:
         """A step has happened that cannot be added, so no later one can."""
@@ -166,33 +181,31 @@ class EpisodeWriter:
 
     def _flush(self, flags: int, closing: bool) -> None:
         writer = self._writer
-        rows, self.rows, pieces_before = self.rows, [], writer.file.pieces
+        rows, self.rows, pieces_before = self.rows[:], [], writer.file.pieces
         try:
+            writer.is_writing = True
             slips = self._write(rows, flags) if len(rows) > 1 else None
             if not closing:
                 self.rows, self.room = rows[-1:], writer.first_room
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             writer.file.settle()
             if len(rows) > 1 and writer.file.pieces == pieces_before:
                 self._write(rows, flags)
             raise
         finally:
+            writer.is_writing = False
             if not self.rows:
                 del writer.open_episodes[self]
-        if slips and writer.check:  # only now, as warnings may be set to raise
+            if writer.closed:  # perhaps by a signal handler, which had to leave the rest to us
+                writer.close()
+        if slips:  # only now, as warnings may be set to raise
             writer.check.warn(slips, self.id)
 
     def _write(self, rows: list[Row], flags: int) -> list[Slip]:
         """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
         writer, steps = self._writer, len(rows) - 1
         try:
-            piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
-            slips = [] if writer.check is None else writer.check(piece[0], piece[2], piece[3], steps)
-            if len(content := writer.pack_piece(piece)) > frames.MAX_FRAME_BYTES:
-                raise Misfit(
-                    f"it takes {len(content):,} bytes with the observation before it, and the limit is "
-                    f"{frames.MAX_FRAME_BYTES:,} (shrink it in transform=)"
-                )
+            content, reward, slips = self._pack(rows, flags)
         except Misfit as misfit:
             if steps == 1:
                 raise self._blame(rows, misfit) from None
@@ -206,11 +219,37 @@ class EpisodeWriter:
         middle = len(rows) // 2
         return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
 
+    def _pack(self, rows: list[Row], flags: int) -> tuple[Any, float, list[Slip]]:
+        """The content of a frame, its total reward, and the values to warn of."""
+        writer, last = self._writer, rows[-1]
+        is_large = writer.may_be_large or len(last[1]) + len(last[6]) > LARGE_ROW_BYTES
+        # Refuse before making copies. The first row's move is not stored.
+        if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
+            raise _too_large(size)
+        piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
+        slips = writer.check(piece[0], piece[2], piece[3], len(rows) - 1) if writer.needs_check() else []
+        if is_large:  # the shared packer would copy its buffer, and keep it for good
+            packer = msgpack.Packer(autoreset=False)
+            packer.pack(piece)
+            content = packer.getbuffer()
+        else:
+            content = writer.pack_piece(piece)
+        if len(content) > frames.MAX_FRAME_BYTES:
+            raise _too_large(len(content))
+        return content, reward, slips
+
     def _blame(self, rows: list[Row], misfit: Misfit) -> RecordingError:
-        if (check := self._writer.check) is not None:
-            for step, (observation, _, ids, *_) in enumerate(rows, self._written):
-                try:
-                    check.state(self._writer.schema.observations.pack([observation]), ids)
-                except Misfit as alone:
-                    return self._refusal(alone, step)
+        writer = self._writer
+        for step, (observation, _, ids, *_) in enumerate(rows, self._written):
+            try:
+                writer.check.state(writer.schema.observations.pack([observation]), ids)
+            except Misfit as alone:
+                return self._refusal(alone, step)
         return self._refusal(misfit, self._written + 1)
+
+
+def _too_large(size: int) -> Misfit:
+    return Misfit(
+        f"it takes {size:,} bytes with the observation before it, and the limit is "
+        f"{frames.MAX_FRAME_BYTES:,} (shrink it in transform=)"
+    )

@@ -1,8 +1,9 @@
 """Freezing steps as they happen. This is all that recording costs between frames."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from itertools import repeat
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from attrs import define
@@ -101,9 +102,18 @@ class Snapshots:
         self.observation = schema.observations.snapshot
         self.action = schema.actions.snapshot
         self.reward, self.discount = Numbers("reward"), Numbers("discount")
+        self._make_packer()
+
+    def _make_packer(self) -> None:
         self.pack = values.Packer()
         # Where nothing else is to be done with infos, the bare packer will do until it fails.
-        self.quick_info = self.pack.bare if infos and check_info is None else self.info
+        self.quick_info = self.pack.bare if self._keeps_infos and self._check_info is None else self.info
+
+    def for_another_thread(self) -> Self:
+        """A copy with its own packer, to use without the writer's lock."""
+        twin = copy.copy(self)
+        twin._make_packer()
+        return twin
 
     def info(self, info: Mapping[Any, Any] | None) -> bytes:
         if self._check_info is not None:

@@ -1,20 +1,25 @@
 """What a recorder can learn from the env that it wraps, and from the wrappers in between."""
 
 import os
+import traceback
 import warnings
+from functools import partial
 from operator import is_
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, wrappers
+from gymnasium.error import ResetNeeded
 
 from entityspec import env as entity_env
+from entityspec.errors import ActionError, RecordingError, show
 from entityspec.recording.description import form_of
 from entityspec.recording.writer import Writer
 
-# These hand on observations and actions untouched, as does a wrapper that inherits one of them.
-_PASSIVE = frozenset(
+# These hand on observations and actions untouched, as does a wrapper that inherits one of them, or they encode
+# and check. They are known by identity, as a name or a `__module__` can be copied.
+_KNOWN_METHODS = frozenset(
     method
     for wrapper in (
         gymnasium.Wrapper,
@@ -27,9 +32,37 @@ _PASSIVE = frozenset(
         gymnasium.vector.VectorWrapper,
         gymnasium.vector.VectorRewardWrapper,
         wrappers.vector.RecordEpisodeStatistics,
+        entity_env.EntityEnv,
+        entity_env.EntityVectorEnv,
     )
     for method in (wrapper.step, wrapper.reset)
 )
+# A subclass of one of these can change observations through other methods than `step` and `reset`.
+_OUR_WRAPPERS = (
+    entity_env.EncodeEntities,
+    entity_env.FilterEntities,
+    entity_env.FlattenEntities,
+    entity_env.PadEntities,
+)
+
+
+def wrong_kind_of_env(env: object, expected: str) -> RecordingError:
+    """The error for a recorder that was given another kind of env, with the way to record that kind."""
+    bases = {base.__name__ for base in type(env).__mro__}  # by name, as those packages may not be installed
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        remedy = "a vector env takes a VectorRecorder"
+    elif isinstance(env, gymnasium.Env):
+        remedy = "a single env takes a Recorder"
+    elif "VecEnv" in bases:
+        remedy = (
+            "for a Stable-Baselines3 VecEnv, record each of its envs into the one folder: "
+            "make_vec_env(env_id, n_envs, wrapper_class=lambda env: es.Recorder(env, path))"
+        )
+    elif "ParallelEnv" in bases:
+        remedy = "a PettingZoo env takes entityspec.interop.pettingzoo.ParallelRecorder"
+    else:
+        remedy = "a Writer stores episodes from anywhere else"
+    return RecordingError(f"{show(env)} is no {expected} ({remedy})")
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -42,14 +75,38 @@ def layers_of(env: Any) -> list[Any]:
 
 def _is_known(layer: Any) -> bool:
     """Whether its `step` and `reset` are passive, or are this library's, which check what they take and give."""
-    # A subclass of one of our wrappers can change observations through other methods than these two.
-    is_open = isinstance(layer, gymnasium.Wrapper) and not _is_ours(type(layer))
-    functions = (getattr(method, "__func__", None) for method in (layer.step, layer.reset))
-    return all(each in _PASSIVE or (_is_ours(each) and not is_open) for each in functions)
+    if type(layer) in _OUR_WRAPPERS:
+        return not any(callable(getattr(type(layer), name, None)) for name in vars(layer))  # no method is replaced
+    return all(getattr(method, "__func__", None) in _KNOWN_METHODS for method in (layer.step, layer.reset))
 
 
-def _is_ours(thing: object) -> bool:
-    return getattr(thing, "__module__", "").startswith("entityspec.")
+def _has_replaced_methods(methods: list[tuple[Any, Any, Any]]) -> bool:
+    for layer, step, reset in methods:  # noqa: SIM110 (a generator costs more, once in each episode)
+        if layer.step != step or layer.reset != reset:
+            return True
+    return False
+
+
+class Refusals:
+    """Tells a call that an entity env refused, before anything moved, from any other error."""
+
+    def __init__(self, env: Any) -> None:
+        kinds = entity_env.EntityEnv, entity_env.EntityVectorEnv, entity_env.EncodeEntities
+        self._game = next((layer for layer in reversed(layers_of(env)) if isinstance(layer, kinds)), None)
+        self._name = "_untouched" if isinstance(self._game, entity_env.EntityVectorEnv) else "_scene"
+
+    def position(self) -> object:
+        """An object that the entity env lets go of when it moves, or None."""
+        return getattr(self._game, self._name, None)
+
+    def moved_nothing(self, error: BaseException, position: object) -> bool:
+        """`position` is from before the call that raised `error`."""
+        if position is None or position is not self.position() or not isinstance(error, ActionError | ResetNeeded):
+            return False
+        if isinstance(self._game, entity_env.EncodeEntities):  # it keeps its scene while the env inside it moves
+            calls = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+            return entity_env.EncodeEntities._step.__code__ not in calls
+        return True
 
 
 class Source:
@@ -75,6 +132,7 @@ class Source:
 
         is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | entity_env.EntityVectorEnv)
         self.entities: Any = layers[-1] if is_entity_env else None
+        self.refusals = Refusals(env)
         self.is_plain = all(map(_is_known, layers))  # so every ending is the env's own, or a time limit
         self._with_ids: Any = None
         self._doubted: Any = None
@@ -83,8 +141,11 @@ class Source:
             self._find_ids(layers, vouched="ids" in options)
         as_given = (writer.schema.observation_space, writer.schema.action_space)
         unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
-        if is_entity_env and unchanged and self.is_plain:  # it has checked them, and again would cost as much
-            writer.check = None
+        if is_entity_env and unchanged and self.is_plain:
+            # Only the encoder's own code makes these values, so checking their ranges would repeat its work.
+            # Their keys, dtypes and shapes are checked in any case.
+            methods = [(layer, layer.step, layer.reset) for layer in layers]
+            writer.needs_check = partial(_has_replaced_methods, methods)
 
     def _find_ids(self, layers: list[Any], vouched: bool) -> None:
         """Ids follow rows, which a wrapper around their source may move, even in place."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entityspec.env.ragged_spaces import RaggedSpace
 from entityspec.errors import RecordingError, show
 from entityspec.recording.columns import Array, Column, Convert, Group, Integer, Plain, Rows, Slip, as_sequence
 from entityspec.recording.values import Misfit
@@ -48,6 +49,8 @@ def walk(space: Any, field: str, convert: Convert, depth: int = 0) -> tuple[Colu
         if is_dict:
             return group, {"type": "Dict", "spaces": described}
         return group, {"type": "Tuple", "spaces": list(described.values())}
+    if isinstance(space, RaggedSpace):  # as FrameStackObservation makes of entity rows
+        space = spaces.Sequence(space.rows)
     if isinstance(space, spaces.Sequence):
         item, described = inner(space.feature_space, field)
         description = {"type": "Sequence", "space": described, "stack": bool(space.stack)}

@@ -36,7 +36,7 @@ def split_extras(extras: Any, size: int, field: str = "extras") -> list[Any]:
         columns = {key: split_extras(column, size, f"{field}[{show(key)}]") for key, column in extras.items()}
         return [{key: column[number] for key, column in columns.items()} for number in range(size)]
     if not _is_batch(extras):
-        return [extras] * size
+        return [copy_containers(extras)] * size
     if len(extras) != size:
         raise RecordingError(f"{field} has {len(extras)} items: expected one for each of {size} envs")
     return list(copy_containers(extras))
@@ -50,6 +50,23 @@ def _is_mask(value: Any, size: int) -> bool:
     if isinstance(value, list | tuple):
         return len(value) == size and all(isinstance(each, bool | np.bool_) for each in value)
     return getattr(value, "shape", None) == (size,) and as_array(value).dtype == bool
+
+
+def without_finals(info: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: info[key] for key in info if key not in ("final_obs", "final_info")}
+
+
+def is_identical(first: Any, second: Any) -> bool:
+    """Whether two values have the same types and bits, all the way down."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, np.ndarray | np.generic) and first.dtype != object:
+        return (first.dtype, first.shape, first.tobytes()) == (second.dtype, second.shape, second.tobytes())
+    if isinstance(first, Mapping):
+        return first.keys() == second.keys() and all(is_identical(first[key], second[key]) for key in first)
+    if _is_batch(first):
+        return len(first) == len(second) and all(map(is_identical, first, second))
+    return first is second or bool(first == second)
 
 
 def restore_types(given: Any, original: Any) -> Any:

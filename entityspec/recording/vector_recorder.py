@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.error import ResetNeeded
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from entityspec.env import EntityVectorEnv
-from entityspec.errors import ActionError, RecordingError, show
+from entityspec.errors import RecordingError, show
 from entityspec.recording.columns import Column
 from entityspec.recording.episode_writer import EpisodeWriter
-from entityspec.recording.sources import Source
+from entityspec.recording.sources import Source, wrong_kind_of_env
+from entityspec.recording.sub_envs import SubEnvs
 from entityspec.recording.values import Misfit, copy_containers
-from entityspec.recording.vector_infos import restore_types, split_extras, split_infos
+from entityspec.recording.vector_infos import is_identical, restore_types, split_extras, split_infos, without_finals
 
 # A method of `EpisodeWriter`, and its arguments for each env.
 Calls = tuple[Callable[..., None], list[Any]]
@@ -38,53 +39,94 @@ class VectorRecorder(VectorWrapper):
         **options: Any,
     ) -> None:
         if not isinstance(env, VectorEnv):
-            raise RecordingError(f"{show(env)} is no vector env (a single env takes a Recorder)")
+            raise wrong_kind_of_env(env, "Gymnasium vector env")
         super().__init__(env)
         inner = env.unwrapped
-        if options.get("infos", True) and isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-            kind = "sync" if isinstance(inner, SyncVectorEnv) else "async"
-            raise RecordingError(
-                f"{type(inner).__name__} casts every env's infos to the first one's types, so they cannot be "
-                "recorded exactly here (give infos=False, or record each sub-env into the one folder: "
-                f'gym.make_vec(env_id, {env.num_envs}, "{kind}", wrappers=[lambda env: es.Recorder(env, path)]))'
-            )
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
         self._source = Source(env, (env.single_observation_space, env.single_action_space), path, options)
         self.writer = self._source.writer
         self._entities: Any = self._source.entities
-        self._is_direct: bool = self._entities is env  # so its own infos are the ones to record
+        self._is_direct: bool = type(env) is EntityVectorEnv  # so its own infos are the ones to record
+        self._sub_envs = SubEnvs(env, self._mode)
         self._episodes = [self.writer.new_episode() for _ in range(env.num_envs)]
         self._never_reset = set(range(env.num_envs))
         self._waiting: set[int] = set()  # the envs whose next step is a reset
+        self._unseen: set[int] = set()  # the envs whose latest observation the recorder may have missed
+        # True from before the envs move until that move is recorded, so no error or interrupt can hide a move.
+        self._is_behind = False
+        self._latest_observations: Sequence[Any] | None = None
         self._nothing = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.writer.require_open()
-        kept_options, numbers = copy_containers(options), list(range(self.num_envs))
-        latest = self._entities and self._entities.last_time_step
-        try:
-            observations, infos = result = self.env.reset(seed=seed, options=options)
-        except BaseException as error:
-            self._recover(error, latest)
-            raise
-        if kept_options and "reset_mask" in kept_options:
-            numbers = np.flatnonzero(kept_options.pop("reset_mask")).tolist()
+        self._prepare()
+        kept_options, seeds = copy_containers(options), self._seeds(copy_containers(seed))
+        mask = kept_options.pop("reset_mask", None) if kept_options else None
+        if mask is not None:
             kept_options = kept_options or None
         errors: list[Exception] = []
-        self._renew(numbers, errors)
-        self._never_reset.difference_update(numbers)
-        self._waiting.difference_update(numbers)
-        arguments = zip(
-            self._items(self.writer.schema.observations, observations),
-            self._infos(infos) or self._nothing,
-            self._source.ids(observations) or self._nothing,
-            self._seeds(seed),
-            [kept_options] * self.num_envs,
-            strict=False,
-        )
-        self._call(EpisodeWriter.begin, list(arguments), numbers, errors)
+        with self._moving():
+            with self._sub_envs.watching():
+                observations, infos = result = self.env.reset(seed=seed, options=options)
+            items = self._items(self.writer.schema.observations, observations)
+            asked = list(range(self.num_envs)) if mask is None else np.flatnonzero(mask).tolist()
+            others = sorted(set(range(self.num_envs)).difference(asked))
+            if others and self._left_alone(others, items):
+                others = []
+            # The others may have been reset too, so each starts anew from what it shows. Of those that had
+            # ended, nobody knows if the next step is a reset.
+            doubtful = self._waiting.intersection(others) | self._unseen.intersection(others)
+            self._renew(numbers := asked + others, errors)
+            self._never_reset.difference_update(numbers)
+            self._waiting.difference_update(numbers)
+            self._unseen |= doubtful
+            ids = self._source.ids(observations)
+            states = list(zip(items, self._infos(infos) or self._nothing, ids or self._nothing, strict=False))
+            starts = [(*state, seed, kept_options) for state, seed in zip(states, seeds, strict=False)]
+            self._call(EpisodeWriter.begin, starts, asked, errors)
+            self._call(EpisodeWriter.begin, states, others, errors)
+            self._keep_observations(observations)
         _raise_first(errors)
         return result
+
+    def _left_alone(self, numbers: list[int], observations: Sequence[Any]) -> bool:
+        """Whether a reset spared the envs outside its mask. Many vector envs ignore the mask."""
+        if (spared := self._sub_envs.spared()) is not None:
+            return spared.issuperset(numbers)
+        if self._mode != AutoresetMode.DISABLED:  # only that mode promises to follow a mask
+            return False
+        latest = self._latest_observations
+        return latest is not None and all(is_identical(latest[number], observations[number]) for number in numbers)
+
+    def _keep_observations(self, observations: Any) -> None:
+        """For `_left_alone`, where there is no better sign of what a reset did."""
+        if self._mode == AutoresetMode.DISABLED and not self._sub_envs.shows_resets:
+            self._latest_observations = self._items(self.writer.schema.observations, copy_containers(observations))
+
+    def _prepare(self) -> None:
+        self.writer.require_open()
+        if self._is_behind:
+            self._lose_track()
+
+    @contextmanager
+    def _moving(self) -> Iterator[None]:
+        """Around a call to the env and the recording of its result."""
+        position, self._is_behind = self._source.refusals.position(), True
+        try:
+            yield
+        except Exception as error:
+            if self._source.refusals.moved_nothing(error, position):
+                self._is_behind = False
+            else:
+                self._lose_track()
+            raise
+        self._is_behind = False
+
+    def _lose_track(self) -> None:
+        """Some envs may have moved unseen, so each episode ends here and the next observations start new ones."""
+        self._waiting, self._unseen = set(), set(range(self.num_envs))
+        self._close(range(self.num_envs), errors := list[Exception]())
+        self._is_behind = False
+        _raise_first(errors)
 
     def _seeds(self, seed: Any) -> Iterable[Any]:
         if np.iterable(seed):
@@ -96,26 +138,20 @@ class VectorRecorder(VectorWrapper):
 
     def step(self, actions: Any, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
         """`extras` is plain data to keep beside the actions: a dict of batches, or a dict for each env."""
-        self.writer.require_open()
+        self._prepare()
         if self._never_reset:
             raise RecordingError("step() came before reset(): the recorder must see every env's reset")
         extras = None if extras is None else split_extras(extras, self.num_envs)
         kept, errors = copy_containers(actions), list[Exception]()
-        latest = self._entities and self._entities.last_time_step
-        try:
-            result = self.env.step(actions)
-            self._record(errors, kept, extras, *result)
-        except BaseException as error:
-            self._recover(error, latest)
-            raise
+        with self._moving():
+            with self._sub_envs.watching():
+                result = self.env.step(actions)
+            with self.writer.lock:
+                self.writer.require_open()
+                self._record(errors, kept, extras, *result)
+            self._keep_observations(result[0])
         _raise_first(errors)
         return result
-
-    def _recover(self, error: BaseException, latest: Any) -> None:
-        """Some envs may have moved unseen, so each waits for its next reset. Only ours refuse before any moves."""
-        if not (latest and latest is self._entities.last_time_step and isinstance(error, ActionError | ResetNeeded)):
-            self._waiting = set()
-            self._close(range(self.num_envs), [])
 
     def _discounts(self, terminated: list[bool]) -> Any:
         """Those of an entity env, except where a wrapper has overruled its ending."""
@@ -134,12 +170,13 @@ class VectorRecorder(VectorWrapper):
         states = observations, self._infos(infos), self._source.ids(observations)
         moves = actions, rewards, self._discounts(endings[0]), extras
         steps, starts = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
-        waiting = self._waiting
+        waiting, unseen, self._unseen = self._waiting, self._unseen, set()
         self._waiting = set(ended) - waiting if self._mode == AutoresetMode.NEXT_STEP else set()
+        fresh = waiting | unseen  # for these envs the step is no transition, and its observation starts an episode
         # An episode with no rows was refused, or has ended, and is left alone until its env is reset.
-        moved = [number for number, episode in enumerate(self._episodes) if episode.rows and number not in waiting]
+        moved = [number for number, episode in enumerate(self._episodes) if episode.rows and number not in fresh]
         self._call(*steps, moved, errors)
-        self._renew(starting := [*finals, *sorted(waiting)], errors)
+        self._renew(starting := sorted(fresh.union(finals)), errors)
         self._call(*starts, starting, errors)
 
     def _as_rows(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Calls, Calls] | None:
@@ -182,6 +219,8 @@ class VectorRecorder(VectorWrapper):
                 method(episodes[number], *arguments[number])
             except Exception as error:
                 errors.append(error)
+                if not isinstance(error, RecordingError):  # a refused episode waits for its env's reset
+                    self._unseen.add(number)
 
     def _close(self, numbers: Iterable[int], errors: list[Exception]) -> None:
         unfinished = [number for number in numbers if self._episodes[number].rows]
@@ -189,6 +228,7 @@ class VectorRecorder(VectorWrapper):
 
     def _renew(self, numbers: list[int], errors: list[Exception]) -> None:
         self._close(numbers, errors)
+        self._unseen.difference_update(numbers)
         for number in numbers:
             self._episodes[number] = self.writer.new_episode()
 
@@ -208,14 +248,17 @@ class VectorRecorder(VectorWrapper):
             return None
         split = split_infos(infos, self.num_envs)
         if self._mode == AutoresetMode.SAME_STEP:
-            split = [{key: info[key] for key in info if key not in ("final_obs", "final_info")} for info in split]
-        return split if self._entities is None else list(map(restore_types, split, self._entities.last_infos))
+            split = list(map(without_finals, split))
+        if self._entities is None:
+            return self._sub_envs.exact_infos(split)
+        return list(map(restore_types, split, self._entities.last_infos))
 
     def _finals(self, infos: Any, ended: list[int]) -> dict[int, Any]:
         """The last observation, info and ids of each env that has ended and been reset in one step."""
         if self._is_direct:
             return self._entities.final_steps  # type: ignore[no-any-return]
         split, finals = split_infos(infos, self.num_envs) if ended else [], {}
+        split = self._sub_envs.exact_finals(split)
         for number in ended:
             if "final_obs" not in split[number]:
                 raise RecordingError(f"env {number} ended with no final_obs in its info (check autoreset_mode)")

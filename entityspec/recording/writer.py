@@ -6,10 +6,11 @@ import atexit
 import operator
 import os
 import secrets
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,7 +24,7 @@ from entityspec.errors import RecordingError, show
 from entityspec.recording.checks import InfoCheck, ValueCheck
 from entityspec.recording.columns import as_sequence
 from entityspec.recording.description import Schema, form_of
-from entityspec.recording.episode_writer import EpisodeWriter, Ids
+from entityspec.recording.episode_writer import LARGE_ROW_BYTES, EpisodeWriter, Ids
 from entityspec.recording.folder import new_file
 from entityspec.recording.pieces import key_of
 from entityspec.recording.snapshots import NO_MOVE, Snapshots, Transform, as_flags
@@ -33,11 +34,12 @@ from entityspec.spec import Spec
 if TYPE_CHECKING:
     from entityspec.env import TimeStep
 
-_open_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+_writers: weakref.WeakValueDictionary[int, Writer] = weakref.WeakValueDictionary()
+_exiting = threading.Event()
 
 
 class Writer:
-    """Adds episodes to the dataset in the folder `path`, in a file of its own. For one thread at a time.
+    """Adds episodes to the dataset in the folder `path`, in a file of its own. Threads can share it.
 
     Give the two spaces, or an `entity_spec` (whose ragged spaces are the default), or both.
 
@@ -67,6 +69,8 @@ class Writer:
         fsync: bool = False,
     ) -> None:
         self.closed = True
+        self.lock = threading.RLock()  # held for every use of the snapshots, the open episodes and the file
+        self.is_writing = False
         self.path = Path(path).expanduser().absolute()
         self.schema = _schema(observation_space, action_space, entity_spec)
         if not (transform is None or callable(transform)):
@@ -75,15 +79,17 @@ class Writer:
         self.reward_dtype = None if reward_dtype is None else _check_reward_dtype(reward_dtype)
         check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
         self.snapshots = Snapshots(self.schema, infos, ids, check_info)
-        self.check: ValueCheck | None = ValueCheck(self.schema)
+        self.check = ValueCheck(self.schema)
+        self.needs_check: Callable[[], bool] = lambda: True  # asked for each piece
         self.pack_piece: Callable[[Any], bytes] = msgpack.Packer().pack
         self.first_room = 1  # nothing is known of the size of a step yet
+        self.may_be_large = self.schema.observations.most_bytes + self.schema.actions.most_bytes > LARGE_ROW_BYTES
         self.open_episodes: dict[EpisodeWriter, None] = {}
-        self._last_key = secrets.randbits(127)
-        self._current: EpisodeWriter | None = None
+        self._keys = count(secrets.randbits(127))
+        self._thread = threading.local()  # has the episode that `add` continues
         self.file = new_file(self.path, self.schema.packed, env_id, metadata, fsync)
-        self.closed = False
-        _open_writers.add(self)
+        self.closed = self._is_sealed = False
+        _writers[id(self)] = self
 
     def begin(
         self,
@@ -106,14 +112,15 @@ class Writer:
 
     def require_open(self) -> None:
         if self.closed:
+            if _exiting.is_set() and threading.current_thread().daemon:
+                raise SystemExit  # ends the thread quietly; one that prints a traceback now can abort Python
             raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
 
     def new_episode(self, id: str | int | None = None) -> EpisodeWriter:
         """An episode that still needs its first observation."""
         self.require_open()
         if id is None:
-            self._last_key += 1
-            return EpisodeWriter(self, self._last_key.to_bytes(16), None)
+            return EpisodeWriter(self, next(self._keys).to_bytes(16), None)
         if not isinstance(id, str | int | np.integer):
             raise RecordingError(f"episode id = {show(id)}: expected text or an integer")
         id = str.__str__(id) if isinstance(id, str) else operator.index(id)
@@ -123,17 +130,19 @@ class Writer:
         """Add an encoded time step and the action that led to it.
 
         A first step takes the keywords of `begin`, and any other those of `EpisodeWriter.step`.
+        Each thread continues the episode that it began.
         """
         kind, reward, discount, observation, info, truncated = time_step
+        current: EpisodeWriter | None = getattr(self._thread, "episode", None)
         if kind == env.StepType.FIRST:
-            if self._current is not None:
-                self._current.close()
-            self._current = self.begin(observation, info, **keywords)
-        elif self._current is None:
-            raise RecordingError("a time step came before any episode began (add a first time step)")
+            if current is not None:
+                current.close()
+            self._thread.episode = self.begin(observation, info, **keywords)
+        elif current is None:
+            raise RecordingError("a time step came before this thread began an episode (add a first time step)")
         else:
             ending = time_step.terminated, truncated
-            self._current.step(action, observation, reward, *ending, info, discount=discount, **keywords)
+            current.step(action, observation, reward, *ending, info, discount=discount, **keywords)
 
     def add_episode(
         self,
@@ -157,7 +166,7 @@ class Writer:
         There are T+1 observations, infos and ids, and T of the rest. An episode that is neither
         `terminated` nor `truncated` is incomplete.
         """
-        episode, snapshots, start = self.new_episode(id), self.snapshots, (seed, options, metadata)
+        episode, start = self.new_episode(id), (seed, options, metadata)
         states, moves = (observations, infos, ids), (actions, rewards, discounts, extras)
         try:
             ending = as_flags(terminated, truncated)
@@ -165,17 +174,24 @@ class Writer:
         except Misfit as misfit:
             raise RecordingError(f"episode {show(episode.id)}: {misfit}") from None
         endings = chain(repeat((False, False), steps - 1), [ending])
-        rows = None
-        if self.transform is None:
-            with suppress(Misfit):
-                rows = list(map(operator.add, snapshots.states(*states), [NO_MOVE, *snapshots.moves(*moves)]))
-        if rows:
+        try:
+            if self.transform is not None or not self._add_at_once(episode, states, moves, endings, start):
+                self._add_step_by_step(episode, states, moves, endings, start)
+        finally:
+            episode.close()
+
+    def _add_at_once(self, episode: EpisodeWriter, states: Any, moves: Any, endings: Any, start: Any) -> bool:
+        """Returns False, having added nothing, if any value does not fit."""
+        with self.lock:
+            try:
+                each_move = [NO_MOVE, *self.snapshots.moves(*moves)]
+                rows = list(map(operator.add, self.snapshots.states(*states), each_move))
+            except Misfit:
+                return False
             episode.begin_at(rows[0], *start)
             for row, flags in zip(rows[1:], endings, strict=False):
                 episode.add(row, *flags)
-        else:
-            self._add_step_by_step(episode, states, moves, endings, start)
-        episode.close()
+        return True
 
     def _add_step_by_step(self, episode: EpisodeWriter, states: Any, moves: Any, endings: Any, start: Any) -> None:
         """To transform each step, or to find the one that is to blame."""
@@ -190,14 +206,17 @@ class Writer:
 
     def close(self) -> None:
         """Store open episodes as incomplete, and seal the file."""
-        if self.closed:
-            return
-        self.closed = True
-        with ExitStack() as stack:  # which runs them all, last first, whatever fails
-            stack.callback(self.file.close)
-            if not self.file.inherited:
-                for episode in reversed(self.open_episodes):
-                    stack.callback(episode.close)
+        self.closed = True  # before waiting for the lock, so that busy threads stop taking it
+        with self.lock:
+            # A signal handler can get here in the middle of a write, which then closes the writer as it ends.
+            if self._is_sealed or self.is_writing:
+                return
+            self._is_sealed = True
+            with ExitStack() as stack:  # which runs them all, last first, whatever fails
+                stack.callback(self.file.close)
+                if not self.file.inherited:
+                    for episode in reversed(self.open_episodes):
+                        stack.callback(episode.close)
 
     def __enter__(self) -> Self:
         return self
@@ -213,11 +232,27 @@ class Writer:
         raise RecordingError("a recording in progress cannot be copied or pickled (make one in each process)")
 
 
+def _live_writers() -> list[Writer]:
+    # `valuerefs` copies in one go, where iterating would fail if another thread made a writer.
+    return [writer for reference in _writers.valuerefs() if (writer := reference()) is not None]
+
+
 @atexit.register
 def _close_forgotten() -> None:
+    _exiting.set()
     with ExitStack() as stack:
-        for writer in _open_writers:
+        for writer in _live_writers():
             stack.callback(writer.close)
+
+
+def _renew_locks() -> None:
+    """A lock that another thread held at a fork would never be released in the child."""
+    for writer in _live_writers():
+        writer.lock, writer.is_writing = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Schema:

@@ -159,6 +159,37 @@ def test_one_agents_refused_step_costs_the_others_nothing(tmp_path):
     assert [(len(episode), episode.complete) for episode in episodes] == [(1, False), (3, True)]
 
 
+class Respawning(Table):
+    def step(self, actions):
+        observations, rewards, terminations, *rest = super().step(actions)
+        return observations, rewards, terminations | ({"a": True} if self.clock == 2 else {}), *rest
+
+
+def test_an_agent_that_ends_and_is_at_once_alive_again_has_two_episodes(tmp_path):
+    with ParallelRecorder(Respawning([["a"]] * 5 + [[]]), tmp_path) as env:
+        sit(env, game_id="one")
+    first, second = es.open_dataset(tmp_path / "a")
+    assert [each.observations[:, 0].tolist() for each in (first, second)] == [[0, 1, 2], [2, 3, 4, 5]]
+    assert (first.terminated, second.terminated) == (True, True)
+    assert second.metadata == {"agent": "a", "game": "one", "first_step": 2}
+
+
+def test_an_agent_that_ends_and_stays_listed_needs_no_action(tmp_path):
+    with ParallelRecorder(Respawning([["a", "b"]] * 3 + [[]]), tmp_path) as env:
+        sit(env, 2)
+        env.step({"b": np.ones(1, np.float32)})
+    assert [es.open_dataset(tmp_path / name).lengths.tolist() for name in "ab"] == [[2], [3]]
+
+
+def test_an_action_that_an_entity_env_refuses_costs_no_episode(tmp_path):
+    with ParallelRecorder(ParallelEntityEnv(gym.make("entityspec_envs:MultiSnake-v0")), tmp_path) as env:
+        env.reset(seed=0)
+        with pytest.raises(es.ActionError):
+            env.step(dict.fromkeys(env.agents, 9))
+        env.step(dict.fromkeys(env.agents, 0))
+    assert [(len(each), each.metadata["first_step"]) for each in es.open_dataset(tmp_path / "head")] == [(1, 0)] * 2
+
+
 def test_agents_with_other_spaces_get_other_groups(tmp_path):
     table = Table([["odd_0", "odd_1"], []])
     with ParallelRecorder(table, tmp_path / "unknown") as env, pytest.raises(es.RecordingError, match="group="):

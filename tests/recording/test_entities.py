@@ -1,9 +1,12 @@
+import contextlib
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import entityspec as es
-from tests.recording.helpers import SNAKE, assert_episode, assert_identical, assert_item, play, record
+from tests.recording.helpers import SNAKE, Counter, assert_episode, assert_identical, assert_item, play, record
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -221,6 +224,66 @@ def test_a_subclass_of_our_wrapper_is_checked_like_any_other(tmp_path):
 
     data, _ = record(Doubled(Hive(), ["unit", "global"]), tmp_path, ids=False)
     assert_identical(data[0].observations["global"], np.arange(6, dtype=np.float32)[:, None])
+
+
+def changing_step(change):
+    @functools.wraps(es.EntityEnv.step)
+    def step(self, action):
+        observation, *rest = es.EntityEnv.step(self, action)
+        return observation | {"unit": change(observation["unit"])}, *rest
+
+    return step
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(np.float64, None), (np.ravel, "has shape"), (lambda rows: rows + np.float32([99, 0, 0]), r"unit\[0\].x")],
+    ids=["dtype", "shape", "range"],
+)
+def test_a_step_that_passes_for_our_own_is_checked(tmp_path, when, change, message):
+    class Patched(Hive):
+        pass
+
+    if when == "before":
+        Patched.step = changing_step(change)
+    with es.Recorder(Patched(), tmp_path, ids=False) as env:
+        Patched.step = changing_step(change)
+        with pytest.raises(es.RecordingError, match=message) if message else contextlib.nullcontext():
+            play(env)
+    expected = [] if message else [[[0, 0, 1], [1, 0, 1]]]
+    assert [episode.observations["unit"][2].tolist() for episode in es.open_dataset(tmp_path)] == expected
+
+
+def test_stacked_frames_of_ragged_rows_read_back(tmp_path):
+    data, (played,) = record(gym.wrappers.FrameStackObservation(Hive(), 3, padding_type="reset"), tmp_path)
+    assert_identical(data[0].observations["unit"], [tuple(each["unit"]) for each in played.observations])
+    assert_identical(data[0].observations["global"], np.array([each["global"] for each in played.observations]))
+
+
+@pytest.mark.parametrize("encoded_by", ["env", "wrapper"])
+def test_an_action_error_from_inside_the_game_closes_the_episode(tmp_path, encoded_by):
+    def info(step):
+        if step == 2:
+            raise es.ActionError("too late")
+        return {}
+
+    class Late(gym.Wrapper):
+        def step(self, action):
+            result = self.env.step(action)
+            info(result[4]["time"])
+            return result
+
+    spec = es.Spec({}, globals=["time"], actions={"pause": es.Choice(2)})
+    wrapped = es.EncodeEntities(Counter(5, info), spec, lambda seen: {"global": seen[1:]}, lambda actions: 0)
+    with es.Recorder(Late(Hive()) if encoded_by == "env" else wrapped, tmp_path) as env:
+        env.reset()
+        for step in range(1, 6):
+            with pytest.raises(es.ActionError, match="pause"):  # refused before the move, which costs nothing
+                env.step(env.action_space.sample() | {"pause": 7})
+            with pytest.raises(es.ActionError, match="too late") if step == 2 else contextlib.nullcontext():
+                env.step(env.action_space.sample())
+    assert [each.observations["global"][:, 0].tolist() for each in es.open_dataset(tmp_path)] == [[0, 1], [3, 4, 5]]
 
 
 def test_a_wrapper_that_ends_the_episode_overrules_the_discount(tmp_path):

@@ -159,8 +159,8 @@ def test_a_transform_that_raises_leaves_no_gap_in_an_episode(tmp_path):
             play(env)
         env.step(0)
         env.step(0)
-    (episode,) = es.open_dataset(tmp_path)
-    assert (len(episode), episode.complete) == (2, False)
+    found = [(episode.observations[:, 1].tolist(), episode.complete) for episode in es.open_dataset(tmp_path)]
+    assert found == [([0, 1, 2], False), ([4, 5], True)]
 
 
 @pytest.mark.parametrize(

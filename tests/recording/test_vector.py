@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 import entityspec as es
 from entityspec.recording.vector_infos import split_infos
-from tests.recording.helpers import SNAKE, Counter, assert_identical, contents, record
+from tests.recording.helpers import SNAKE, Counter, assert_identical, contents
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
 
@@ -149,22 +149,87 @@ def test_masks_say_which_envs_have_a_key():
     ]
 
 
-@pytest.mark.parametrize("kind", ["sync", "async"])
-def test_envs_that_damage_infos_are_refused_with_a_remedy_that_works(tmp_path, kind):
-    envs = gym.make_vec("FrozenLake-v1", 2, kind)
-    with pytest.raises(es.RecordingError, match="infos=False") as caught:
-        es.VectorRecorder(envs, tmp_path)
-    envs.close()
-    assert not list(tmp_path.iterdir())
-    remedy = re.search(r"gym\.make_vec.*\]\)", str(caught.value))[0]
-    envs = eval(remedy, {"gym": gym, "es": es, "env_id": "FrozenLake-v1", "path": tmp_path})
-    assert envs.__class__.__name__.lower().startswith(kind)
-    run(envs, 40)
-    envs.close()
+def awkward_counter(length):
+    """The first env's values have types that cannot hold the second's."""
+    value = 0 if length == 2 else 0.75
+    return Counter(
+        length, lambda step: {"part": value, "in": {"array": np.array([value, step])}, f"own {length}": step}
+    )
+
+
+@every_mode
+@pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])
+def test_gymnasiums_vector_envs_are_recorded_with_exact_infos(tmp_path, kind, mode):
+    inner = kind([partial(awkward_counter, 2), partial(awkward_counter, 3)], autoreset_mode=mode)
+    with es.VectorRecorder(inner, tmp_path) as envs:
+        run(envs, 7)
+    assert not {"reset", "_add_info"} & set(vars(inner))
     data = es.open_dataset(tmp_path)
-    assert {10, 11} < {episode.seed for episode in data}
-    expected = record(gym.make("FrozenLake-v1"), tmp_path / "single")[0][0].infos[0]
-    assert_identical([episode.infos[0] for episode in data], [expected] * len(data))
+    assert set(data.lengths[data.complete].tolist()) == {2, 3}
+    for episode in data[data.complete]:
+        assert_identical(list(episode.infos), list(map(awkward_counter(len(episode)).info, range(len(episode) + 1))))
+
+
+def test_a_wrappers_edits_to_stacked_infos_are_kept_beside_exact_values(tmp_path):
+    class Editing(gym.vector.VectorWrapper):
+        def step(self, actions):
+            *result, infos = self.env.step(actions)
+            infos["own 3"] += 10
+            del infos["in"], infos["_in"]
+            return *result, infos | {"added": np.array([5, 6])}
+
+    inner = gym.vector.SyncVectorEnv([partial(awkward_counter, 2), partial(awkward_counter, 3)])
+    with es.VectorRecorder(Editing(inner), tmp_path) as envs:
+        run(envs, 1)
+    assert_identical(es.open_dataset(tmp_path)[1].infos[1], {"part": 0.75, "own 3": np.int64(11), "added": np.int64(6)})
+
+
+def test_a_stable_baselines3_vec_env_gets_one_remedy_that_works(tmp_path):
+    make_vec_env = pytest.importorskip("stable_baselines3.common.env_util").make_vec_env
+    remedies = set()
+    for recorder in (es.Recorder, es.VectorRecorder):
+        with pytest.raises(es.RecordingError, match="Stable-Baselines3") as caught:
+            recorder(make_vec_env("CartPole-v1", 2), tmp_path)
+        remedies.add(re.search(r"make_vec_env.*path\)\)", str(caught.value))[0])
+    (remedy,) = remedies
+    envs = eval(
+        remedy, {"make_vec_env": make_vec_env, "es": es, "env_id": "CartPole-v1", "n_envs": 2, "path": tmp_path}
+    )
+    envs.reset()
+    ended = sum(envs.step(np.ones(2, int))[2].sum() for _ in range(30))
+    envs.close()
+    assert es.open_dataset(tmp_path).complete.sum() == ended > 2
+
+
+class MaskDropper(gym.vector.VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "Disabled"])
+@pytest.mark.parametrize("dropped_by", ["env", "wrapper"])
+def test_no_episode_crosses_a_reset_that_ignores_its_mask(tmp_path, dropped_by, mode):
+    inner = gym.make_vec("CartPole-v1", 2, "vector_entry_point" if dropped_by == "env" else "sync")
+    with es.VectorRecorder(inner if dropped_by == "env" else MaskDropper(inner), tmp_path, autoreset_mode=mode) as envs:
+        for options in (None, {"reset_mask": np.array([True, False])}):
+            envs.reset(options=options)
+            for _ in range(3):
+                envs.step(np.ones(2, int))
+    data = es.open_dataset(tmp_path)
+    assert data.lengths.tolist() == [3] * 4
+    assert all((np.diff(episode.observations[:, 1]) > 0).all() for episode in data)  # pushed right, it speeds up
+
+
+def test_an_outside_vector_env_that_follows_its_mask_keeps_whole_episodes(tmp_path):
+    class Outside(gym.vector.SyncVectorEnv):
+        def reset(self, **keywords):
+            return super().reset(**keywords)
+
+    inner = Outside([partial(Counter, 2), partial(Counter, 5)], copy=False, autoreset_mode="Disabled")
+    with es.VectorRecorder(inner, tmp_path) as envs:
+        run(envs, 5)
+    data = es.open_dataset(tmp_path)
+    assert data.lengths[data.complete].tolist() == [2, 2, 5]
 
 
 def test_extras_can_have_a_row_for_each_actor(tmp_path):
@@ -246,7 +311,7 @@ def test_an_error_after_some_envs_have_moved_leaves_no_gap(tmp_path, refused_ste
     data = es.open_dataset(tmp_path)
     assert data.complete.any()
     for episode in data:
-        assert episode.observations[:, 1].tolist() == list(range(len(episode) + 1))
+        assert np.diff(episode.observations, axis=0).tolist() == [[0, 1]] * len(episode)
 
 
 def test_a_wrapper_that_changes_endings_overrules_the_discount(tmp_path):

@@ -13,10 +13,11 @@ from urllib.parse import quote
 import numpy as np
 
 from entityspec.errors import RecordingError, needs_extra, show
-from entityspec.interop.pettingzoo.parallel_env import ByAgent, StepResult
+from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
 from entityspec.recording import Writer
 from entityspec.recording.description import Schema
 from entityspec.recording.episode_writer import EpisodeWriter
+from entityspec.recording.sources import Refusals
 from entityspec.recording.values import copy_containers
 
 with needs_extra("pettingzoo"):
@@ -52,6 +53,10 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         self._seen: set[Any] = set()  # the keys that are known to be agents
         self._game: dict[str, Any] | None = None
         self._steps, self._closed = 0, False
+        self._refusals = Refusals(env.unwrapped.env if isinstance(env.unwrapped, ParallelEntityEnv) else None)
+        self._just_ended: set[Any] = set()  # the agents that ended in the latest step and stayed in `agents`
+        # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
+        self._is_behind = False
 
     def _default_groups(self) -> Callable[[Any], str]:
         """Agents whose names differ only by number share a group, unless their spaces are known to differ."""
@@ -85,9 +90,10 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         """Readers show each game once, however often its `game_id` is recorded. By default that is random."""
         if self._closed:
             raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
-        episodes, self._episodes, self._game = self._episodes, {}, None
+        self._game = None
+        self._end_episodes()
         self._seen, self._steps = set(getattr(self.env, "possible_agents", ())), 0
-        _run_all(episode.close for episode in episodes.values())
+        self._is_behind = True
         kept_options = copy_containers(options)  # envs pop their options
         observations, infos = result = self.env.reset(seed=seed, options=options)
         self._game = {
@@ -96,27 +102,70 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
             "options": kept_options,
         }
         shared = self._shared(observations, infos)
-        _run_all(partial(self._begin, agent, observations, {}, infos, shared) for agent in self.env.agents)
+        self._record([partial(self._begin, agent, observations, {}, infos, shared) for agent in self.env.agents])
         return result  # type: ignore[no-any-return]
 
     def step(self, actions: Mapping[Any, Any]) -> StepResult:
         if self._game is None:
             raise RecordingError("step() came before reset(), or after close(): the recorder must see a game's start")
-        acting = [agent for agent, episode in self._episodes.items() if not episode.closed]
-        for agent in acting:
-            if agent not in actions:
+        if self._is_behind:
+            self._end_episodes()
+        for agent in self._just_ended.difference(actions):  # it was only listed late, and has not come back
+            self._leave(agent)
+        for agent, episode in self._episodes.items():
+            if agent not in actions and not episode.closed:
                 raise RecordingError(f"the agent {show(agent)} has no action to record (give one for each agent)")
         kept = copy_containers(dict(actions))  # envs clip in place
-        observations, rewards, terminations, truncations, infos = result = self.env.step(actions)
-        self._steps += 1
+        was_behind, position = self._is_behind, self._refusals.position()
+        self._is_behind, self._steps = True, self._steps + 1
+        try:
+            result: StepResult = self.env.step(actions)
+        except Exception as error:
+            if self._refusals.moved_nothing(error, position):
+                self._is_behind, self._steps = was_behind, self._steps - 1
+            else:
+                self._end_episodes()
+            raise
+        self._record(self._jobs(kept, result, was_behind))
+        return result
+
+    def _jobs(self, actions: ByAgent, result: StepResult, was_behind: bool) -> list[Callable[[], object]]:
+        """Add the step to each agent's episode, and begin one for each agent that joins or is alive again."""
+        observations, rewards, terminations, truncations, infos = result
         present, shared = dict.fromkeys(self.env.agents), self._shared(observations, infos)
-        new = (agent for agent in present if agent not in self._episodes)
-        joined = [agent for agent in new if not (terminations.get(agent) or truncations.get(agent))]
-        _run_all(
-            [partial(self._add, agent, kept[agent], result, shared, agent in present) for agent in acting]
-            + [partial(self._begin, agent, observations, rewards, infos, shared) for agent in joined]
-        )
-        return result  # type: ignore[no-any-return]
+        self._just_ended = {agent for agent in present if terminations.get(agent) or truncations.get(agent)}
+        jobs: list[Callable[[], object]] = []
+        for agent, episode in self._episodes.items():
+            if not episode.closed:
+                jobs.append(partial(self._add, episode, agent, actions[agent], result, shared))
+            if agent not in present or agent in self._just_ended:
+                jobs.append(partial(self._leave, agent))
+        for agent in present:
+            is_new = agent not in self._episodes
+            if agent in observations if agent in self._just_ended else is_new:
+                unearned = rewards if is_new and not was_behind else {}
+                jobs.append(partial(self._begin, agent, observations, unearned, infos, shared))
+        return jobs
+
+    def _record(self, jobs: list[Callable[[], object]]) -> None:
+        """One agent's trouble must not cost the others their steps, so errors wait until all jobs are done."""
+        errors: list[Exception] = []
+        for job in jobs:
+            try:
+                job()
+            except Exception as error:
+                errors.append(error)
+        self._is_behind = False
+        if errors:
+            raise errors[0]
+
+    def _leave(self, agent: Any) -> None:
+        if agent in self._episodes:
+            self._episodes.pop(agent).close()
+
+    def _end_episodes(self) -> None:
+        episodes, self._episodes, self._just_ended = self._episodes, {}, set()
+        _run_all(episode.close for episode in episodes.values())
 
     def _shared(self, observations: ByAgent, infos: ByAgent) -> dict[str, Any]:
         self._seen.update(self.env.agents)
@@ -141,17 +190,19 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
             metadata=metadata,
         )
 
-    def _add(self, agent: Any, action: Any, result: StepResult, shared: dict[str, Any], stays: bool) -> None:
+    def _add(self, episode: EpisodeWriter, agent: Any, action: Any, result: StepResult, shared: dict[str, Any]) -> None:
         observations, rewards, terminations, truncations, infos = result
-        episode = self._episodes[agent]
         try:
             observation, reward = _entry(observations, agent, "observation"), _entry(rewards, agent, "reward")
         except RecordingError as error:
             episode.abandon(error)
         ending = terminations.get(agent, False), truncations.get(agent, False)
-        episode.step(action, observation, reward, *ending, infos.get(agent), extras=shared or None)
-        if episode.closed or not stays:
-            self._episodes.pop(agent).close()
+        try:
+            episode.step(action, observation, reward, *ending, infos.get(agent), extras=shared or None)
+        except Exception as error:
+            if not isinstance(error, RecordingError):  # only a refused episode waits for the agent's end
+                self._leave(agent)
+            raise
 
     def close(self) -> None:
         self._game, self._closed = None, True
@@ -175,7 +226,7 @@ def _entry(by_agent: ByAgent, agent: Any, what: str) -> Any:
 
 
 def _run_all(jobs: Iterable[Callable[[], object]]) -> None:
-    """In order, and all of them whatever fails: one agent's bad step must not cost the others theirs."""
+    """In order, and all of them whatever fails."""
     with ExitStack() as stack:
         for job in reversed(list(jobs)):
             stack.callback(job)
