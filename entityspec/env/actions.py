@@ -160,11 +160,11 @@ class _ContinuousReader(_Reader):
         assert isinstance(layout.action, Continuous)
         assert layout.rule
         self.shape, self.rule = layout.action.shape, layout.rule
+        self.low, self.high = layout.rule.stored_bounds
 
     def _values_fit(self, values: NDArray[Any], scene: Scene) -> bool:
-        return values.shape[1:] == self.shape and self._in_bounds(values)
-
-    def _in_bounds(self, values: NDArray[Any]) -> bool:
+        if values.shape[1:] != self.shape:
+            return False
         if not values.size:
             return True
         least, most = extremes(values)
@@ -177,8 +177,15 @@ class _ContinuousReader(_Reader):
         array = self._as_array(given, len(shape))
         if array.shape != shape and not (array.shape == (0,) == shape[:1]):
             raise self._wrong_count(array, shape)
-        if array.size and is_numeric(array) and self._in_bounds(array):
-            return ContinuousAction(actors, array.astype(rule.dtype, "C"))
+        if not array.size:
+            return ContinuousAction(actors, np.empty(shape, rule.dtype))
+        if is_numeric(array):
+            least, most = extremes(array)
+            if self.low <= least and most <= self.high:
+                return ContinuousAction(actors, array.astype(rule.dtype, "C"))
+            if rule.accept_low <= least and most <= rule.accept_high:  # past a bound only by rounding
+                clipped = array.astype(np.float64).clip(self.low, self.high)
+                return ContinuousAction(actors, clipped.astype(rule.dtype, "C"))
         try:
             values = check_array(rule, shape, array.reshape(shape))
         except Misfit as misfit:

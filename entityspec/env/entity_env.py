@@ -1,6 +1,7 @@
 """The base class of environments: a spec and two methods make a Gymnasium env."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any, Literal
 
 import gymnasium
@@ -18,6 +19,19 @@ from entityspec.spec.spec import Spec, check_spec_argument
 ILLEGAL_ACTIONS = "illegal_actions"
 
 
+def _needing_reset(render: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a `render` method raise `ResetNeeded` before the first reset, when the game has no state to draw."""
+
+    @wraps(render)
+    def checked(self: "EntityEnv", *args: Any, **kwargs: Any) -> Any:
+        if not self._has_begun:
+            raise gymnasium.error.ResetNeeded("call reset before render")
+        return render(self, *args, **kwargs)
+
+    vars(checked)["needs_reset"] = True
+    return checked
+
+
 class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     """Subclass this with `begin` and `act`, which deal in raw entities; `reset` and `step` encode and check.
 
@@ -26,8 +40,16 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     listed in `info["illegal_actions"]`; with `on_illegal="raise"` the step is refused instead.
 
     `last_time_step` has the typed reward and discount of the latest step, and `last_ids` the ids of each
-    entity that was given as `Rows`.
+    entity that was given as `Rows`. A subclass's `render` raises `ResetNeeded` before the first reset.
     """
+
+    _has_begun = False
+    render = _needing_reset(gymnasium.Env.render)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.render, "needs_reset"):
+            cls.render = _needing_reset(cls.render)
 
     def __init__(
         self, spec: Spec, *, on_illegal: Literal["ignore", "raise"] = "ignore", render_mode: str | None = None
@@ -79,6 +101,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
             raise SpecError(f"{type(self).__name__} has no spec (call super().__init__(spec) in its __init__)")
         if seed is not None:
             super().reset(seed=int(seed) if isinstance(seed, np.integer) else seed)
+        self._has_begun = True  # already, because `begin` may render
         step = self.begin({} if options is None else options)
         if type(step) is not TimeStep or step.step_type != FIRST or type(step.info) is not dict:
             self._check_result(step, "begin", "restart(observation)")

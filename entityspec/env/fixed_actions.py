@@ -13,7 +13,7 @@ from entityspec.encoding.arrays import as_array
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.env.scene import Scene
 from entityspec.errors import ActionError, SpecError, show
-from entityspec.spec.actions import Continuous
+from entityspec.spec.actions import Choice, Continuous
 from entityspec.spec.layout import ActionLayout
 from entityspec.spec.spec import Spec
 
@@ -115,6 +115,35 @@ class FixedActions:
             part[real] = True if legal is None else legal
             start += slots * each.size
         return masks[0] if scene.size is None else masks
+
+
+class DiscreteAction(FixedActions):
+    """The one global choice of a spec as a `Discrete`, which DQN and its relatives need. It serves one env."""
+
+    def __init__(self, spec: Spec) -> None:
+        actions = list(spec.actions.values())
+        if len(actions) != 1 or not isinstance(actions[0], Choice) or actions[0].actors:
+            found = [
+                f"{name}: a {type(action).__name__}" + (f" for each {action.actors}" if action.actors else "")
+                for name, action in spec.actions.items()
+            ]
+            raise SpecError(
+                f"discrete=True needs exactly one action, a Choice without actors, and the spec has {found or 'none'} "
+                "(leave discrete out, and use a trainer that takes the resulting action_space, such as PPO)"
+            )
+        super().__init__(spec)
+
+    def space(self) -> spaces.Space[Any]:
+        return value_space(self.discrete[0])
+
+    def unpad(self, given: Any, scene: Scene) -> dict[str, Any]:
+        """Takes a number, or an array of one number, which is what `sample_actions` gives."""
+        name = self.discrete[0].name
+        shape = (1,) if getattr(given, "shape", None) == (1,) else ()
+        return {name: _with_shape("the action", given, shape).reshape(())[()]}
+
+    def pad(self, actions: Mapping[str, Any], scene: Scene) -> Any:
+        return actions[self.discrete[0].name]
 
 
 def _with_shape(what: str, given: Any, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -166,7 +166,7 @@ def _blank(cls: type) -> Any:
 
 _LEGAL_KINDS: dict[type, type] = {
     builtin: type(builtin.__name__, (_SamplesLegally, builtin), {"_builtin": builtin, "__module__": __name__})
-    for builtin in (spaces.Dict, spaces.MultiDiscrete, spaces.Box)
+    for builtin in (spaces.Dict, spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
 }
 for _builtin, _kind in _LEGAL_KINDS.items():
     vector_utils.batch_differing_spaces.register(_kind, vector_utils.batch_differing_spaces.dispatch(_builtin))

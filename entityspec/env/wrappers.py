@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from entityspec.env.actions import ActionReader, Ids
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, copied, ids_of
 from entityspec.env.filtering import Filter
-from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.env.sampling import legal_actions
 from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import (
@@ -23,6 +23,7 @@ from entityspec.env.spaces import (
 )
 from entityspec.env.time_step import Info
 from entityspec.errors import SpecError
+from entityspec.spec.checks import check_switch
 from entityspec.spec.spec import Spec, check_spec_argument
 
 Step = tuple[Any, SupportsFloat, bool, bool, Info]
@@ -85,12 +86,15 @@ class PadEntities(_ActingWrapper, RecordConstructorArgs):
 
     The action is one 1-D `MultiDiscrete` if all actions are discrete, one 1-D `Box` if all are continuous,
     and else a `Dict`. Slots run action by action, row by row. Those of absent rows are ignored.
+
+    With `discrete=True` the action is one `Discrete`, as DQN needs. The spec's only action must then be a
+    `Choice` without actors.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        RecordConstructorArgs.__init__(self)
+    def __init__(self, env: gymnasium.Env[Any, Any], *, discrete: bool = False) -> None:
+        RecordConstructorArgs.__init__(self, discrete=discrete)
         spec = _spec_of(env, self)
-        self._actions = FixedActions(spec)
+        self._actions = DiscreteAction(spec) if check_switch(discrete, "discrete") else FixedActions(spec)
         super().__init__(env, spec, self._actions.space())
         self.observation_space = self._space()
 

@@ -1,5 +1,7 @@
 """The kinds of action. Each is taken by every row of the entity `actors`, or else once for the whole env."""
 
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -96,10 +98,27 @@ class Continuous:
         )
 
     def rule(self, spec_dtype: np.dtype[Any]) -> NumberRule:
-        """Values are float32, as trainers give them, unless the spec is float64."""
+        """Values are float32, as trainers give them, unless the spec is float64.
+
+        Trainers rescale actions in float32, which can overshoot a bound. Such a value is moved to the bound.
+        """
         dtype = np.dtype(np.float64 if spec_dtype == np.float64 else np.float32)
         rule = number_rule("Continuous", dtype, self.low, self.high)
-        return evolve(rule, remedy="clip the action, or widen its bounds")
+        slack = self._rounding_error(dtype)
+        return evolve(
+            rule,
+            accept_low=max(min(rule.accept_low, rule.low - slack), -sys.float_info.max),
+            accept_high=min(max(rule.accept_high, rule.high + slack), sys.float_info.max),
+            remedy="clip the action, or widen its bounds",
+        )
+
+    def _rounding_error(self, dtype: np.dtype[Any]) -> float:
+        """How far a few float32 operations on numbers of the bounds' size can miss a bound."""
+        size = max((abs(bound) for bound in (self.low, self.high) if math.isfinite(bound)), default=0)
+        in_float32, in_dtype = (size * float(np.finfo(each).eps) for each in (np.float32, dtype))
+        # In a narrow range far from zero, float32's error would hide real mistakes. There, only the
+        # rounding of the action's own dtype passes.
+        return max(min(8 * in_float32, (self.high - self.low) / 1024), 2 * in_dtype)
 
 
 Action: TypeAlias = Choice | Select | Continuous
