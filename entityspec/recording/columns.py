@@ -287,7 +287,10 @@ class Group(Column):
     def snapshot(self, value: Any) -> Any:
         if type(value) is self.kind and len(value) == len(self._snapshots):
             try:
-                return [snapshot(value[key]) for key, snapshot in self._snapshots]
+                parts = []
+                for key, snapshot in self._snapshots:  # in every step, and quicker than a comprehension
+                    parts.append(snapshot(value[key]))
+                return tuple(parts)  # which, unlike a list, the garbage collector soon leaves alone
             except KeyError:
                 pass
         self._check_keys(value)

@@ -205,7 +205,17 @@ class EpisodeWriter:
         """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
         writer, steps = self._writer, len(rows) - 1
         try:
-            content, reward, slips = self._pack(rows, flags)
+            # Large steps are refused before they are copied. The first row's move is not stored.
+            is_large = writer.may_be_large or len(rows[-1][1]) + len(rows[-1][6]) > LARGE_ROW_BYTES
+            if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
+                raise _too_large(size)
+            piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
+            needs_check = writer.is_checked_already is None or not writer.is_checked_already()
+            slips = writer.check(piece[0], piece[2], piece[3], steps) if needs_check else []
+            content = _pack_large(piece) if is_large else writer.pack_piece(piece)
+            del piece  # one copy fewer while the frame is compressed
+            if len(content) > frames.MAX_FRAME_BYTES:
+                raise _too_large(len(content))
         except Misfit as misfit:
             if steps == 1:
                 raise self._blame(rows, misfit) from None
@@ -219,25 +229,6 @@ class EpisodeWriter:
         middle = len(rows) // 2
         return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
 
-    def _pack(self, rows: list[Row], flags: int) -> tuple[Any, float, list[Slip]]:
-        """The content of a frame, its total reward, and the values to warn of."""
-        writer, last = self._writer, rows[-1]
-        is_large = writer.may_be_large or len(last[1]) + len(last[6]) > LARGE_ROW_BYTES
-        # Refuse before making copies. The first row's move is not stored.
-        if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
-            raise _too_large(size)
-        piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
-        slips = writer.check(piece[0], piece[2], piece[3], len(rows) - 1) if writer.needs_check() else []
-        if is_large:  # the shared packer would copy its buffer, and keep it for good
-            packer = msgpack.Packer(autoreset=False)
-            packer.pack(piece)
-            content = packer.getbuffer()
-        else:
-            content = writer.pack_piece(piece)
-        if len(content) > frames.MAX_FRAME_BYTES:
-            raise _too_large(len(content))
-        return content, reward, slips
-
     def _blame(self, rows: list[Row], misfit: Misfit) -> RecordingError:
         writer = self._writer
         for step, (observation, _, ids, *_) in enumerate(rows, self._written):
@@ -246,6 +237,13 @@ class EpisodeWriter:
             except Misfit as alone:
                 return self._refusal(alone, step)
         return self._refusal(misfit, self._written + 1)
+
+
+def _pack_large(piece: object) -> Any:
+    """The writer's own packer would copy its buffer, and then keep it for good."""
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack(piece)
+    return packer.getbuffer()
 
 
 def _too_large(size: int) -> Misfit:

@@ -33,6 +33,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._source = Source(env, (env.observation_space, env.action_space), path, options)
         self.writer = self._source.writer
         self._snapshots = self.writer.snapshots.for_another_thread()
+        self._freeze = self._snapshots.observation
         self._small_bytes = -1 if self.writer.may_be_large else LARGE_ROW_BYTES
         self._knows_more = self._source.entities is not None or self.writer.schema.spec is not None
         self._autoreset: Any = next(
@@ -104,13 +105,15 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
                 packed_info = snapshots.info(info)
             if type(reward) is not snapshots.reward.usual_type:
                 reward = snapshots.reward(reward)
-            row = snapshots.observation(observation), packed_info, ids, frozen_action, reward, discount, packed_extras
-            is_small = len(packed_info) + len(packed_extras) <= self._small_bytes
-            if terminated is False and truncated is False and is_small and len(rows) < episode.room:
+            row = self._freeze(observation), packed_info, ids, frozen_action, reward, discount, packed_extras
+            if terminated is not False or truncated is not False:
+                terminated, truncated = as_flags(terminated, truncated)
+            size = len(packed_info) if extras is None else len(packed_info) + len(packed_extras)
+            if not (terminated or truncated) and size <= self._small_bytes and len(rows) < episode.room:
                 rows.append(row)  # needs no lock: another thread can only close the episode, and it takes a copy
             else:
                 with self.writer.lock:
-                    episode.add(row, *as_flags(terminated, truncated))
+                    episode.add(row, terminated, truncated)
         except BaseException as error:
             self._abandon(error)
         self._is_behind = False

@@ -1,9 +1,8 @@
 """Freezing steps as they happen. This is all that recording costs between frames."""
 
-import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import repeat
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from attrs import define
@@ -102,17 +101,14 @@ class Snapshots:
         self.observation = schema.observations.snapshot
         self.action = schema.actions.snapshot
         self.reward, self.discount = Numbers("reward"), Numbers("discount")
-        self._make_packer()
-
-    def _make_packer(self) -> None:
         self.pack = values.Packer()
         # Where nothing else is to be done with infos, the bare packer will do until it fails.
-        self.quick_info = self.pack.bare if self._keeps_infos and self._check_info is None else self.info
+        self.quick_info = self.pack.bare if infos and check_info is None else self.info
 
-    def for_another_thread(self) -> Self:
+    def for_another_thread(self) -> "Snapshots":
         """A copy with its own packer, to use without the writer's lock."""
-        twin = copy.copy(self)
-        twin._make_packer()
+        twin = Snapshots(self._schema, self._keeps_infos, self._keeps_ids, self._check_info)
+        twin.reward, twin.discount = self.reward, self.discount
         return twin
 
     def info(self, info: Mapping[Any, Any] | None) -> bytes:
@@ -139,7 +135,7 @@ class Snapshots:
         discount = None if discount is None else self.discount(discount)
         return self.action(action), self.reward(reward), discount, self.extras(extras)
 
-    def states(self, observations: Any, infos: Any, ids: Any) -> list[Row]:
+    def states(self, observations: Any, infos: Any, ids: Any) -> Iterator[Row]:
         """`infos` and `ids` are sequences or None."""
         packed: Iterable[bytes]
         if infos is None:
@@ -150,9 +146,9 @@ class Snapshots:
             except Exception:
                 packed = list(map(self.info, infos))
         packed_ids = repeat(EMPTY) if ids is None else map(self.ids, ids)
-        return list(zip(self._schema.observations.split(observations), packed, packed_ids, strict=False))
+        return zip(self._schema.observations.split(observations), packed, packed_ids, strict=False)
 
-    def moves(self, actions: Any, rewards: Any, discounts: Any, extras: Any) -> list[Row]:
+    def moves(self, actions: Any, rewards: Any, discounts: Any, extras: Any) -> Iterator[Row]:
         """`discounts` and `extras` are sequences or None."""
         parts = (
             self._schema.actions.split(actions),
@@ -160,4 +156,4 @@ class Snapshots:
             repeat(None) if discounts is None else self.discount.each(discounts),
             repeat(EMPTY) if extras is None else map(self.extras, extras),
         )
-        return list(zip(*parts, strict=False))
+        return zip(*parts, strict=False)

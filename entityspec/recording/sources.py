@@ -80,11 +80,11 @@ def _is_known(layer: Any) -> bool:
     return all(getattr(method, "__func__", None) in _KNOWN_METHODS for method in (layer.step, layer.reset))
 
 
-def _has_replaced_methods(methods: list[tuple[Any, Any, Any]]) -> bool:
+def _still_have_methods(methods: list[tuple[Any, Any, Any]]) -> bool:
     for layer, step, reset in methods:  # noqa: SIM110 (a generator costs more, once in each episode)
         if layer.step != step or layer.reset != reset:
-            return True
-    return False
+            return False
+    return True
 
 
 class Refusals:
@@ -145,7 +145,7 @@ class Source:
             # Only the encoder's own code makes these values, so checking their ranges would repeat its work.
             # Their keys, dtypes and shapes are checked in any case.
             methods = [(layer, layer.step, layer.reset) for layer in layers]
-            writer.needs_check = partial(_has_replaced_methods, methods)
+            writer.is_checked_already = partial(_still_have_methods, methods)
 
     def _find_ids(self, layers: list[Any], vouched: bool) -> None:
         """Ids follow rows, which a wrapper around their source may move, even in place."""

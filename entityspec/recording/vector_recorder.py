@@ -6,6 +6,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -20,8 +21,9 @@ from entityspec.recording.sub_envs import SubEnvs
 from entityspec.recording.values import Misfit, copy_containers
 from entityspec.recording.vector_infos import is_identical, restore_types, split_extras, split_infos, without_finals
 
-# A method of `EpisodeWriter`, and its arguments for each env.
-Calls = tuple[Callable[..., None], list[Any]]
+# Does something to the episode of the env with the given number. Unlike a list of arguments for each env,
+# it gives the garbage collector nothing to walk.
+Job = Callable[[EpisodeWriter, int], None]
 
 
 class VectorRecorder(VectorWrapper):
@@ -59,7 +61,7 @@ class VectorRecorder(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._prepare()
-        kept_options, seeds = copy_containers(options), self._seeds(copy_containers(seed))
+        kept_options, seeds = copy_containers(options), list(self._seeds(seed))
         mask = kept_options.pop("reset_mask", None) if kept_options else None
         if mask is not None:
             kept_options = kept_options or None
@@ -79,11 +81,13 @@ class VectorRecorder(VectorWrapper):
             self._never_reset.difference_update(numbers)
             self._waiting.difference_update(numbers)
             self._unseen |= doubtful
-            ids = self._source.ids(observations)
-            states = list(zip(items, self._infos(infos) or self._nothing, ids or self._nothing, strict=False))
-            starts = [(*state, seed, kept_options) for state, seed in zip(states, seeds, strict=False)]
-            self._call(EpisodeWriter.begin, starts, asked, errors)
-            self._call(EpisodeWriter.begin, states, others, errors)
+            own_infos, ids = self._infos(infos) or self._nothing, self._source.ids(observations) or self._nothing
+
+            def begin(episode: EpisodeWriter, number: int, *start: Any) -> None:
+                episode.begin(items[number], own_infos[number], ids[number], *start)
+
+            self._run(lambda episode, number: begin(episode, number, seeds[number], kept_options), asked, errors)
+            self._run(begin, others, errors)
             self._keep_observations(observations)
         _raise_first(errors)
         return result
@@ -169,17 +173,17 @@ class VectorRecorder(VectorWrapper):
         finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
         states = observations, self._infos(infos), self._source.ids(observations)
         moves = actions, rewards, self._discounts(endings[0]), extras
-        steps, starts = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
+        step, begin = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
         waiting, unseen, self._unseen = self._waiting, self._unseen, set()
         self._waiting = set(ended) - waiting if self._mode == AutoresetMode.NEXT_STEP else set()
         fresh = waiting | unseen  # for these envs the step is no transition, and its observation starts an episode
         # An episode with no rows was refused, or has ended, and is left alone until its env is reset.
         moved = [number for number, episode in enumerate(self._episodes) if episode.rows and number not in fresh]
-        self._call(*steps, moved, errors)
+        self._run(step, moved, errors)
         self._renew(starting := sorted(fresh.union(finals)), errors)
-        self._call(*starts, starting, errors)
+        self._run(begin, starting, errors)
 
-    def _as_rows(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Calls, Calls] | None:
+    def _as_rows(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Job, Job] | None:
         """The quick way, all envs at once. It gives up if anything does not fit."""
         if self.writer.transform is not None:
             return None
@@ -188,35 +192,37 @@ class VectorRecorder(VectorWrapper):
             rows = list(map(operator.add, snapshots.states(*states), snapshots.moves(*moves)))
             if len(rows) != self.num_envs:
                 return None
-            starts = list(zip(rows))
+            starts = rows.copy()
             for number, final in finals.items():
                 rows[number] = snapshots.state(*final) + rows[number][3:]
         except Misfit:
             return None
-        return (EpisodeWriter.add, list(zip(rows, *endings, strict=True))), (EpisodeWriter.begin_at, starts)
+        terminated, truncated = endings
+        return (
+            lambda episode, number: episode.add(rows[number], terminated[number], truncated[number]),
+            lambda episode, number: episode.begin_at(starts[number]),
+        )
 
-    def _as_given(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Calls, Calls]:
+    def _as_given(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Job, Job]:
         """Env by env, to transform each step, or to refuse only the one that is to blame."""
         schema = self.writer.schema
         infos, ids, discounts, extras = (self._nothing if part is None else part for part in (*states[1:], *moves[2:]))
         starts = list(zip(self._items(schema.observations, states[0]), infos, ids, strict=False))
-        steps = []
-        for number, action in zip(range(self.num_envs), self._items(schema.actions, moves[0]), strict=False):
-            observation, info, own_ids = finals.get(number, starts[number])
-            ending = endings[0][number], endings[1][number]
-            steps.append(
-                (action, observation, moves[1][number], *ending, info, discounts[number], own_ids, extras[number])
-            )
-        return (EpisodeWriter.step, steps), (EpisodeWriter.begin, starts)
+        actions = self._items(schema.actions, moves[0])
 
-    def _call(
-        self, method: Callable[..., None], arguments: list[Any], numbers: Iterable[int], errors: list[Exception]
-    ) -> None:
+        def step(episode: EpisodeWriter, number: int) -> None:
+            observation, info, own_ids = finals.get(number, starts[number])
+            result = observation, moves[1][number], endings[0][number], endings[1][number], info
+            episode.step(actions[number], *result, discounts[number], own_ids, extras[number])
+
+        return step, lambda episode, number: episode.begin(*starts[number])
+
+    def _run(self, job: Job, numbers: Iterable[int], errors: list[Exception]) -> None:
         """One env's trouble must not cost the others their episodes, so errors are only collected."""
         episodes = self._episodes
         for number in numbers:
             try:
-                method(episodes[number], *arguments[number])
+                job(episodes[number], number)
             except Exception as error:
                 errors.append(error)
                 if not isinstance(error, RecordingError):  # a refused episode waits for its env's reset
@@ -224,7 +230,7 @@ class VectorRecorder(VectorWrapper):
 
     def _close(self, numbers: Iterable[int], errors: list[Exception]) -> None:
         unfinished = [number for number in numbers if self._episodes[number].rows]
-        self._call(EpisodeWriter.close, [()] * self.num_envs, unfinished, errors)
+        self._run(lambda episode, _: episode.close(), unfinished, errors)
 
     def _renew(self, numbers: list[int], errors: list[Exception]) -> None:
         self._close(numbers, errors)
@@ -239,7 +245,7 @@ class VectorRecorder(VectorWrapper):
             raise RecordingError(f"in the vector env's batch, {misfit}") from None
         if operator.length_hint(items, self.num_envs) != self.num_envs:
             raise RecordingError(f"the {column.field} batch has {len(items)} items: expected {self.num_envs}")
-        return items
+        return list(islice(items, self.num_envs))  # a batch of empty dicts has no end
 
     def _infos(self, infos: Any) -> Any:
         if self._is_direct:

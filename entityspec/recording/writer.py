@@ -80,7 +80,7 @@ class Writer:
         check_info = None if info_space is None else InfoCheck(info_space, optional_infos)
         self.snapshots = Snapshots(self.schema, infos, ids, check_info)
         self.check = ValueCheck(self.schema)
-        self.needs_check: Callable[[], bool] = lambda: True  # asked for each piece
+        self.is_checked_already: Callable[[], bool] | None = None  # if set, it is asked for each piece
         self.pack_piece: Callable[[Any], bytes] = msgpack.Packer().pack
         self.first_room = 1  # nothing is known of the size of a step yet
         self.may_be_large = self.schema.observations.most_bytes + self.schema.actions.most_bytes > LARGE_ROW_BYTES
