@@ -136,7 +136,8 @@ class VectorRecorder(VectorWrapper):
         if np.iterable(seed):
             return seed
         # Other vector envs may draw every sub-env from one generator, and then no episode has a seed.
-        if seed is None or not isinstance(self.unwrapped, EntityVectorEnv | SyncVectorEnv | AsyncVectorEnv):
+        counts_up = isinstance(self.unwrapped, EntityVectorEnv | SyncVectorEnv | AsyncVectorEnv)
+        if not (counts_up and isinstance(seed, int | np.integer)):
             return self._nothing
         return range(int(seed), int(seed) + self.num_envs)
 
