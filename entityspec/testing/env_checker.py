@@ -54,7 +54,8 @@ def check_env(
     with as_invalid_argument():
         followed = None if policy is None or policy == "random" else Policy(policy)
     subject = _subject(make_env, env_options, invariant, options, skip, followed)
-    if failure := smallest_failure(_trials(_Search(subject, followed, max_steps)), max_examples, seed):
+    search = _Search(subject, followed, max_steps)
+    if failure := search.simplest_trial() or smallest_failure(_trials(search), max_examples, seed):
         raise _with_reproduction(_cut_short(failure, subject), make_env, env_options, subject)
 
 
@@ -140,11 +141,18 @@ class _Search:
         self.subject, self.policy, self.max_steps = subject, policy, max_steps
         self._failed_in_play = False
 
+    def simplest_trial(self) -> CheckFailure | None:
+        """Play no step and then one, with no help from Hypothesis, whose episodes may all turn out empty."""
+        wish = None if self.policy else self.subject.player.simplest
+        return self._attempt(0, iter([])) or self._attempt(0, iter([wish]))
+
     def trial(self, draw: st.DrawFn) -> CheckFailure | None:
-        seed = draw(st.integers(0, SEEDS - 1))
+        return self._attempt(draw(st.integers(0, SEEDS - 1)), self._wishes(draw))
+
+    def _attempt(self, seed: int, wishes: Iterator[Any]) -> CheckFailure | None:
         with Trial(self.subject, seed) as trial:
             try:
-                self._play(trial, self._wishes(draw))
+                self._play(trial, wishes)
             except CheckFailure as failure:
                 self._failed_in_play = True
                 return failure

@@ -6,7 +6,8 @@ from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
-from hypothesis.errors import Flaky, NoSuchExample
+from hypothesis._settings import local_settings
+from hypothesis.errors import Flaky, NoSuchExample, Unsatisfiable
 
 from entityspec.errors import EntitySpecError
 from entityspec.testing.strategies.arguments import check_size
@@ -45,31 +46,54 @@ class CheckFailure(EntitySpecError, AssertionError):
 def smallest_failure(
     trials: st.SearchStrategy[CheckFailure | None], max_examples: int | None, seed: int | None
 ) -> CheckFailure | None:
-    """Drawing from `trials` runs one. This works with or without pytest, and saves no examples."""
+    """Drawing from `trials` runs one. This works with or without pytest or `@given`, and saves no examples."""
     profile = hypothesis.settings()
     total = profile.max_examples if max_examples is None else check_size(max_examples, "max_examples", 1)
-    random = Random(check_size(seed, "seed") if seed is not None else 0 if profile.derandomize else None)
+    # A test under `@given` must give the same result each time that Hypothesis repeats an example.
+    is_repeatable = profile.derandomize or hypothesis.currently_in_test_context()
+    random = Random(check_size(seed, "seed") if seed is not None else 0 if is_repeatable else None)
     shortest: CheckFailure | None = None
+    started = finished = 0
+
+    @st.composite
+    def counted(draw: st.DrawFn) -> CheckFailure | None:
+        nonlocal started
+        started += 1
+        return draw(trials)
 
     def fails(failure: CheckFailure | None) -> bool:
-        nonlocal shortest
+        nonlocal shortest, finished
+        finished += 1
         if failure is not None and (shortest is None or len(failure.actions) <= len(shortest.actions)):
             shortest = failure
         return failure is not None
 
     for done in range(0, total, _ROUND):
-        settings = hypothesis.settings(
-            max_examples=min(_ROUND, total - done),
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-            verbosity=hypothesis.Verbosity.quiet,
-            database=None,
-            deadline=None,
-        )
+        started = finished = 0
+        settings = _settings(min(_ROUND, total - done))
         try:
-            hypothesis.find(trials, fails, settings=settings, random=random)
-        except NoSuchExample:
+            with local_settings(settings):  # the check against nested tests reads these, and not `find`'s own
+                hypothesis.find(counted(), fails, settings=settings, random=random)
+        except (NoSuchExample, Unsatisfiable):
+            # One example is no search: it is the simplest, which Hypothesis always tries first.
+            if finished < min(2, settings.max_examples) and started - finished >= _ROUND:
+                problem = (
+                    f"Hypothesis discarded {started - finished} of {started} examples, so next to nothing was tried"
+                )
+                return CheckFailure("search", f"{problem} (check a smaller spec or env)")
             continue
         except Flaky:  # as an env that does not replay is bound to be
             return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")
         break
     return shortest  # what Hypothesis ended on, unless it traded fewer draws for more steps
+
+
+def _settings(max_examples: int) -> hypothesis.settings:
+    return hypothesis.settings(
+        max_examples=max_examples,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        database=None,
+        deadline=None,
+    )

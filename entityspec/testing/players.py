@@ -16,6 +16,7 @@ from entityspec.env.spaces import ObservationSpace, action_space, flat_observati
 from entityspec.spec.numbers import number_rule
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.actions import STEP_VALUES, Turn, step_wishes
+from entityspec.testing.strategies.lists import Part, side_by_side
 from entityspec.testing.strategies.values import numbers, whole_numbers
 
 _REACH = 100  # of a Box's values, on a side that has no bound
@@ -23,7 +24,7 @@ _FRACTIONS = numbers(number_rule("a fraction", np.dtype(np.float64), -1, 1))
 
 
 class Player:
-    """`wishes` draws about `size` values for one step, whatever the env's state."""
+    """`wishes` draws about `size` values for one step, whatever the env's state, and shrinks to `simplest`."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self.spec = _acting_spec(env)
@@ -31,11 +32,11 @@ class Player:
         self.wishes: st.SearchStrategy[Any]
         self._samples = self.spec is None and not _is_builtin(env.action_space)
         if self.spec is not None:
-            self.wishes, self.size = step_wishes(self.spec)
+            self.wishes, self.size, self.simplest = step_wishes(self.spec)
         elif self._samples:
-            self.wishes, self.size = st.integers(0, 2**32 - 1), 1
+            self.wishes, self.size, self.simplest = st.integers(0, 2**32 - 1), 1, 0
         else:
-            self.wishes, self.size = _members(env.action_space)
+            self.wishes, self.size, self.simplest = _members(env.action_space)
 
     def granter(self, env: gymnasium.Env[Any, Any], observation: Any) -> Callable[[Any], Any]:
         """From a wish to an action that is legal now. Raises `ActionError` if an actor has no legal choice."""
@@ -77,22 +78,22 @@ def _is_builtin(space: Any) -> bool:
     return type(space) in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
 
-def _members(space: Any) -> tuple[st.SearchStrategy[Any], int]:
-    """A strategy for a built-in space, and how many values it draws."""
-    if type(space) in (spaces.Dict, spaces.Tuple):
-        parts = list(map(_members, space.values() if type(space) is spaces.Dict else space))
-        together = st.tuples(*(strategy for strategy, _ in parts))
-        if type(space) is spaces.Dict:
-            together = together.map(lambda values: dict(zip(space.keys(), values, strict=True)))  # type: ignore
-        return together, sum(size for _, size in parts)
+def _members(space: Any) -> Part:
+    """The members of a built-in space."""
+    if type(space) is spaces.Tuple:
+        return side_by_side([_members(child) for child in space])
+    if type(space) is spaces.Dict:
+        together = side_by_side([_members(child) for child in space.values()])
+        return together.map(lambda values: dict(zip(space.keys(), values, strict=True)))
     if type(space) is spaces.Discrete:
-        return whole_numbers(int(space.start), int(space.start) + int(space.n) - 1), 1
+        first, last = int(space.start), int(space.start) + int(space.n) - 1
+        return Part(whole_numbers(first, last), 1, min(max(0, first), last))
     size = min(math.prod(space.shape), STEP_VALUES)
     if type(space) is spaces.Box:
-        return st.tuples(*[_FRACTIONS] * size).map(partial(_in_box, space)), size
+        return Part(st.tuples(*[_FRACTIONS] * size), size, (0.0,) * size).map(partial(_in_box, space))
     counts, start = (space.nvec, space.start) if type(space) is spaces.MultiDiscrete else (2, 0)
-    indices = st.tuples(*[whole_numbers(0, int(np.max(counts)) - 1)] * size)
-    return indices.map(lambda drawn: np.array(np.resize(drawn, space.shape) % counts + start, space.dtype)), size
+    indices = Part(st.tuples(*[whole_numbers(0, int(np.max(counts)) - 1)] * size), size, (0,) * size)
+    return indices.map(lambda drawn: np.array(np.resize(drawn, space.shape) % counts + start, space.dtype))
 
 
 def _in_box(box: spaces.Box, drawn: tuple[float, ...]) -> NDArray[Any]:

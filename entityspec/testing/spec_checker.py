@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from hypothesis.errors import InvalidArgument
+
 from entityspec.errors import describe
 from entityspec.spec.spec import Spec
 from entityspec.testing.failures import CheckFailure, smallest_failure
@@ -22,6 +24,8 @@ def check_spec(
     __tracebackhide__ = True
     check_type(spec, Spec, "spec", "a Spec")
     skipped = check_names(skip, LAWS, "skip")
+    if set(skipped) == set(LAWS):
+        raise InvalidArgument("skip names every law, so nothing would be checked (leave at least one in)")
     for name, law in LAWS.items():
         if name not in skipped:
             trials = law.examples(spec).map(partial(_try, name, spec))

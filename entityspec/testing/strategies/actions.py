@@ -19,6 +19,7 @@ from entityspec.spec.actions import Continuous
 from entityspec.spec.layout import ActionLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
+from entityspec.testing.strategies.lists import Part, side_by_side
 from entityspec.testing.strategies.values import numbers, whole_numbers
 
 Wish: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
@@ -42,25 +43,26 @@ def actions(spec: Spec, observation: Any, *, padded: bool = False) -> st.SearchS
     with as_invalid_argument("there is no legal action (draw observations with playable=True): "):
         turn.check_choices()
     sizes = [min(turn.value_count(layout), _DRAWN_VALUES) for layout in spec.layout.actions.values()]
-    return _wishes(spec, sizes).map(turn.grant)
+    return _wishes(spec, sizes).strategy.map(turn.grant)
 
 
-def _wishes(spec: Spec, sizes: list[int]) -> st.SearchStrategy[Wish]:
+def _wishes(spec: Spec, sizes: list[int]) -> Part:
     """`sizes` has the number of values to draw for each action."""
     parts = []
     for layout, size in zip(spec.layout.actions.values(), sizes, strict=True):
         value = numbers(layout.rule) if layout.rule else whole_numbers(0, layout.size - 1)
-        parts.append(st.tuples(*[value] * size))
-    return st.tuples(*parts)
+        simplest = min(max(0, layout.rule.low), layout.rule.high) if layout.rule else 0
+        parts.append(Part(st.tuples(*[value] * size), size, (simplest,) * size))
+    return side_by_side(parts)
 
 
-def step_wishes(spec: Spec) -> tuple[st.SearchStrategy[Wish], int]:
-    """Wishes for any step of an episode, and how many values each draws."""
+def step_wishes(spec: Spec) -> Part:
+    """Wishes for any step of an episode."""
     sizes = []
     for layout in spec.layout.actions.values():
         actors = spec.entities[layout.action.actors].max_count if layout.action.actors else 1
         sizes.append(min((actors or STEP_VALUES) * math.prod(_value_shape(layout)), STEP_VALUES))
-    return _wishes(spec, sizes), sum(sizes)
+    return _wishes(spec, sizes)
 
 
 def _value_shape(layout: ActionLayout) -> tuple[int, ...]:

@@ -127,7 +127,7 @@ def episodes(
     most = least + 8 if max_steps is None else check_size(max_steps, "max_steps", least)
     check_type(infos, st.SearchStrategy, "infos", "a strategy, such as st.just({})")
     encode = blaming_overrides(spec.compile().encode)
-    wishes, _ = step_wishes(spec)
+    wishes = step_wishes(spec).strategy
     rewards = st.floats(allow_nan=False, allow_infinity=False, width=32)
 
     @st.composite

@@ -4,8 +4,8 @@ Hypothesis takes tens of microseconds a draw, and allows a thousand or so draws 
 a few drawn items repeated in turn: every item is still one that Hypothesis drew, and can shrink.
 """
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from hypothesis import strategies as st
 
@@ -14,6 +14,39 @@ T = TypeVar("T")
 # The shrinker deletes at most five draws at once, so it cannot delete a larger item from the middle of a list.
 # It can lower this number, drawn with each item, and 0 leaves the item out.
 PRESENCE = st.integers(0, 19)
+
+_MOST_VARIED = 128  # values in one draw from `side_by_side`
+
+
+class Part(NamedTuple):
+    """A strategy, about how many values it draws, and the value that it shrinks to."""
+
+    strategy: st.SearchStrategy[Any]
+    size: int
+    simplest: Any
+
+    def map(self, function: Callable[[Any], Any]) -> "Part":
+        return Part(self.strategy.map(function), self.size, function(self.simplest))
+
+
+def side_by_side(parts: Sequence[Part]) -> Part:
+    """Tuples of a value from each part. Of very many parts only a run varies, and the rest stay at their simplest."""
+    size, simplest = sum(part.size for part in parts), tuple(part.simplest for part in parts)
+    if size <= _MOST_VARIED:
+        return Part(st.tuples(*(part.strategy for part in parts)), size, simplest)
+    return Part(_one_run_varied(parts), _MOST_VARIED, simplest)
+
+
+@st.composite
+def _one_run_varied(draw: st.DrawFn, parts: Sequence[Part]) -> tuple[object, ...]:
+    values, room = [part.simplest for part in parts], _MOST_VARIED
+    first = draw(st.sampled_from(range(len(parts))))
+    for position in (*range(first, len(parts)), *range(first)):
+        room -= parts[position].size
+        if room < 0:
+            break
+        values[position] = draw(parts[position].strategy)
+    return tuple(values)
 
 
 def repeated(items: Sequence[T], count: int) -> list[T]:
