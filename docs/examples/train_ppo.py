@@ -26,7 +26,9 @@ torch.set_num_threads(1)  # the network is too small to gain from more
 
 def make_env():
     """Fixed shapes, and the `action_masks()` that MaskablePPO asks for."""
-    return es.PadEntities(gym.make(options.env))
+    env = es.PadEntities(gym.make(options.env))
+    # An entity with no features has an empty array, which Stable-Baselines3 cannot take. Its mask says it all.
+    return gym.wrappers.FilterObservation(env, [key for key, box in env.observation_space.items() if box.low.size])
 
 
 def evaluate(name, env, policy):
@@ -43,15 +45,13 @@ def evaluate(name, env, policy):
 
 
 env = make_env()
-spec = env.entity_spec
-# Where each row of an entity has an action of its own, the policy must see which row is which.
-actors = [name for name in spec.entities if any(action.actors == name for action in spec.actions.values())]
+spec, action_masks = env.get_wrapper_attr("entity_spec"), env.get_wrapper_attr("action_masks")
 model = MaskablePPO(
     "MultiInputPolicy",
     make_vec_env(make_env, n_envs=32),
     policy_kwargs={
         "features_extractor_class": EntityExtractor,
-        "features_extractor_kwargs": {"spec": spec, "keep_rows": actors},
+        "features_extractor_kwargs": {"spec": spec},
         "net_arch": [64],
     },
     n_steps=32,
@@ -70,5 +70,6 @@ print(f"trained for {model.num_timesteps:,} steps in {time.perf_counter() - star
 
 ragged = gym.make(options.env)
 evaluate("random", env, lambda observation: env.action_space.sample())
-evaluate("trained", env, lambda observation: model.predict(observation, action_masks=env.action_masks())[0])
-evaluate("scripted", ragged, ragged.unwrapped.scripted_policy)
+evaluate("trained", env, lambda observation: model.predict(observation, action_masks=action_masks())[0])
+if ragged.has_wrapper_attr("scripted_policy"):
+    evaluate("scripted", ragged, ragged.unwrapped.scripted_policy)

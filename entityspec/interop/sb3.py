@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from entityspec.env import observation_space as space_of
 from entityspec.errors import EncodeError, SpecError, needs_extra, show, suggest
-from entityspec.spec import Spec
+from entityspec.spec import Select, Spec
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, RowLayout, mask_key
 
@@ -20,14 +20,15 @@ MAX_CATEGORIES = 2**24  # Stable-Baselines3 hands every array over as float32, w
 
 
 class EntityExtractor(BaseFeaturesExtractor):
-    """Turns the observations of `PadEntities` into `features_dim` numbers, whatever the rows' order or padding.
+    """Turns the observations of `PadEntities` into `features_dim` numbers, followed by the rows that actions refer to.
 
     Each row becomes `width` numbers: bounded features are scaled to -1..1, and each index feature gets an
     embedding of `embedding_dim`. Rows are pooled by type, read again beside that summary, so that they can
-    be related to one another, and pooled once more.
+    be related to one another, and pooled once more. Neither the rows' order nor padding changes the result.
 
     An action with a slot for each actor or target needs to know which row is which. For the entities named
-    in `keep_rows`, each slot's own `width` numbers follow the pooled ones, with zeros for padding.
+    in `keep_rows`, each slot's own `width` numbers follow the pooled ones, with zeros for padding. By default
+    those are the entities that act or are targets; `keep_rows=()` keeps none.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class EntityExtractor(BaseFeaturesExtractor):
         features_dim: int = 128,
         width: int = 64,
         embedding_dim: int = 16,
-        keep_rows: Iterable[str] = (),
+        keep_rows: Iterable[str] | None = None,
     ) -> None:
         _check_space(observation_space, spec)
+        if keep_rows is None:
+            keep_rows = _actors_and_targets(spec)
         kept = [keep_rows] if isinstance(keep_rows, str) else list(keep_rows)
         for name in kept:
             if name not in spec.entities:
@@ -70,6 +73,12 @@ class EntityExtractor(BaseFeaturesExtractor):
         ]
         pooled = self.output(torch.cat([*map(_pool, active, masks), *shared], dim=1))
         return torch.cat([pooled, *(active[position].flatten(1) for position in self.kept)], dim=1)
+
+
+def _actors_and_targets(spec: Spec) -> list[str]:
+    actors = {action.actors for action in spec.actions.values()}
+    targets = {name for action in spec.actions.values() if isinstance(action, Select) for name in action.targets}
+    return [name for name in spec.entities if name in actors | targets]
 
 
 class _RowReader(nn.Module):

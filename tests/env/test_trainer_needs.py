@@ -90,7 +90,7 @@ class Doors(es.EntityEnv):
         return es.restart({"key": [(1,)], "door_mask": [False, True, True]})
 
     def act(self, actions):
-        return es.termination(actions["door"].index, {"door_mask": [True] * 3})
+        return es.termination(actions["door"].index or 0, {"door_mask": [True] * 3})
 
 
 @pytest.mark.parametrize("wrapper", [es.PadEntities, es.FlattenEntities])

@@ -9,9 +9,12 @@ sb3_contrib = pytest.importorskip("sb3_contrib")
 
 import torch  # noqa: E402
 from stable_baselines3.common.env_checker import check_env  # noqa: E402
+from stable_baselines3.common.noise import NormalActionNoise  # noqa: E402
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: E402
 
 from entityspec.interop.sb3 import EntityExtractor  # noqa: E402
+from tests.env.games import SPEC  # noqa: E402
+from tests.env.test_trainer_needs import Doors, Push  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +105,33 @@ def test_kept_rows_follow_their_slots():
     torch.testing.assert_close(forward[:3], backward[:3].flip(0))
     assert not torch.allclose(forward[0], forward[2])
     assert not forward[3].any()
+
+
+def test_actors_and_targets_are_kept_by_default():
+    assert extractor_of(SPEC, features_dim=8, width=4).features_dim == 8 + (2 + 3) * 4
+    assert extractor_of(SPEC, features_dim=8, keep_rows=()).features_dim == 8
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("algorithm", [sb3.TD3, sb3.SAC])
+def test_saturated_off_policy_actions_reach_the_game_as_its_bounds(algorithm, dtype):
+    game = Push(dtype=dtype)
+    noise = NormalActionNoise(np.full(1, 5), np.zeros(1))
+    options = {"buffer_size": 16, "batch_size": 4, "learning_starts": 4, "policy_kwargs": {"net_arch": [4]}}
+    algorithm("MlpPolicy", es.FlattenEntities(game), action_noise=noise, seed=0, **options).learn(8)
+    assert game.heard == dtype(0.2)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "policy"), [(es.FlattenEntities, "MlpPolicy"), (es.PadEntities, "MultiInputPolicy")]
+)
+def test_dqn_learns_one_global_choice(wrapper, policy):
+    game = Doors()
+    game.on_illegal = "ignore"  # DQN knows nothing of masks
+    env = wrapper(game, discrete=True)
+    options = {"buffer_size": 200, "learning_starts": 60, "learning_rate": 0.05, "policy_kwargs": {"net_arch": []}}
+    model = sb3.DQN(policy, env, seed=0, **options).learn(200)
+    assert env.step(model.predict(env.reset()[0], deterministic=True)[0])[1] == 2
 
 
 def model_of(algorithm, env, **extractor_options):

@@ -14,6 +14,7 @@ from entityspec.env.fixed_actions import value_space
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Continuous, Spec
+from entityspec.spec.checks import check_switch
 from entityspec.spec.layout import GLOBAL, mask_key
 
 with needs_extra("pettingzoo"):
@@ -28,20 +29,34 @@ MAX_STEPS_WITHOUT_AGENTS = 100_000
 class _Role:
     """What the agents of one entity type, or the one agent of the global actions, have in common."""
 
-    def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict) -> None:
+    def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict | spaces.Box) -> None:
         self.entity = entity
         self.max_count = 1 if entity is None else spec.compile().padding.max_counts[entity]
         self.actions = {name: each for name, each in spec.layout.actions.items() if each.action.actors == entity}
         self.discrete = {name: each for name, each in self.actions.items() if not isinstance(each.action, Continuous)}
         self.action_space = self._joined_space([value_space(each) for each in self.actions.values()])
+        # Beside a Continuous action the mask must hold None, which no space does; then it goes in the info.
+        self.mask_is_observed = isinstance(world, spaces.Dict) and len(self.discrete) == len(self.actions)
+        self.observation_space = self._flat_space(world) if isinstance(world, spaces.Box) else self._dict_space(world)
+
+    def _dict_space(self, world: spaces.Dict) -> spaces.Space[Any]:
         parts: list[tuple[str, spaces.Space[Any]]] = [("observation", world)]
         parts.append(("row", spaces.Discrete(self.max_count + 1)))
-        # Beside a Continuous action the mask must hold None, which no space does; then it goes in the info.
-        self.mask_is_observed = len(self.discrete) == len(self.actions)
         if self.mask_is_observed:
             masks = [spaces.MultiBinary(each.size) for each in self.actions.values()]
             parts.append(("action_mask", self._joined_space(masks)))
-        self.observation_space = spaces.Dict(parts)
+        return spaces.Dict(parts)
+
+    def _flat_space(self, world: spaces.Box) -> spaces.Space[Any]:
+        low = np.pad(world.low, (0, self.max_count), constant_values=0)
+        high = np.pad(world.high, (0, self.max_count), constant_values=1)
+        return spaces.Box(low, high, dtype=low.dtype.type)
+
+    def observe(self, world: dict[str, NDArray[Any]] | NDArray[Any], row: int) -> Any:
+        """One agent's observation, without its mask, from the padded or the flat world."""
+        if isinstance(world, dict):
+            return {"observation": dict(world), "row": np.int64(row)}
+        return np.concatenate([world, np.arange(self.max_count) == row])
 
     def _joined_space(self, parts: list[Any]) -> spaces.Space[Any]:
         return parts[0] if len(parts) == 1 else spaces.Dict(list(zip(self.actions, parts, strict=True)))
@@ -94,6 +109,8 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     An agent observes a dict: "observation", the padded world, whose read-only arrays all agents share; "row",
     its own row there, or `max_count` once it has left; and "action_mask", int8, shaped like its action.
+    With `flat=True` it observes one vector, as SuperSuit needs: the flat world, then its own row as a one-hot.
+    Its mask is then `info["action_mask"]`.
 
     Each agent that acted gets the env's reward, or `split_reward(reward, entity, id)` where that is given.
     Which agents will appear is up to the game, so `possible_agents` exists only if it is given.
@@ -103,6 +120,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self,
         env: gymnasium.Env[Any, Any],
         *,
+        flat: bool = False,
         split_reward: Callable[[Any, str, Any], float] | None = None,
         possible_agents: Iterable[str] | None = None,
     ) -> None:
@@ -112,10 +130,11 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self.env, self.entity_spec = env, space.entity_spec
         if not self.entity_spec.actions:
             raise SpecError("the spec declares no actions, so there are no agents (give it actions=)")
-        world = observation_space(self.entity_spec, padded=True)
+        self._flat = check_switch(flat, "flat")
+        self.state_space = flat_observation_space(self.entity_spec)
+        world = self.state_space if self._flat else observation_space(self.entity_spec, padded=True)
         acting = dict.fromkeys(action.actors for action in self.entity_spec.actions.values())
         self._roles = [_Role(self.entity_spec, entity, world) for entity in acting]
-        self.state_space = flat_observation_space(self.entity_spec)
         self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
         self.render_mode = env.render_mode
         self.agents: list[str] = []
@@ -129,6 +148,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self._known: dict[str, tuple[_Role, Any]] = {}  # the role and id of each agent of this episode
         self._rows: dict[str, int] = {}  # of the agents in the latest observation
         self._counts_without_ids: dict[str, int] = {}
+        self._just_ended = False
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self._role_of(agent).observation_space
@@ -146,6 +166,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         self.agents, self._known, self._rows, self._counts_without_ids = [], {}, {}, {}
+        self._just_ended = False
         self._observation, info = self.env.reset(seed=seed, options=options)
         self._find_agents()
         ended = False
@@ -157,10 +178,15 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
         """An action for an agent that has already left is ignored."""
+        if self._flat and self._just_ended and not actions:
+            # SuperSuit's black_death_v3 sees the end only in the empty result of one more step.
+            self._just_ended = False
+            return {}, {}, {}, {}, {}
         acted = self.agents
         self._check_agents(actions)
         rewards, terminated, truncated, info = self._advance(actions)
         self.agents = [] if terminated or truncated else list(self._rows)
+        self._just_ended = not self.agents
         paid = dict.fromkeys(acted, 0.0)
         for reward in rewards:
             for agent in acted:
@@ -241,19 +267,23 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def _views(self, agents: Iterable[str], info: dict[Any, Any]) -> tuple[ByAgent, ByAgent]:
         assert self._observation is not None
-        world = self._encoder.pad(self._observation)
-        for array in world.values():
-            array.flags.writeable = False  # a copy for each agent would grow with the square of their number
+        world = self.state() if self._flat else self._shared_world(self._observation)
         masks = {role: role.masks(self._observation) for role in self._roles}
         observations, infos = {}, {}
         for agent in agents:
             role = self._known[agent][0]
             row = self._rows.get(agent, role.max_count)
-            observations[agent], infos[agent] = {"observation": dict(world), "row": np.int64(row)}, dict(info)
+            observations[agent], infos[agent] = role.observe(world, row), dict(info)
             if role.discrete:
                 holder = observations if role.mask_is_observed else infos
                 holder[agent]["action_mask"] = role.mask_of(masks[role], row)
         return observations, infos
+
+    def _shared_world(self, observation: dict[str, Any]) -> dict[str, NDArray[Any]]:
+        world = self._encoder.pad(observation)
+        for array in world.values():
+            array.flags.writeable = False  # a copy for each agent would grow with the square of their number
+        return world
 
     def state(self) -> NDArray[Any]:
         """The whole world as one vector, in `state_space`."""
