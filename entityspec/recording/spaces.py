@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from entityspec.env.ragged_spaces import RaggedSpace
 from entityspec.errors import RecordingError, show
-from entityspec.recording.columns import Array, Column, Convert, Group, Integer, Plain, Rows, Slip, as_sequence
+from entityspec.recording.columns import UNSIZED, Array, Column, Convert, Group, Integer, Plain, Rows, Slip, as_sequence
 from entityspec.recording.values import Misfit
 
 MAX_SPACE_NESTING = 64
@@ -74,7 +74,10 @@ def _leaf(space: Any, field: str, convert: Convert) -> tuple[Column, dict[str, A
     if isinstance(space, spaces.Box):
         if convert == "if exact" and space.low.dtype.kind == "f":
             convert = "never"
-        return Array(field, space.low, space.high, convert), {"type": "Box", "low": space.low, "high": space.high}
+        description: dict[str, Any] = {"type": "Box", "low": space.low, "high": space.high}
+        if space.low.dtype.kind != "f" and not space.is_bounded():  # integers have no infinity that would show it
+            description["bounded"] = np.array([space.bounded_below, space.bounded_above])
+        return Array(field, space.low, space.high, convert), description
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         count = space.n if isinstance(space, spaces.Discrete) else space.nvec
         low, high = np.asarray(space.start, space.dtype), np.asarray(space.start + (count - 1), space.dtype)
@@ -87,7 +90,7 @@ def _leaf(space: Any, field: str, convert: Convert) -> tuple[Column, dict[str, A
         return Array(field, low, high, "exact"), {"type": "MultiBinary", "low": low, "flat": flat}
     if isinstance(space, spaces.Text):
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
-        description = {"type": "Text", **lengths, "charset": "".join(sorted(space.character_set))}
+        description = {"type": "Text", **lengths, "charset": "".join(space.character_list)}
     else:
         name = space.name if isinstance(space, CustomSpace) else type(space).__qualname__
         description = {"type": "Custom", "name": name}
@@ -97,6 +100,27 @@ def _leaf(space: Any, field: str, convert: Convert) -> tuple[Column, dict[str, A
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     """The space that `walk` described. Raises one of `values.MALFORMED` for other data."""
     return _BUILDERS[description["type"]](**{key: description[key] for key in description.keys() - {"type"}})
+
+
+def comparable(description: dict[Any, Any]) -> dict[Any, Any]:
+    """One level of a description, without the details in which the files of a dataset may differ.
+
+    They do not change which values are in the space, and files of the first release lack them.
+    """
+    match description:
+        case {"type": "Text", "charset": str(charset)}:
+            return description | {"charset": "".join(sorted(set(charset)))}
+        case {"type": "Box", "bounded": _}:
+            return {key: value for key, value in description.items() if key != "bounded"}
+    return description
+
+
+def _box(low: Any, high: Any, bounded: Any = None) -> spaces.Space[Any]:
+    box = spaces.Box(low, high, low.shape, low.dtype)
+    if bounded is not None:
+        bounded = bounded.astype(bool).reshape(2, *low.shape)
+        box.bounded_below, box.bounded_above = bounded[0, ...], bounded[1, ...]
+    return box
 
 
 def _sequence(space: Any, stack: bool, max_count: int | None = None) -> spaces.Space[Any]:
@@ -112,7 +136,7 @@ def _discrete(low: Any, high: Any) -> spaces.Space[Any]:
 
 _Dict, _Tuple, _OneOf = spaces.Dict, spaces.Tuple, spaces.OneOf
 _BUILDERS: dict[str, Callable[..., spaces.Space[Any]]] = {
-    "Box": lambda low, high: spaces.Box(low, high, low.shape, low.dtype),
+    "Box": _box,
     "Discrete": _discrete,
     "MultiDiscrete": lambda low, high: spaces.MultiDiscrete(high - low + 1, low.dtype, start=low),
     "MultiBinary": lambda low, flat: spaces.MultiBinary(len(low) if flat else low.shape),
@@ -127,7 +151,9 @@ _BUILDERS: dict[str, Callable[..., spaces.Space[Any]]] = {
 
 
 def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[Slip]:
-    return column.check(column.pack(snapshots), len(snapshots)) if snapshots else iter(())
+    if snapshots is UNSIZED or not snapshots:
+        return iter(())
+    return column.check(column.pack(snapshots), len(snapshots))
 
 
 def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[Slip]:
@@ -154,7 +180,10 @@ def _inspect_graph(field: str, nodes: Column, edges: Column | None, value: Any) 
         raise Misfit(f"{field} has edges, and its space has none (give the Graph an edge_space)")
     edge_snapshots = edges.split(value.edges)
     yield from inspect_snapshots(edges, edge_snapshots)
-    last_node = np.full((len(edge_snapshots), 2), len(node_snapshots) - 1)
+    # A batch of empty dicts or tuples does not show how many there are.
+    counted = as_sequence(value.edge_links, f"{field}.edge_links") if edge_snapshots is UNSIZED else edge_snapshots
+    node_count = np.iinfo(np.int64).max if node_snapshots is UNSIZED else len(node_snapshots)
+    last_node = np.full((len(counted), 2), node_count - 1)
     links = Array(f"{field}.edge_links", np.zeros_like(last_node), last_node, "exact")
     yield from inspect_snapshots(links, [links.snapshot(value.edge_links)])
 

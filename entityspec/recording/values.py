@@ -81,6 +81,7 @@ def _array_prefix(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 _SCALAR_PREFIXES = {np.dtype(code).type: np.dtype(code).str.encode() + b"\0" for code in "?bhilqBHILQefdgFDG"}
 
 _IMMUTABLE = {type(None), bool, int, float, str, bytes, *_SCALAR_PREFIXES}
+_COLLECTIONS = (tuple, list, set, frozenset)
 
 # A subclass, such as an IntEnum or a named tuple, is stored as its base, which compares equal to it.
 _BASES: dict[type, Callable[[Any], Any]] = {
@@ -170,12 +171,44 @@ def _unmark(items: list[Any]) -> Any:
     return items
 
 
+# MessagePack packs these without asking `_tag`. They would read back as something else, or not at all.
+_PACKED_UNASKED = {memoryview, msgpack.ExtType, msgpack.Timestamp}
+# Each of them is packed with one of these first bytes, which are those of binary data and extensions.
+_find_binary_or_extension = re.compile(rb"[\xc4-\xc9\xd4-\xd8]").search
+
+
+def _refuse_packed_unasked(root: Any) -> None:
+    """Search a value that has been packed, and so does not contain itself."""
+    pending = [root]
+    for value in pending:
+        kind = type(value)
+        if kind in _IMMUTABLE:
+            continue
+        if kind is np.ndarray:
+            if value.dtype.hasobject:
+                pending.extend(value.flat)
+        elif kind in _PACKED_UNASKED:
+            raise _Unstorable(value)
+        elif isinstance(value, _COLLECTIONS):
+            if not _IMMUTABLE.issuperset(map(type, value)):
+                pending += value
+        elif kind is dict or isinstance(value, Mapping):
+            pending += value
+            pending += value.values()
+
+
 class Packer:
     """Turns plain data into bytes, for one thread. `bare` is quicker, and may fail with any exception."""
 
     def __init__(self) -> None:
         # Allowing for lone surrogates doubles the time of all text.
-        self.bare: Callable[[Any], bytes] = msgpack.Packer(default=_tag, strict_types=True).pack
+        self._pack: Callable[[Any], bytes] = msgpack.Packer(default=_tag, strict_types=True).pack
+
+    def bare(self, value: Any) -> bytes:
+        packed = self._pack(value)
+        if _find_binary_or_extension(packed):
+            _refuse_packed_unasked(value)
+        return packed
 
     @cached_property
     def _pack_anything(self) -> Callable[[Any], bytes]:
@@ -188,6 +221,7 @@ class Packer:
                 return self.bare(value)
             except (_Unstorable, UnicodeEncodeError):
                 packed = self._pack_anything(value)
+            _refuse_packed_unasked(value)
             try:
                 unpack(packed)
             except TypeError:
@@ -201,6 +235,8 @@ class Packer:
                 f"{_path_to(culprit, value, field)} = {show(culprit)}: {type(culprit).__name__} is not "
                 "plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in transform=)"
             ) from None
+        except BufferError:
+            raise Misfit(f"{field} has a memoryview, which is not plain data (convert it in transform=)") from None
         except (ValueError, RecursionError) as error:
             raise Misfit(
                 f"{field} is too large, is nested too deeply or contains itself: {error} "
