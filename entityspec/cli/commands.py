@@ -11,11 +11,22 @@ import click
 from entityspec.cli import terminal
 from entityspec.cli.failures import Commands
 
-PATH = click.Path(path_type=Path)
+
+class LocalPath(click.Path):
+    """A path that is refused if it is a URL."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from entityspec.recording.paths import local_path
+
+        local_path(value)  # messages go on showing the path as it was typed
+        return super().convert(value, param, ctx)
+
+
+PATH = LocalPath(path_type=Path)
 COUNT = click.IntRange(min=1)
 SEED = click.IntRange(min=0)
 
-dataset_argument = click.argument("folder", type=click.Path(exists=True, path_type=Path))
+dataset_argument = click.argument("folder", type=LocalPath(exists=True, path_type=Path))
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
 salvage_option = click.option("--salvage", is_flag=True, help="Leave out what is damaged, and go on.")
 

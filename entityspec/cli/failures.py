@@ -1,6 +1,8 @@
 """Errors and warnings as one line each."""
 
+import io
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -44,6 +46,8 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # names may have characters that its encoding lacks
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = _show_warning

@@ -45,7 +45,7 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         "path": str(data.path),
         "env_id": data.env_id,
         "files": len(files),
-        "bytes": sum(file.stat().st_size for file in files),
+        "bytes": sum(file.stat().st_size for file in files if file.is_file()),
         "episodes": len(data),
         "terminated": int(data.terminated.sum()),
         "truncated": int((data.truncated & ~data.terminated).sum()),

@@ -118,7 +118,13 @@ def _common_type(types: set[Any]) -> Any:
         return pa.large_list(_common_type({each.value_type for each in types}))
     if not all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types):
         raise Unfit
-    return pa.from_numpy_dtype(_common_dtype({np.dtype(each.to_pandas_dtype()) for each in types}))
+    return pa.from_numpy_dtype(_common_dtype(set(map(_dtype_of, types))))
+
+
+def _dtype_of(number_type: Any) -> np.dtype[Any]:
+    """Arrow's own `to_pandas_dtype` needs pandas."""
+    kind = "f" if pa.types.is_floating(number_type) else "i" if pa.types.is_signed_integer(number_type) else "u"
+    return np.dtype(f"{kind}{number_type.bit_width // 8}")
 
 
 class TableFile:

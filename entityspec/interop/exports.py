@@ -10,6 +10,9 @@ from typing import NamedTuple
 from entityspec.errors import RecordingError
 from entityspec.recording import Dataset
 
+_DRAFT = ".partial-"
+_IGNORED = (_DRAFT, "lost+found")  # what a killed export leaves, and what a new volume comes with
+
 
 class Export(NamedTuple):
     """`notes` has a line for each thing that the format could not hold as it was."""
@@ -30,10 +33,15 @@ def require_episodes(data: Dataset) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` only once it is whole."""
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise RecordingError(f"{path} exists already (remove it, or export under another name)")
-    draft = path.with_name(f".partial-{secrets.token_hex(4)}")
-    draft.mkdir(parents=True)
+    try:
+        exists = path.exists()
+        if exists and not (path.is_dir() and all(child.name.startswith(_IGNORED) for child in path.iterdir())):
+            raise RecordingError(f"{path} exists already (remove it, or export under another name)")
+        # An empty folder may be a mounted volume, whose parent is read-only or on a smaller disk.
+        draft = (path if exists else path.parent) / f"{_DRAFT}{secrets.token_hex(4)}"
+        draft.mkdir(parents=True)
+    except OSError as error:
+        raise RecordingError(f"cannot export into {path}: {error} (give a writable folder)") from error
     try:
         yield draft
         if path.exists():  # an empty folder, which may be a mount or someone's working directory

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from entityspec.interop.chunks import (
 from entityspec.interop.exports import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset, Episode, batches
 from entityspec.recording.infos import EMPTY, too_big_for_floats
+from entityspec.recording.paths import local_path
 
 with needs_extra("minari"):
     import minari
@@ -66,7 +66,9 @@ def export_minari(
         raise RecordingError(
             f'dataset id = {show(dataset_id)}: expected one like "snake-v0" or "games/snake-v0"'
         ) from None
-    path = Path(get_dataset_path() if root is None else root).expanduser().absolute() / dataset_id
+    # Minari's own function would make a local folder out of a URL in its variable.
+    datasets = (os.environ.get("MINARI_DATASETS_PATH") or get_dataset_path()) if root is None else root
+    path = local_path(datasets) / dataset_id
     converter = _Converter(data, infos)
     with new_folder(path) as folder:
         storage = MinariStorage.new(folder / "data", *converter.spaces, data_format="hdf5", jpeg_encoding=False)

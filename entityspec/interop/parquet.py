@@ -33,6 +33,7 @@ from entityspec.interop.chunks import (
 from entityspec.interop.exports import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset
 from entityspec.recording.infos import Infos
+from entityspec.recording.paths import local_path
 from entityspec.spec.actions import Choice
 from entityspec.spec.categories import Categories
 from entityspec.spec.layout import GLOBAL, ActionLayout, mask_key
@@ -57,7 +58,7 @@ def export_parquet(
     They join on `_episode`, `_step` and `_row`.
     """
     require_episodes(data)
-    path, done = Path(path).expanduser().absolute(), 0
+    path, done = local_path(path), 0
     with new_folder(path) as folder, ExitStack() as stack:
         tables = _Tables(data, folder, stack)
         for chunk in chunks_of(data):

@@ -1,4 +1,4 @@
-"""What a dataset already holds of a named run. It shows one episode for each id, so a name must mean one thing."""
+"""What a dataset already holds of a named run. A run is resumed by its ids, so a name must mean one thing."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from entityspec.errors import RecordingError, show
-from entityspec.recording import Dataset, Episode
+from entityspec.recording import Episode
 from entityspec.recording.catalog import Catalog
 from entityspec.recording.comparison import difference
 from entityspec.recording.description import recordings_in
@@ -28,14 +28,19 @@ def metadata_of(run: str, seed: int, policy: Any, env_options: Mapping[str, Any]
 
 
 def held_episodes(path: Path, run: str, episodes: int) -> dict[int, Episode]:
-    """Those of the run's first `episodes` that the dataset has, complete or not, by number."""
+    """Those of the run's first `episodes` that the dataset has, by number.
+
+    Of several with one id it gives the first complete one, or else the latest attempt.
+    """
     if not recordings_in(path) or not (catalog := Catalog(path, thorough=False)).files:
         return {}
-    distinct = catalog.distinct()
-    positions = {key.tobytes(): position for position, key in enumerate(catalog.keys_of(distinct))}
-    found = ((number, positions.get(key_of(episode_id(run, number)))) for number in range(episodes))
-    data = Dataset(catalog, distinct, None)
-    return {number: data[position] for number, position in found if position is not None}
+    numbers = {key_of(episode_id(run, number)): number for number in range(episodes)}
+    held: dict[int, Episode] = {}
+    for position, key in enumerate(catalog.keys_of(slice(None))):
+        number = numbers.get(key.tobytes())
+        if number is not None and not (number in held and held[number].complete):
+            held[number] = Episode(catalog, position)
+    return dict(sorted(held.items()))
 
 
 def require_same_settings(path: Path, run: str, held: Episode, metadata: Mapping[str, Any]) -> None:

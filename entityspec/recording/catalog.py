@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,6 @@ from entityspec.recording.batches import ranges
 from entityspec.recording.description import (
     Description,
     Schema,
-    opened,
     read_description,
     recordings_in,
     require_same,
@@ -110,18 +108,25 @@ class Catalog:
             self.damage.append(damage)
 
     def _list_file(self, path: Path) -> File | None:
-        with opened(path) as file:
-            description, damage = read_description(file, path)
-            if description is None or not self._adopt(description.schema, path):
-                for each in damage:
-                    self._report(each)
-                if not damage:
-                    self.unsealed.append(path)
-                return None
-            for each in () if self._thorough else damage:
+        try:
+            with path.open("rb") as file:
+                return self._list_frames(file, path)
+        except OSError as error:  # such as a link to nothing, or a folder with the name of a recording
+            self._report(Damage(path, 0, f"cannot read it: {error.strerror}"))
+            return None
+
+    def _list_frames(self, file: BinaryIO, path: Path) -> File | None:
+        description, damage = read_description(file, path)
+        if description is None or not self._adopt(description.schema, path):
+            for each in damage:
                 self._report(each)
-            index = None if self._thorough else frames.read_index(file)
-            offsets, headers = index or self._scan(file, path)
+            if not damage:
+                self.unsealed.append(path)
+            return None
+        for each in () if self._thorough else damage:
+            self._report(each)
+        index = None if self._thorough else frames.read_index(file)
+        offsets, headers = index or self._scan(file, path)
         sealed = index is not None or frames.SEAL in headers["kind"][-1:]
         if not sealed:
             self.unsealed.append(path)
@@ -182,26 +187,20 @@ class Catalog:
         self._report(Damage(path, int(offsets[chosen[lost.argmax()]]), problem))
         return chosen.compress(~lost)
 
-    def distinct(self) -> Positions:
-        """One episode for each id: the first complete one, or else the longest."""
+    def may_share_ids(self) -> bool:
+        """False means that every episode has an id of its own."""
         halves = self._headers["key"]
         folded = (halves[:, 0] ^ halves[:, 1])[self._rows[self.bounds[:-1]]]
         folded.sort()
-        if (folded[1:] != folded[:-1]).all():
-            return np.arange(len(folded))
-        keys = self.keys_of(slice(None))
-        complete = self.flags & ENDED != 0
-        order = np.lexsort((np.where(complete, 0, -self.lengths), ~complete, *keys.T))
-        repeated = np.append(False, (keys[order[1:]] == keys[order[:-1]]).all(axis=1))
-        copy, earlier = order[repeated], order[np.flatnonzero(repeated) - 1]
-        same_return = np.isclose(self.returns[copy], self.returns[earlier], equal_nan=True)
-        if conflicts := (complete[copy] & ~(same_return & (self.lengths[copy] == self.lengths[earlier]))).sum():
-            warnings.warn(
-                f"{self.path}: {conflicts} complete episodes have the id of an earlier, different one, and "
-                "are left out (give each episode its own id; open a single file to read them)",
-                stacklevel=3,
-            )
-        return np.sort(order[~repeated])
+        return bool((folded[1:] == folded[:-1]).any())
+
+    def start_of(self, episode: int) -> dict[str, Any]:
+        """Read the id, seed, options and metadata that an episode was given."""
+        first = self.bounds.item(episode)
+        try:
+            return pieces.unpack_start(pieces.parse(self.read(first).content))
+        except MALFORMED as error:
+            raise self.malformed([first], error) from None
 
     def pieces_of(self, episodes: Positions) -> Positions:
         return ranges(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 import os
 import warnings
@@ -25,7 +24,10 @@ from entityspec.recording.description import Form
 from entityspec.recording.episode import Episode
 from entityspec.recording.infos import InfoStream
 from entityspec.recording.padding import pad_actions, pad_observations
+from entityspec.recording.paths import local_path
+from entityspec.recording.repeats import without_repeats
 from entityspec.recording.saving import save
+from entityspec.recording.splits import sides_of
 from entityspec.spec import Spec
 
 Seed = np.random.Generator | int | None
@@ -39,11 +41,11 @@ def open_dataset(path: str | os.PathLike[str], *, salvage: bool = False, in_memo
     frame now, leaves out what is damaged, and lists it in `.damage`. `in_memory=True` decodes all steps
     now, for the fastest sampling.
     """
-    catalog = Catalog(Path(path).expanduser().absolute(), thorough=salvage)
+    catalog = Catalog(local_path(path), thorough=salvage)
     catalog.schema  # noqa: B018 (raises if no file could be read)
     if catalog.damage:
         warnings.warn(f"salvaged around damage (see .damage), first at {catalog.damage[0]}", stacklevel=2)
-    dataset = Dataset(catalog, catalog.distinct(), None)
+    dataset = Dataset(catalog, without_repeats(catalog), None)
     return dataset.load() if in_memory else dataset
 
 
@@ -151,13 +153,12 @@ class Dataset(Sequence[Episode]):
         """Disjoint views of about these shares: `train, test = data.split(0.9, 0.1)`.
 
         An episode's side depends only on its id and the seed, so it stays there as the dataset grows.
+        For the episodes of a `ParallelRecorder` it depends on the id of the game instead, so all agents of
+        a game are on one side, even in the folders of different groups.
         """
         if len(fractions) < 2 or not all(share >= 0 for share in fractions) or abs(sum(fractions) - 1) > 1e-6:
             raise RecordingError(f"split{show(fractions)}: expected two or more shares that add up to 1")
-        salt = hashlib.blake2b(f"{operator.index(seed):x}".encode(), digest_size=8).digest()
-        keys = self._catalog.keys_of(self._episodes)
-        mixed = _mix(_mix(keys[:, 0] ^ np.frombuffer(salt, "<u8")) ^ keys[:, 1])
-        sides = np.cumsum(fractions[:-1]).searchsorted((mixed >> 11) / 2**53, "right")
+        sides = sides_of(self._catalog, self._episodes, fractions, seed)
         return tuple(self[sides == side] for side in range(len(fractions)))
 
     def load(self) -> Dataset:
@@ -170,7 +171,7 @@ class Dataset(Sequence[Episode]):
 
     def save(self, path: str | os.PathLike[str]) -> Dataset:
         """Copy these episodes, with their ids, into the dataset at `path`, and open it."""
-        save(self._catalog, self._episodes, Path(path).expanduser().absolute(), self.env_id)
+        save(self._catalog, self._episodes, local_path(path), self.env_id)
         return open_dataset(path)
 
     def pad(self, observations: Any, actions: Any) -> tuple[Any, Any]:
@@ -279,10 +280,3 @@ def _require_positive(**numbers: Any) -> None:
     for name, number in numbers.items():
         if not isinstance(number, int | np.integer) or number < 1:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
-
-
-def _mix(bits: Any) -> Any:
-    """The last stage of SplitMix64. Users' splits depend on it, so it must never change."""
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -17,7 +16,7 @@ from entityspec import env
 from entityspec.errors import RecordingError, SpecError, show
 from entityspec.recording import frames, values
 from entityspec.recording.frames import Damage
-from entityspec.recording.spaces import rebuild, walk
+from entityspec.recording.spaces import comparable, rebuild, walk
 from entityspec.spec import Spec
 
 Form = Literal["ragged", "padded", "flat"]
@@ -109,24 +108,22 @@ class Description(NamedTuple):
 
 
 def recordings_in(path: Path) -> list[Path]:
-    """The files of the dataset at `path`. Names with a leading dot are what macOS and rsync leave around."""
-    if path.is_file():
-        return [path]
-    try:
-        names = os.listdir(path) if path.exists() else []
-    except OSError as error:
-        raise RecordingError(f"cannot read {path}: {error}") from error
-    # Some discs and Windows tools change the case of names.
-    return [path / name for name in sorted(names) if name.lower().endswith(frames.SUFFIX) and name[0] != "."]
+    """The files of the dataset at `path`."""
+    return [path] if path.is_file() else [path / name for name in sorted(recording_names(path))]
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[BinaryIO]:
+def recording_names(folder: Path) -> Iterator[str]:
+    """The names of a folder's recordings, in no order. The folder is listed only as far as they are asked for."""
     try:
-        with path.open("rb") as file:
-            yield file
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                # Some discs and Windows tools change the case of names. macOS and rsync leave some with a dot first.
+                if entry.name.lower().endswith(frames.SUFFIX) and entry.name[0] != ".":
+                    yield entry.name
+    except (FileNotFoundError, NotADirectoryError):
+        return
     except OSError as error:
-        raise RecordingError(f"cannot read {path}: {error}") from error
+        raise RecordingError(f"cannot read {folder}: {error}") from error
 
 
 def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, list[Damage]]:
@@ -167,6 +164,7 @@ def require_same(first: bytes, first_name: object, second: bytes, second_name: o
 
 def _difference(first: Any, second: Any, path: str) -> str | None:
     if type(first) is type(second) is dict:
+        first, second = comparable(first), comparable(second)
         if list(first) != list(second):
             if first.get("type") != second.get("type"):
                 return _difference(first.get("type"), second.get("type"), f"{path}.type")

@@ -119,10 +119,10 @@ class Episode:
     @_lazy
     def _start(self) -> dict[str, Any]:
         first = self._catalog.bounds.item(self._number)
-        is_short = self._catalog.bounds.item(self._number + 1) == first + 1
-        block = self._block if is_short else Block(self._catalog, [self._catalog.read(first)])
-        try:
-            return pieces.unpack_start(block.pieces[0])
+        if self._catalog.bounds.item(self._number + 1) > first + 1:
+            return self._catalog.start_of(self._number)
+        try:  # the only piece is kept, so that the steps need no second read
+            return pieces.unpack_start(self._block.pieces[0])
         except MALFORMED as error:
             raise self._catalog.malformed([first], error) from None
 
@@ -142,7 +142,7 @@ class Episode:
 
     @property
     def metadata(self) -> dict[Any, Any]:
-        """That of its writer, and then its own."""
+        """The writer's metadata, overridden by this episode's."""
         _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
         return description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
 

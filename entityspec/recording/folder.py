@@ -1,19 +1,13 @@
 """Joining a dataset's folder with a new file."""
 
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording import frames, values
-from entityspec.recording.description import (
-    COPIES,
-    Description,
-    opened,
-    read_description,
-    recordings_in,
-    require_same,
-)
+from entityspec.recording.description import COPIES, Description, read_description, recording_names, require_same
 
 
 def new_file(
@@ -25,8 +19,7 @@ def new_file(
         raise RecordingError(f"metadata = {show(metadata)}, env_id = {show(env_id)}: expected a dict and text")
     if folder.is_file():
         raise RecordingError(f"cannot record into {folder}: it is a file (give a folder)")
-    earlier = recordings_in(folder)
-    unfinished = _require_agreement(earlier, schema)
+    is_settled = _require_agreement(folder, schema)
     file = frames.FrameWriter(folder, fsync)
     try:
         metadata = dict(metadata or {})
@@ -34,10 +27,11 @@ def new_file(
         content = pack(Description(schema, file.created, env_id, metadata)._asdict(), "the description")
         if len(content) > frames.MAX_FRAME_BYTES:
             raise values.Misfit(f"the spaces and metadata take over {frames.MAX_FRAME_BYTES:,} bytes, the limit")
-        for _ in range(COPIES):
+        file.append(frames.DESCRIPTION, content)
+        if not is_settled:  # of two writers that start at once, at least one sees the other here
+            _require_agreement(folder, schema)
+        for _ in range(COPIES - 1):
             file.append(frames.DESCRIPTION, content)
-        # Of two writers that start at once, at least one sees the other here.
-        _require_agreement([*unfinished, *set(recordings_in(folder)) - {file.path, *earlier}], schema)
     except BaseException as error:
         file.discard()
         if isinstance(error, values.Misfit):
@@ -46,19 +40,24 @@ def new_file(
     return file
 
 
-def _require_agreement(paths: list[Path], schema: bytes) -> list[Path]:
-    """Returns the files that have no readable description to compare."""
-    unfinished = []
-    for path in paths:
+def _require_agreement(folder: Path, schema: bytes) -> bool:
+    """Raise if the folder is for another schema. Returns whether a file has settled that it is for this one.
+
+    A writer adds its second frame only after passing this check. So a file that has one agrees with all others
+    that do, and a new writer need not read them, however many there are.
+    """
+    for name in recording_names(folder):
+        path = folder / name
         try:
-            with opened(path) as file:
+            with path.open("rb") as file:
                 description, _ = read_description(file, path)
-        except RecordingError:
-            if path.exists():
-                raise
-            continue  # another writer was refused, and took its file away
-        if description is None:
-            unfinished.append(path)
-        else:
+                has_passed = len(list(islice(frames.scan(file, path), 2))) == 2
+        except OSError as error:
+            if path.is_file():
+                raise RecordingError(f"cannot read {path}: {error}") from error
+            continue  # it is no recording, or its writer was refused and took it away
+        if description is not None:
             require_same(description.schema, path, schema, "this recording")
-    return unfinished
+            if has_passed:
+                return True
+    return False

@@ -6,6 +6,7 @@ import struct
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -51,6 +52,7 @@ HEADER_BYTES = HEADER.itemsize
 _SYNC = b"\xe5\x9c"
 _MAGIC = b"\x89ESREC\r\n"
 _INDEX_EVERY = 256  # frames; the writer remembers no more headers than this
+_SECTOR_BYTES = 512  # the blocks of every disk and file system are a multiple of this
 _BINARY = getattr(os, "O_BINARY", 0)
 _thread = threading.local()
 
@@ -99,7 +101,11 @@ class FrameWriter:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | _BINARY
             self._descriptor = os.open(self.path, flags, 0o666)
             if fsync and os.name == "posix":
-                _sync_folder(folder)
+                try:
+                    _sync_folders(folder)
+                except OSError:
+                    self.discard()
+                    raise
         except OSError as error:
             raise RecordingError(f"cannot record into {folder}: {error} (give a writable folder)") from error
 
@@ -144,6 +150,7 @@ class FrameWriter:
                 os.fsync(self._descriptor)
             self._commit(header, written)
         except OSError as error:
+            self._take_back()
             raise self._failure(error) from error
         return head
 
@@ -162,12 +169,23 @@ class FrameWriter:
         header, size = self._unsettled
         try:
             if os.fstat(self._descriptor).st_size == self._end + size:
+                if self._fsync:
+                    os.fsync(self._descriptor)
                 self._commit(header, size)
             else:
                 os.ftruncate(self._descriptor, self._end)
                 self._unsettled = None
         except OSError as error:
+            self._take_back()
             raise self._failure(error) from error
+
+    def _take_back(self) -> None:
+        """Remove the frame under way, even if it is whole: after a failure, it may never reach the disk."""
+        if self._unsettled is not None:
+            self._unsettled = b"", -1  # no file has this size, so if truncating fails too, `settle` tries again
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, self._end)
+                self._unsettled = None
 
     def _failure(self, error: OSError) -> RecordingError:
         return RecordingError(
@@ -189,19 +207,37 @@ class FrameWriter:
                 self._append_index()
                 self.append(SEAL, b"", head=self._end - start)
         finally:
-            os.close(self._descriptor)
+            try:
+                os.close(self._descriptor)
+            except OSError as error:  # a network file system may report a failed write only now
+                raise RecordingError(
+                    f"cannot close {self.path}: {error} (its last episodes may be lost; verify_dataset counts the rest)"
+                ) from error
 
     def discard(self) -> None:
-        os.close(self._descriptor)
-        self.path.unlink(missing_ok=True)
+        """Remove a file that could not be started. The caller has the error to report."""
+        with suppress(OSError):
+            os.close(self._descriptor)
+        with suppress(OSError):
+            self.path.unlink()
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _sync_folders(folder: Path) -> None:
+    """Make the way to a new file durable. Any folder on it may be new, whichever process made it."""
+    folder = folder.resolve()
+    for each in (folder, *folder.parents):
+        try:
+            descriptor = os.open(each, os.O_RDONLY)
+        except PermissionError:
+            if each == folder:
+                raise
+            continue  # a parent that may only be passed through, such as the one of all home folders
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        if os.path.ismount(each):
+            return
 
 
 def parse_header(data: bytes) -> Header:
@@ -243,6 +279,9 @@ def read_once(path: Path, offset: int, size: int) -> bytes:
 def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
     """The offset and header of each whole frame, and any damage between them. A torn tail is neither."""
     end = file.seek(0, os.SEEK_END)
+    # A power cut can leave zeros up to the end, from the start of a write or of a block of the disk.
+    zeros = _start_of_last_zeros(file, end)
+    zeroed_blocks = zeros + -zeros % _SECTOR_BYTES
     file.seek(0)
     preamble = file.read(len(PREAMBLE))
     if preamble.startswith(_MAGIC) and preamble != PREAMBLE and _is_intact(preamble):
@@ -250,7 +289,7 @@ def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
             f"{path} has format version {int.from_bytes(preamble[8:12], 'little')}, and this entityspec "
             f"reads version {VERSION} (upgrade it: pip install --upgrade entityspec)"
         )
-    if not PREAMBLE.startswith(preamble) and not _only_zeros(file, 0):
+    if not PREAMBLE.startswith(preamble) and zeros:
         yield Damage(path, 0, "it does not start as a recording does")
     offset, expected, problem = len(PREAMBLE), 0, None
     while offset + HEADER_BYTES <= end:
@@ -258,9 +297,9 @@ def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
         header = file.read(HEADER_BYTES)
         if len(header) < HEADER_BYTES:  # a live writer took back a failed write
             break
-        _, kind, number, size = _HEADER.unpack_from(header)[:4]
+        _, kind, number, size, checksum = _HEADER.unpack_from(header)[:5]
         if not _is_intact(header) or number < expected or kind > SEAL or size > 2 * MAX_FRAME_BYTES:
-            if problem is None and _only_zeros(file, offset):  # as some file systems leave after a power cut
+            if problem is None and (offset >= zeros or offset + HEADER_BYTES > zeroed_blocks):
                 break
             problem = offset if problem is None else problem
             offset = _next_sync(file, offset + 1, end)
@@ -269,10 +308,11 @@ def scan(file: BinaryIO, path: Path) -> Iterator[tuple[int, bytes] | Damage]:
             lost = f"{number - expected} frames are damaged or missing before frame {number}"
             yield Damage(path, offset if problem is None else problem, lost)
             problem = None
-        if offset + HEADER_BYTES + size > end:
+        stop = offset + HEADER_BYTES + size
+        if stop > end or (stop > zeroed_blocks and crc32(read_frame(file, offset, size)[HEADER_BYTES:]) != checksum):
             break
         yield offset, header
-        offset, expected = offset + HEADER_BYTES + size, number + 1
+        offset, expected = stop, number + 1
         if kind == SEAL and offset < end:
             yield Damage(path, offset, f"{end - offset} bytes follow the seal")
             break
@@ -289,8 +329,13 @@ def _blocks(file: BinaryIO, offset: int, size: int) -> Iterator[tuple[int, bytes
         yield start, block
 
 
-def _only_zeros(file: BinaryIO, offset: int) -> bool:
-    return not any(block.strip(b"\0") for _, block in _blocks(file, offset, 4096))
+def _start_of_last_zeros(file: BinaryIO, end: int) -> int:
+    """The offset from which the file holds only zeros, which is `end` if its last byte is not one."""
+    for stop in range(end, 0, -4096):
+        start = file.seek(max(stop - 4096, 0))
+        if data := file.read(stop - start).rstrip(b"\0"):
+            return start + len(data)
+    return 0
 
 
 def _next_sync(file: BinaryIO, offset: int, end: int) -> int:

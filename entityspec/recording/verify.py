@@ -7,6 +7,8 @@ from attrs import frozen
 
 from entityspec.recording.catalog import ENDED, Catalog
 from entityspec.recording.frames import Damage
+from entityspec.recording.paths import local_path
+from entityspec.recording.repeats import without_repeats
 
 
 @frozen
@@ -20,7 +22,7 @@ class Verification:
     files: int
     episodes: int
     incomplete: int
-    duplicates: int  # further copies of an episode, which readers leave out
+    duplicates: int  # repeats of an episode or of its start, which readers leave out
     steps: int
     unsealed: list[Path]
     damage: list[Damage]
@@ -32,8 +34,8 @@ class Verification:
 
 def verify_dataset(path: str | os.PathLike[str]) -> Verification:
     """Read and decode every frame, and report what is unsealed or damaged."""
-    catalog = Catalog(Path(path).expanduser().absolute(), thorough=True)
-    episodes = catalog.distinct()
+    catalog = Catalog(local_path(path), thorough=True)
+    episodes = without_repeats(catalog)
     return Verification(
         files=catalog.file_count,
         episodes=len(episodes),

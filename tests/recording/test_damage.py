@@ -16,7 +16,7 @@ import entityspec as es
 from entityspec.recording import frames, pieces
 from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
 
-pytestmark = pytest.mark.filterwarnings("ignore:salvaged", "ignore:.*the id of an earlier")
+pytestmark = pytest.mark.filterwarnings("ignore:salvaged")
 
 
 class Small:

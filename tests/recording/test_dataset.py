@@ -170,18 +170,12 @@ def test_a_file_copied_twice_adds_nothing(counted, tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_retried_episode_shows_its_best_attempt(tmp_path):
     for limits in ([300, None], [400], [None, 10]):
-        with es.Recorder(Counter(520), tmp_path) as env:
+        with es.Recorder(Counter(520, observe=lambda step: np.float32([0, step])), tmp_path) as env:
             for limit in limits:
-                play(env, limit=limit, episode_id="done")
-                play(env, limit=min(limit or 5, 400), episode_id="cut")
+                play(env, limit=limit, policy=lambda observation: 1, episode_id="done")
+                play(env, limit=min(limit or 5, 400), policy=lambda observation: 1, episode_id="cut")
     data = es.open_dataset(tmp_path)
     assert [(each.id, len(each), len(each.actions)) for each in data] == [("done", 520, 520), ("cut", 400, 400)]
-
-
-def test_different_episodes_with_one_id_get_a_warning(tmp_path):
-    write_counted(tmp_path, [2])
-    with pytest.warns(UserWarning, match="1 complete episodes have the id of an earlier"):
-        assert write_counted(tmp_path, [3]).lengths.tolist() == [2]
 
 
 @pytest.mark.parametrize(
