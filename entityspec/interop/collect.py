@@ -27,6 +27,7 @@ from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.errors import RecordingError, describe, note_origin, show
 from entityspec.interop import runs
 from entityspec.recording import Episode, Recorder, open_dataset
+from entityspec.recording.paths import local_path
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
 Outcome = tuple[int, int, Any]  # an episode's number, length and return
@@ -122,7 +123,7 @@ class Job:
             seed = int.from_bytes(hashlib.sha256(name.encode(errors="backslashreplace")).digest()) % SEEDS
         metadata = runs.metadata_of(name, int(seed), policy, env_options or {}, max_steps)
         recorder_options["metadata"] = metadata | dict(recorder_options.get("metadata") or {})
-        make, folder = maker_of(env, env_options), Path(path).expanduser().absolute()
+        make, folder = maker_of(env, env_options), local_path(path)
         return cls(make, folder, Policy(policy), int(seed), name, run is not None, max_steps, recorder_options)
 
     def held(self, episodes: int) -> dict[int, Episode]:

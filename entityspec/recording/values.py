@@ -173,12 +173,12 @@ def _unmark(items: list[Any]) -> Any:
 
 # MessagePack packs these without asking `_tag`. They would read back as something else, or not at all.
 _PACKED_UNASKED = {memoryview, msgpack.ExtType, msgpack.Timestamp}
-# Each of them is packed with one of these first bytes, which are those of binary data and extensions.
-_find_binary_or_extension = re.compile(rb"[\xc4-\xc9\xd4-\xd8]").search
 
 
 def _refuse_packed_unasked(root: Any) -> None:
     """Search a value that has been packed, and so does not contain itself."""
+    if type(root) is np.ndarray and not root.dtype.hasobject:
+        return
     pending = [root]
     for value in pending:
         kind = type(value)
@@ -206,8 +206,14 @@ class Packer:
 
     def bare(self, value: Any) -> bytes:
         packed = self._pack(value)
-        if _find_binary_or_extension(packed):
+        if type(value) is not dict:
             _refuse_packed_unasked(value)
+            return packed
+        for key in value:  # every step's info comes this way, and most hold only numbers
+            if type(key) is not str:
+                _refuse_packed_unasked(key)
+            if type(value[key]) not in _IMMUTABLE:
+                _refuse_packed_unasked(value[key])
         return packed
 
     @cached_property

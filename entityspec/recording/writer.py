@@ -11,7 +11,6 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain, count, repeat
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import msgpack
@@ -26,6 +25,7 @@ from entityspec.recording.columns import as_sequence
 from entityspec.recording.description import Schema, form_of
 from entityspec.recording.episode_writer import LARGE_ROW_BYTES, EpisodeWriter, Ids
 from entityspec.recording.folder import new_file
+from entityspec.recording.paths import local_path
 from entityspec.recording.pieces import key_of
 from entityspec.recording.snapshots import NO_MOVE, Snapshots, Transform, as_flags
 from entityspec.recording.values import Misfit
@@ -71,7 +71,7 @@ class Writer:
         self.closed = True
         self.lock = threading.RLock()  # held for every use of the snapshots, the open episodes and the file
         self.is_writing = False
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path)
         self.schema = _schema(observation_space, action_space, entity_spec)
         if not (transform is None or callable(transform)):
             raise RecordingError(f"transform = {show(transform)}: expected a function that takes a Step")

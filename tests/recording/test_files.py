@@ -2,6 +2,7 @@
 
 import errno
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 from gymnasium import spaces
 
 import entityspec as es
+from entityspec.interop.collect import collect
 from entityspec.recording import folder, frames
 from entityspec.recording.paths import local_path
-from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
+from tests.recording.helpers import BOX, TWO, Counter, assert_identical, contents, only_file, write_counted
 
 
 def add(writer, name):
@@ -26,7 +28,8 @@ def fail(*arguments):
 def test_a_url_is_refused(tmp_path, monkeypatch, url):
     data = write_counted(tmp_path / "data", [1])
     monkeypatch.chdir(tmp_path)
-    for use in (es.open_dataset, es.verify_dataset, data.save):
+    recorders = partial(es.Recorder, Counter()), partial(collect, "CartPole-v1", episodes=1)
+    for use in (es.open_dataset, es.verify_dataset, data.save, lambda path: es.Writer(path, TWO, TWO), *recorders):
         with pytest.raises(es.RecordingError, match=r"is a URL.*local or mounted folder"):
             use(url)
     assert os.listdir() == ["data"]

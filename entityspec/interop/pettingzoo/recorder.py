@@ -17,6 +17,7 @@ from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEn
 from entityspec.recording import Writer
 from entityspec.recording.description import Schema
 from entityspec.recording.episode_writer import EpisodeWriter
+from entityspec.recording.paths import local_path
 from entityspec.recording.sources import Refusals
 from entityspec.recording.values import copy_containers
 
@@ -42,7 +43,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         if not isinstance(env, ParallelEnv):
             raise RecordingError(f"{show(env)} is no PettingZoo ParallelEnv (for an AEC env, use its parallel_env)")
         super().__init__(env)
-        self.path = Path(path).expanduser().absolute()
+        self.path = local_path(path)
         self.paths: dict[str, Path] = {}
         self._options = {"env_id": getattr(env, "metadata", {}).get("name"), **options}
         self._writers: dict[str, Writer] = {}
