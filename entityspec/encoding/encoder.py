@@ -1,29 +1,25 @@
 """The compiled form of a spec."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, lru_cache, partial, reduce
-from itertools import chain, repeat
-from operator import iadd, itemgetter
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.arrays import Arrays
+from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.padding import Padding
-from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import Conformed, Structure, in_observation, too_many_rows
-from entityspec.encoding.tables import count_of
+from entityspec.encoding.structure import Conformed, Structure, in_observation
 from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.actions import Choice
 from entityspec.spec.features import Categorical
 from entityspec.spec.layout import GLOBAL, Field
 from entityspec.spec.spec import Spec
 
-_SEQUENCES = frozenset({list, tuple})
 _NO_ROWS: list[Any] = []
 
 
@@ -68,53 +64,31 @@ class Encoder:
             try:
                 self._globals.packers[1]((raw[GLOBAL],), observation)
             except Exception:
-                self._globals.encode([self._required(raw, GLOBAL, "")], observation)
+                self._globals.encode([self._required(raw, GLOBAL)], observation)
         for mask in self._masks:
             counts = {name: len(observation[name]) for name in mask.entities}
-            observation[mask.key] = mask.encode(self._required(raw, mask.key, ""), counts)
+            observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
 
     def encode_batch(self, raws: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        """Encode many raw observations in one pass. `batch[key][i]` is `encode(raws[i])[key]`."""
+        """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`.
+
+        A list or a tuple is encoded in one pass. Any other iterable is read one observation at a time, so a
+        generator may reuse its buffers.
+        """
         if isinstance(raws, Mapping) or not isinstance(raws, Iterable):
             raise EncodeError(f"encode_batch({show(raws)}): expected a list of raw observations (or use encode)")
-        raws = list(raws)
-        if {dict} != set(map(type, raws)) or not self._raw_keys.issuperset(chain.from_iterable(raws)):
-            for number, raw in enumerate(raws):
-                self._check_keys(raw, in_observation(number))
-                raws[number] = dict(raw)
-        batch: dict[str, Any] = {}
-        counts = {name: self._encode_entity(entity, raws, batch) for name, entity, _ in self._entities}
-        if self._globals is not None:
-            arrays = self._globals.allocate(len(raws))
-            self._globals.fill(self._each(raws, GLOBAL), arrays, 0, lambda row: in_observation(row) + GLOBAL)
-            batch |= arrays
-        for mask in self._masks:
-            values = mask.encode_batch(self._each(raws, mask.key), counts)
-            batch[mask.key] = values if mask.actors is None else Ragged.unchecked(values, batch[mask.actors].offsets)
-        return batch
-
-    def _encode_entity(self, entity: EntityEncoder, raws: list[Any], batch: dict[str, Any]) -> list[int]:
-        name = entity.name
-        tables = list(map(dict.get, raws, repeat(name), repeat(_NO_ROWS)))
-        if _SEQUENCES.issuperset(map(type, tables)):
-            tables, counts = [reduce(iadd, tables, [])], list(map(len, tables))
-        elif joined := entity.inputs.joined(tables):
-            tables, counts = [joined[0]], joined[1]
+        builder = self.batch_builder()
+        if type(raws) is list or type(raws) is tuple:
+            builder.extend(raws)
         else:
-            tables = [entity.table(table, number) for number, table in enumerate(tables)]
-            counts = list(map(count_of, tables))
-            if _SEQUENCES.issuperset(map(type, tables)):
-                tables = [reduce(iadd, tables, [])]
-        if entity.layout.max_count and (most := max(counts, default=0)) > entity.max_count:
-            raise too_many_rows(in_observation(counts.index(most)) + name, most, entity.max_count)
-        offsets = offsets_of(counts)
-        arrays, place = entity.allocate(offsets.item(-1)), partial(_place_in_batch, name, offsets)
-        for number, table in enumerate(tables):
-            entity.fill(table, arrays, offsets.item(number), place)
-        for key, values in arrays.items():
-            batch[key] = Ragged.unchecked(values, offsets)
-        return counts
+            for raw in raws:
+                builder.add(raw)
+        return builder.finish()
+
+    def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder:
+        """An empty batch to add raw observations to. `prefix(i)` begins an error message about the i-th."""
+        return BatchBuilder(self._rows, self._masks, self._check_keys, prefix, expected_size)
 
     def _check_keys(self, raw: Any, prefix: str) -> None:
         if not isinstance(raw, Mapping):
@@ -126,16 +100,10 @@ class Encoder:
                 known = [*self._rows, *(mask.key for mask in self._masks)]
                 raise EncodeError(f"{prefix}unknown entity {show(key)} ({suggest(key, known)})")
 
-    def _required(self, raw: Mapping[str, Any], key: str, prefix: str) -> Any:
+    def _required(self, raw: Mapping[str, Any], key: str) -> Any:
         if key not in raw:
-            raise EncodeError(f"{prefix}{key!r} is missing: the spec declares it (give it in every observation)")
+            raise missing_key(key)
         return raw[key]
-
-    def _each(self, raws: list[Any], key: str) -> list[Any]:
-        try:
-            return list(map(itemgetter(key), raws))
-        except KeyError:
-            return [self._required(raw, key, in_observation(number)) for number, raw in enumerate(raws)]
 
     def validate(self, observation: Mapping[str, Any]) -> None:
         """Raise `EncodeError` unless `encode` or `encode_batch` could have given this."""
@@ -160,7 +128,7 @@ class Encoder:
     def _place(self, observation: Mapping[str, Any], size: int | None, key: str, row: int) -> str:
         if self.fields[key].entity is None:
             return in_observation(None if size is None else row) + key
-        return f"{key}[{row}]" if size is None else _place_in_batch(key, observation[key].offsets, row)
+        return f"{key}[{row}]" if size is None else place_in_batch(key, observation[key].offsets, in_observation, row)
 
     def _decoded(self, observation: Mapping[str, Any]) -> tuple[Conformed, dict[str, Arrays]]:
         conformed, columns = self._as_rows(observation), {}
@@ -237,11 +205,6 @@ class Encoder:
 
     def __repr__(self) -> str:
         return f"<Encoder of {show(list(self.fields))}>"
-
-
-def _place_in_batch(key: str, offsets: NDArray[np.int64], row: int) -> str:
-    number = int(offsets.searchsorted(row, "right")) - 1
-    return f"{in_observation(number)}{key}[{row - offsets[number]}]"
 
 
 def compile_spec(spec: Spec) -> Encoder:

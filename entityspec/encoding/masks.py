@@ -1,6 +1,6 @@
 """Masks of legal choices. A `Select`'s raw mask covers the targets present; the encoded one covers all numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import iadd
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.arrays import as_array, as_objects, is_numeric
 from entityspec.encoding.entity import check_array
-from entityspec.encoding.structure import in_observation
 from entityspec.errors import EncodeError, show
 from entityspec.spec.actions import Select
 from entityspec.spec.checks import Misfit
@@ -64,18 +63,24 @@ class MaskEncoder:
             mask[:, -1] = True
         return mask
 
-    def encode_batch(self, masks: list[Any], counts: Mapping[str, list[int]]) -> NDArray[np.bool_]:
-        """The rows of all masks back to back; for a global choice, one row for each."""
+    def encode_rows(self, given: Any, counts: Mapping[str, int]) -> NDArray[np.bool_]:
+        """One observation's rows of a batch. A global choice has one."""
+        mask = self.encode(given, counts)
+        return mask if self.actors else mask[None]
+
+    def encode_batch(
+        self, masks: list[Any], counts: Mapping[str, list[int]], prefix: Callable[[int], str]
+    ) -> NDArray[np.bool_]:
+        """The rows of all masks back to back. `prefix(i)` begins an error message about the i-th."""
         if not self.layout.targets and (rows := self._joined(masks, counts)) is not None:
             with suppress(EncodeError):  # which the loop below places
                 return self._as_bools(rows, (len(rows), self.layout.size))
         parts = [np.empty((0, self.layout.size), bool)]
         for number, given in enumerate(masks):
             try:
-                mask = self.encode(given, {name: counts[name][number] for name in self.entities})
+                parts.append(self.encode_rows(given, {name: counts[name][number] for name in self.entities}))
             except EncodeError as error:
-                raise EncodeError(f"{in_observation(number)}{error}") from None
-            parts.append(mask if self.actors else mask[None])
+                raise EncodeError(f"{prefix(number)}{error}") from None
         return np.concatenate(parts)
 
     def _joined(self, masks: list[Any], counts: Mapping[str, list[int]]) -> list[Any] | None:

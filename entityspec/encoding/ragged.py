@@ -35,7 +35,12 @@ class Ragged:
     values: NDArray[Any]
     offsets: NDArray[np.int64]
 
-    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
+    def __init__(self, values: ArrayLike, offsets: ArrayLike | None = None) -> None:
+        if offsets is None:  # converters such as Gymnasium's rebuild any iterable from its items
+            raise EncodeError(
+                "a Ragged needs offsets beside its values, and cannot be rebuilt from its items as a list can "
+                "(use Ragged.from_arrays; for a wrapper such as NumpyToTorch, make the vector env with padded=True)"
+            )
         values, offsets = _array(values), _array(offsets)
         if values.ndim == 0:
             raise EncodeError(f"Ragged values = {show(values)}: expected an array with a row axis")
