@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-import multiprocessing
 import os
 import pickle
 import secrets
 import tempfile
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing
-from functools import partial
+from contextlib import ExitStack, closing, suppress
+from ctypes import c_byte
+from multiprocessing.connection import Connection, wait
+from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from attrs import evolve, frozen
-from gymnasium.vector.utils import CloudpickleWrapper
 from numpy.typing import NDArray
 
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
+from entityspec.env.processes import CONTEXT, Worker, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
 from entityspec.interop import runs
 from entityspec.recording import Episode, Recorder, open_dataset
@@ -201,17 +202,8 @@ def require_count(**numbers: Any) -> None:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
 
 
-# In a worker: how many episodes have been claimed, and whether to stop. They can only be handed over at its start.
-_shared: list[Any] = []
-
-
-def _share(*values: Any) -> None:
-    _shared[:] = values
-
-
-def _claims(numbers: Sequence[int]) -> Iterator[int]:
-    claimed, stop = _shared
-    while not stop.value:
+def _claims(numbers: Sequence[int], claimed: Synchronized[int], stopping: c_byte) -> Iterator[int]:
+    while not stopping.value:
         with claimed.get_lock():
             position = claimed.value
             claimed.value += 1
@@ -220,41 +212,66 @@ def _claims(numbers: Sequence[int]) -> Iterator[int]:
         yield numbers[position]
 
 
-def _work(job: Job, numbers: Sequence[int]) -> list[Outcome]:
+def _work(connection: Connection, claimed: Synchronized[int], stopping: c_byte) -> None:
+    """In a worker: receive a job, play the episodes that no other has claimed, and reply with outcomes or an error."""
     try:
-        return job.record(_claims(numbers))[1]
-    except Exception as error:
+        job, numbers = pickle.loads(connection.recv_bytes())
+        reply = pickle.dumps((job.record(_claims(numbers, claimed, stopping))[1], None, ""))
+    except BaseException as error:
+        trace = "".join(traceback.format_exception(error))
         try:
-            pickle.loads(pickle.dumps(error))
-        except Exception:  # it would break the pool on its way back, and be lost
+            reply = cloudpickle.dumps(([], error, trace))
+            pickle.loads(reply)
+        except Exception:
             stand_in = RecordingError(describe(error))
             stand_in.__notes__ = getattr(error, "__notes__", [])
-            raise stand_in from error
-        raise
+            reply = pickle.dumps(([], stand_in, trace))
+    with suppress(OSError):  # the parent no longer listens after another worker's error
+        connection.send_bytes(reply)
 
 
-def _in_processes(job: Job, numbers: Sequence[int], workers: int, progress: Progress) -> list[Outcome]:
+def _in_processes(job: Job, numbers: Sequence[int], count: int, progress: Progress) -> list[Outcome]:
     job.try_out()
-    context = multiprocessing.get_context("spawn")  # a fork would copy the locks of other threads
-    claimed, stop = context.Value("q", 0), context.RawValue("b", 0)
-    with ProcessPoolExecutor(workers, context, _share, (claimed, stop)) as pool:
-        try:
-            work = CloudpickleWrapper(partial(_work, job, numbers))  # type: ignore[type-var]
-            futures = [pool.submit(work) for _ in range(workers)]
-            while True:
-                done, running = wait(futures, 0.1, FIRST_EXCEPTION)
-                outcomes: list[Any] = [future.result() for future in done]
-                if not running:
-                    return [outcome for part in outcomes for outcome in part]
-                progress(max(0, claimed.get_obj().value - workers))
-        except BrokenProcessPool as error:
-            if claimed.get_obj().value:
-                problem = "a worker died, as by a crash or for lack of memory (finished episodes are kept)"
-            else:
-                problem = (
-                    "the workers could not start. Each imports the main script again "
-                    '(call collect from a file, under `if __name__ == "__main__":`)'
-                )
-            raise RecordingError(problem) from error
-        finally:
-            stop.value = 1
+    request = cloudpickle.dumps((job, numbers))
+    claimed, stopping = CONTEXT.Value("q", 0), CONTEXT.RawValue(c_byte, 0)
+    workers: list[Worker] = []
+    outcomes: list[Outcome] = []
+    try:
+        for _ in range(count):
+            workers.append(Worker(_work, claimed, stopping, daemon=False))
+        for worker in workers:
+            worker.send(request)
+        waiting: dict[Any, Worker] = {worker.connection: worker for worker in workers}
+        while waiting:
+            for connection in wait(waiting, 0.1):
+                if (reply := waiting.pop(connection).receive()) is None:
+                    stop(workers, 0)  # the dead one may hold the lock that the others need
+                    raise _worker_died(has_started=claimed.get_obj().value > 0)
+                part, error, trace = pickle.loads(reply)
+                if error is not None:
+                    raise error from RecordingError(f"in a worker:\n{trace}")
+                outcomes += part
+            progress(max(0, min(claimed.get_obj().value - count, len(numbers))))
+        return outcomes
+    finally:
+        stopping.value = 1
+        _wait_for_last_episodes(workers)
+
+
+def _wait_for_last_episodes(workers: list[Worker]) -> None:
+    try:
+        for worker in workers:
+            worker.connection.close()
+        for worker in workers:
+            worker.wait()
+    finally:
+        stop(workers, 0)
+
+
+def _worker_died(has_started: bool) -> RecordingError:
+    if has_started:
+        return RecordingError("a worker died, as by a crash or for lack of memory (finished episodes are kept)")
+    return RecordingError(
+        "the workers could not start. Each imports the main script again "
+        '(call collect from a file, under `if __name__ == "__main__":`)'
+    )

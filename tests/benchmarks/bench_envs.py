@@ -1,7 +1,9 @@
 """Stepping with checks on. Random actions are drawn beforehand on both sides."""
 
 import itertools
+import tempfile
 from functools import partial
+from time import process_time
 
 import gymnasium as gym
 import numpy as np
@@ -69,6 +71,31 @@ def snakes():
     yield Result("MultiSnake, a step of 1 env", against, *(time / STEPS for time in times), 2.5)
     times = race(our_snakes(gym.make_vec(SNAKE, 64, autoreset_mode="SameStep")), entity_gym_snakes(64), rounds=5)
     yield Result("MultiSnake, a step of one of 64 envs", against, *(time / STEPS / 64 for time in times), 2.5)
+
+
+def mean_step_seconds(num_envs, folder=None):
+    """A mean over many steps, since the best of a few would leave out the garbage collector's rare full passes."""
+    envs = gym.make_vec(SNAKE, num_envs, autoreset_mode="SameStep")
+    envs = envs if folder is None else es.VectorRecorder(envs, f"{folder}/{num_envs}")
+    envs.reset(seed=0)
+    steps = max(30, 60_000 // num_envs)
+    moves = np.random.default_rng(0).integers(4, size=(steps, 2 * num_envs))
+    actions = [{"move": es.Ragged.from_lengths(each, [2] * num_envs)} for each in moves]
+    start = process_time()
+    for action in actions:
+        envs.step(action)
+    seconds = process_time() - start
+    envs.close()
+    return seconds / steps / num_envs
+
+
+def many_envs():
+    with tempfile.TemporaryDirectory() as recordings:
+        for kind, folder in ("bare", None), ("recorded", recordings):
+            few = mean_step_seconds(64, folder)
+            for num_envs in (1024, 4096):
+                work = f"MultiSnake, a step of one of {num_envs:,} envs, {kind}"
+                yield Result(work, "one of 64 envs", mean_step_seconds(num_envs, folder), few, 1 / 1.5)
 
 
 def workers():
@@ -169,6 +196,7 @@ def contains():
 
 def results():
     yield from snakes()
+    yield from many_envs()
     yield from workers()
     yield from workers_on_a_slower_game()
     yield from beside_stock_vector_envs()

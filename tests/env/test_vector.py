@@ -241,10 +241,10 @@ if __name__ == "__main__":
 
 def test_workers_close_in_good_order_beside_a_forked_process():
     envs = es.EntityVectorEnv(MAKERS, workers=1)
-    (worker,) = envs._groups.processes
+    (worker,) = envs._groups.workers
     with contextlib.closing(AsyncVectorEnv([lambda: gym.make("CartPole-v1")], context="fork")):
         envs.close()
-    assert worker.exitcode == 0
+    assert worker.process.exitcode == 0
 
 
 def test_a_registered_envs_spec_goes_through_json():

@@ -1,29 +1,31 @@
-"""Some envs in one process, stepped in turn and encoded in one pass."""
+"""Some envs in one process, stepped in turn and encoded into one batch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import compress, pairwise
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import Factory, define
+from attrs import define
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from entityspec.encoding.encoder import Encoder
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Ids, Illegal
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.scene import Scene, SceneTaker
-from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
-from entityspec.env.vector.infos import snapshot
-from entityspec.env.vector.scratch import Scratch
+from entityspec.env.time_step import FIRST, LAST, Info
+from entityspec.env.vector.infos import copy_of, snapshot
 from entityspec.errors import ActionError, EncodeError, SpecError
 from entityspec.spec.spec import Spec
 
-_FIRST, _LAST = int(FIRST), int(LAST)  # NumPy is slow to compare with an Enum
+_LAST = int(LAST)  # NumPy is slow to compare with an Enum
+_ndarray = np.ndarray  # looked up once: this is in every env's step
 
 
-class Finals(NamedTuple):
-    """The last steps of the envs that ended and were reset in the same step."""
+class Observed(NamedTuple):
+    """The observations of some envs, with each one's info and ids."""
 
     batch: dict[str, Any]
     infos: list[Info]
@@ -40,10 +42,42 @@ class Outcome:
     rewards: NDArray[Any] | None  # of the steps that are not FIRST, if there are any
     discounts: NDArray[Any] | None
     restart: tuple[Any, Any] | None  # the reward and discount of a FIRST step, if there is one
-    batch: dict[str, Any] = Factory(dict)
-    infos: list[Info] = Factory(list)
-    ids: list[Ids] = Factory(list)
-    finals: Finals | None = None
+    observed: Observed
+    finals: Observed | None  # of the envs that ended and were reset in the same step
+
+
+class _Observations:
+    """Takes what a game returns before the next game moves, since games may share their buffers."""
+
+    def __init__(self, encoder: Encoder, first: int, expected_size: int) -> None:
+        places: list[int] = []
+        self.places = places
+        self.builder = encoder.batch_builder(lambda position: f"env {first + places[position]}: ", expected_size)
+        self.infos: list[Info] = []
+        self.ids: list[Ids] = []
+
+    def add(self, place: int, raw: Any, info: Info, ids: Ids) -> None:
+        self.places.append(place)
+        self.builder.add(raw)
+        self.infos.append(snapshot(info))
+        self.ids.append(ids)
+
+    def finish(self) -> Observed:
+        return Observed(self.builder.finish(), self.infos, self.ids)
+
+
+def _outcome(events: list[Any], observed: Observed, finals: Observed | None = None) -> Outcome:
+    """`events` has each env's step type, reward, discount and `truncated` in turn.
+
+    It is one flat list because a tuple for each env would keep the garbage collector busy.
+    """
+    codes, rewards, discounts, restart = bytearray(events[0::4]), events[1::4], events[2::4], None
+    if (first := codes.find(FIRST)) >= 0:
+        restart = rewards[first], discounts[first]
+        rewards, discounts = [*compress(rewards, codes)], [*compress(discounts, codes)]
+    step_types, truncated = np.frombuffer(codes, np.int8), np.frombuffer(bytearray(events[3::4]), bool)
+    terminated = (step_types == _LAST) > truncated
+    return Outcome(step_types, terminated, truncated, _stack(rewards), _stack(discounts), restart, observed, finals)
 
 
 class Group:
@@ -57,14 +91,14 @@ class Group:
             raise SpecError("the same env was returned twice (give a function that makes a new one at each call)")
         self.first = first
         self.same_step = mode == AutoresetMode.SAME_STEP
-        self.max_episode_steps = max_episode_steps
+        self.max_episode_steps = max_episode_steps or sys.maxsize
         spec = self.envs[0].entity_spec
         self.encoder = spec.compile()
         self.scene_taker = SceneTaker(spec.layout)
         # Each env's latest observation, as a scene and its place in that scene's batch.
-        self.scenes: list[tuple[Scene, int]] = [(Scene(), 0)] * len(self.envs)
-        self.scratch = Scratch()
-        self.lengths = np.zeros(len(self.envs), np.int64)
+        self.scenes = [Scene()] * len(self.envs)
+        self.places_in_scene = [0] * len(self.envs)
+        self.lengths = [0] * len(self.envs)
         self.ended = [False] * len(self.envs)
 
     def describe(self) -> tuple[list[Spec], dict[str, Any], str | None]:
@@ -73,13 +107,19 @@ class Group:
 
     def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> Outcome:
         """Reset the envs that `seeds` names, by their place in this group."""
-        steps = []
+        events: list[Any] = []
+        observations = _Observations(self.encoder, self.first, len(seeds))
         for place, seed in seeds.items():
+            env = self.envs[place]
             self.lengths[place], self.ended[place] = 0, False
-            steps.append(self.envs[place]._begin(seed, options))
-            self.scratch.look_at(place, steps[-1].observation)
-            steps[-1] = self._kept(steps[-1], everything=True)
-        return self._observe(list(seeds), steps, self._outcome(steps))
+            step = env._begin(seed, copy_of(options))
+            events += FIRST, copy_of(step.reward), copy_of(step.discount), False
+            observations.add(place, step.observation, step.info, env.last_ids)
+        observed = observations.finish()
+        scene = self.scene_taker.batch(observed.batch, len(seeds))
+        for place_in_scene, place in enumerate(seeds):
+            self.scenes[place], self.places_in_scene[place] = scene, place_in_scene
+        return _outcome(events, observed)
 
     def check(self, actions: dict[str, Any]) -> None:
         """Read every env's actions and drop them, so that one bad action is refused before any env moves."""
@@ -92,78 +132,47 @@ class Group:
 
     def _read(self, actions: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Illegal] | None]:
         """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
-        columns = [(name, _items(values)) for name, values in actions.items()]
-        for place, env in enumerate(self.envs):
-            if self.ended[place]:
-                yield None
-                continue
+        columns = [(name, iter(_items(values))) for name, values in actions.items()]
+        for env, scene, place, ended in zip(self.envs, self.scenes, self.places_in_scene, self.ended, strict=True):
             given = {}
             for name, items in columns:
-                given[name] = items[place]
-            scene, number = self.scenes[place]
-            yield env._action_reader.read(given, scene, number, env.last_ids, env.on_illegal == "raise")
+                given[name] = next(items)
+            if ended:
+                yield None
+            else:
+                yield env._action_reader.read(given, scene, place, env.last_ids, env.on_illegal == "raise")
 
     def step(self, given: dict[str, Any]) -> Outcome:
         """Play actions that are known to fit."""
-        steps = [
-            self._kept(env._begin(None, None) if actions is None else env._act(*actions))
-            for env, actions in zip(self.envs, self._read(given), strict=True)
-        ]
-        outcome = self._outcome(steps)
-        self.lengths = (self.lengths + 1) * (outcome.step_types != _FIRST)
-        if self.max_episode_steps is not None:
-            out_of_time = self.lengths >= self.max_episode_steps
+        events: list[Any] = []
+        observations, finals = _Observations(self.encoder, self.first, len(self.envs)), None
+        lengths, out_of_time, max_length, same_step = self.lengths, [], self.max_episode_steps, self.same_step
+        for place, env, actions in zip(count(), self.envs, self._read(given)):
+            if actions is None:
+                step, length = env._begin(None, None), 0
+            else:
+                step, length = env._act(*actions), lengths[place] + 1
+            step_type, reward, discount, raw, info, truncated = step
+            if type(reward) is _ndarray or type(discount) is _ndarray:
+                reward, discount = np.array(reward), np.array(discount)
+            events += step_type, reward, discount, truncated
+            if length >= max_length:
+                out_of_time.append(place)
+            if same_step and (step_type == _LAST or length >= max_length):
+                finals = finals or _Observations(self.encoder, self.first, len(lengths) // 4)
+                finals.add(place, raw, info, env.last_ids)
+                step, length = env._begin(None, None), 0
+                raw, info = step.observation, step.info
+            lengths[place] = length
+            observations.add(place, raw, info, env.last_ids)
+        outcome = _outcome(events, observations.finish(), finals.finish() if finals else None)
+        if out_of_time:
             outcome.truncated[out_of_time], outcome.step_types[out_of_time] = True, _LAST
-        ended = outcome.step_types == _LAST
         if not self.same_step:
-            self.ended = ended.tolist()
-        elif places := ended.nonzero()[0].tolist():
-            # Encoded first: a reset changes the lists that the last steps refer to.
-            outcome.finals = Finals(
-                self._encode(places, [steps[place] for place in places]),
-                [steps[place].info for place in places],
-                [self.envs[place].last_ids for place in places],
-            )
-            self.lengths[ended] = 0
-            for place in places:
-                steps[place] = self._kept(self.envs[place]._begin(None, None))
-        return self._observe(range(len(steps)), steps, outcome)
-
-    def _kept(self, step: TimeStep, everything: bool = False) -> TimeStep:
-        """Steps are merged only after every env has moved, so what a later move could change is copied now."""
-        step_type, reward, discount, raw, info, truncated = step
-        if everything or self.scratch.keys:
-            raw = self.scratch.copy(raw, everything)
-        return tuple.__new__(TimeStep, (step_type, reward, discount, raw, snapshot(info), truncated))
-
-    def _outcome(self, steps: list[TimeStep]) -> Outcome:
-        step_types, rewards, discounts, _, _, truncated = zip(*steps, strict=True) if steps else [()] * 6
-        kinds, cut_short = np.frombuffer(bytearray(step_types), np.int8), np.frombuffer(bytearray(truncated), bool)
-        restart = None
-        if FIRST in step_types:
-            restart = rewards[step_types.index(FIRST)], discounts[step_types.index(FIRST)]
-            rewards, discounts = tuple(compress(rewards, step_types)), tuple(compress(discounts, step_types))
-        return Outcome(kinds, (kinds == _LAST) > cut_short, cut_short, _stack(rewards), _stack(discounts), restart)
-
-    def _observe(self, places: Sequence[int], steps: list[TimeStep], outcome: Outcome) -> Outcome:
-        outcome.batch = self._encode(places, steps)
-        outcome.infos = [step.info for step in steps]
-        outcome.ids = [self.envs[place].last_ids for place in places]
-        scene = self.scene_taker.batch(outcome.batch, len(steps))
-        for number, place in enumerate(places):
-            self.scenes[place] = scene, number
+            self.ended = (outcome.step_types == _LAST).tolist()
+        self.scenes = [self.scene_taker.batch(outcome.observed.batch, len(lengths))] * len(lengths)
+        self.places_in_scene = list(range(len(lengths)))
         return outcome
-
-    def _encode(self, places: Sequence[int], steps: list[TimeStep]) -> dict[str, Any]:
-        try:
-            return self.encoder.encode_batch([step.observation for step in steps])
-        except EncodeError:
-            for place, step in zip(places, steps, strict=True):
-                try:
-                    self.encoder.encode(step.observation)
-                except EncodeError as error:
-                    raise EncodeError(f"env {self.first + place}: {error}") from None
-            raise
 
     def call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         found = [getattr(env, name) for env in self.envs]
@@ -178,11 +187,11 @@ class Group:
             env.close()
 
 
-def _items(values: Any) -> Sequence[Any]:
+def _items(values: Any) -> Iterable[Any]:
     """Each env's part of one action. Choices are quickest to read from lists."""
     if type(values) is Ragged and values.values.ndim == 1 and values.dtype.kind in "iu":
         flat = values.values.tolist()
-        return [flat[start:stop] for start, stop in pairwise(values.offsets.tolist())]
+        return (flat[start:stop] for start, stop in pairwise(values.offsets.tolist()))
     return list(values)
 
 
@@ -208,7 +217,12 @@ def _stack(values: Sequence[Any]) -> NDArray[Any] | None:
     try:
         return np.array(values) if values else None
     except ValueError:
-        raise EncodeError("the envs' rewards differ in shape (give every time step the same shape=)") from None
+        raise different_reward_shapes(map(np.shape, values)) from None
+
+
+def different_reward_shapes(shapes: Iterable[tuple[int, ...]]) -> EncodeError:
+    found = " and ".join(map(str, dict.fromkeys(shapes)))
+    return EncodeError(f"the rewards differ in shape: {found} (give every time step of every env the same shape=)")
 
 
 def join_batches(batches: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ share their type, and are otherwise kept as they are in an array of objects.
 """
 
 import copy
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +28,7 @@ def snapshot(info: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def copy_of(value: Any) -> Any:
+    """Copy containers, arrays and tensors at any depth. Other objects are passed on as they are."""
     if type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_):
         return value
     if type(value) is dict:
@@ -38,7 +39,7 @@ def copy_of(value: Any) -> Any:
         return value._make(map(copy_of, value))
     if is_tensor(value):
         return value.detach().clone()
-    if isinstance(value, np.ndarray | dict | list | set | bytearray):
+    if isinstance(value, np.ndarray | dict | list | set | deque | bytearray):
         return copy.deepcopy(value)
     return value  # any other object may be too large to copy, or refuse it
 

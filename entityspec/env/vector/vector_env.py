@@ -19,17 +19,17 @@ from entityspec.env.sampling import legal_actions
 from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, Info, TimeStep
-from entityspec.env.vector.group import Group, Outcome, join_batches
+from entityspec.env.vector.group import Group, Outcome, different_reward_shapes, join_batches
 from entityspec.env.vector.infos import objects, vector_infos
 from entityspec.env.vector.workers import InProcess, Workers
-from entityspec.errors import ActionError, EncodeError, SpecError, show
+from entityspec.errors import ActionError, SpecError, show
 from entityspec.spec.checks import check_count, check_switch
 
 _MAX_ENVS = 1_000_000
 
 
 class EntityVectorEnv(VectorEnv[Any, Any, Any]):
-    """`num_envs` envs from `make_env`, or one from each of a list of functions, encoded in one pass.
+    """`num_envs` envs from `make_env`, or one from each of a list of functions, encoded into one batch.
 
     Observations and actions are batches: a `Ragged` wherever one env has a row for each entity. With `padded`
     they are those of `PadEntities`, stacked. `workers=N` spreads the envs over N subprocesses. Rewards keep
@@ -98,7 +98,10 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, Info]:
-        """Env `i` gets `seed + i`. `options={"reset_mask": bools}` resets only those envs."""
+        """Env `i` gets `seed + i` and its own copy of `options`.
+
+        `options={"reset_mask": bools}` resets only those envs. The seed also seeds this vector env's `np_random`.
+        """
         seeds, chosen = self._seeds(seed), np.ones(self.num_envs, bool)
         if options is not None and "reset_mask" in options:
             options = dict(options)
@@ -115,12 +118,16 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             for part in self._parts
         ]
         outcomes = self._groups.call("reset", arguments)
-        batch = join_batches([*([previous] if previous else []), *(outcome.batch for outcome in outcomes)])
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+        elif given := [int(seeds[number]) for number in numbers if seeds[number] is not None]:
+            self.np_random = np.random.default_rng(given)
+        batch = join_batches([*([previous] if previous else []), *(outcome.observed.batch for outcome in outcomes)])
         if previous:
             order = np.where(chosen, self.num_envs + chosen.cumsum() - 1, np.arange(self.num_envs))
             batch = {key: value[order] for key, value in batch.items()}
-        infos = dict(zip(numbers, (info for outcome in outcomes for info in outcome.infos), strict=True))
-        ids = dict(zip(numbers, (each for outcome in outcomes for each in outcome.ids), strict=True))
+        infos = dict(zip(numbers, (info for outcome in outcomes for info in outcome.observed.infos), strict=True))
+        ids = dict(zip(numbers, (each for outcome in outcomes for each in outcome.observed.ids), strict=True))
         self.last_infos = [infos.get(number, old) for number, old in enumerate(self.last_infos)]
         self.last_ids = [ids.get(number, old) for number, old in enumerate(self.last_ids)]
         self.final_steps = {}
@@ -170,10 +177,10 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         ended = terminated | truncated
         if self.autoreset_mode != AutoresetMode.SAME_STEP:
             self._ended = ended
-        self.last_infos = [*chain.from_iterable(outcome.infos for outcome in outcomes)]
-        self.last_ids = [*chain.from_iterable(outcome.ids for outcome in outcomes)]
+        self.last_infos = [*chain.from_iterable(outcome.observed.infos for outcome in outcomes)]
+        self.last_ids = [*chain.from_iterable(outcome.observed.ids for outcome in outcomes)]
         info = vector_infos(range(self.num_envs), self.last_infos, self.num_envs) | self._finals(outcomes, ended)
-        observation = self._observe(join_batches([outcome.batch for outcome in outcomes]))
+        observation = self._observe(join_batches([outcome.observed.batch for outcome in outcomes]))
         # A game that ends just as time runs out is both to Gymnasium, and a termination as a time step.
         self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated > terminated)  # type: ignore[arg-type]
         return observation, rewards.copy(), terminated, truncated, info
@@ -197,8 +204,9 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         """Rewards and discounts. Restarts take the dtypes and shape of real steps, once there has been one."""
         rewards = [outcome.rewards for outcome in outcomes if outcome.rewards is not None]
         discounts = [outcome.discounts for outcome in outcomes if outcome.discounts is not None]
-        if len({part.shape[1:] for part in rewards}) > 1:
-            raise EncodeError("the envs' rewards differ in shape (give every time step the same shape=)")
+        shapes = [part.shape[1:] for part in (*(self._moves or ())[:1], *rewards)]
+        if len(set(shapes)) > 1:
+            raise different_reward_shapes(shapes)
         if rewards:
             self._moves = np.concatenate(rewards), np.concatenate(discounts)
             if len(self._moves[0]) == self.num_envs:

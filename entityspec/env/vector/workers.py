@@ -1,25 +1,20 @@
 """Where groups of envs run: in this process, or each in a subprocess of its own."""
 
 import contextlib
-import multiprocessing
 import os
 import pickle
 import signal
-import threading
-import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from typing import Any
 
 import cloudpickle
 
+from entityspec.env.processes import Worker, stop
 from entityspec.env.vector.group import Group
 from entityspec.errors import EntitySpecError
-
-_SECONDS_TO_CLOSE = 5.0
 
 
 class InProcess:
@@ -38,19 +33,11 @@ class Workers:
     """An exception in a worker is raised again here. If a worker dies or a call is interrupted, all are closed."""
 
     def __init__(self, make_groups: Sequence[Callable[[], Group]]) -> None:
-        # Spawned, because a fork would copy the threads and GPU state of a trainer.
-        context = multiprocessing.get_context("spawn")
-        self.connections: list[Connection] = []
-        self.processes: list[BaseProcess] = []
-        self.close = weakref.finalize(self, _stop, self.connections, self.processes)
+        self.workers: list[Worker] = []
+        self.close = weakref.finalize(self, _close, self.workers)
         try:
             for _ in make_groups:
-                ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs,), daemon=True)
-                process.start()
-                theirs.close()
-                self.connections.append(ours)
-                self.processes.append(process)
+                self.workers.append(Worker(_serve, daemon=True))
             self.call("start", [(make,) for make in make_groups])
         except BaseException:
             self.close()
@@ -62,14 +49,12 @@ class Workers:
         dumps = _dumps if method == "step" else cloudpickle.dumps  # a script's classes must go by value
         requests = [dumps((method, each)) for each in arguments]
         try:
-            for connection, request in zip(self.connections, requests, strict=True):
-                with contextlib.suppress(OSError):  # a dead worker is reported when its reply is due
-                    connection.send_bytes(request)
+            for worker, request in zip(self.workers, requests, strict=True):
+                worker.send(request)
             replies = self._replies()
         except BaseException:
             # Requests and replies may be out of step, and a busy worker would not hear a request to close.
-            for process in self.processes:
-                process.kill()
+            stop(self.workers, 0)
             self.close()
             raise
         results = []
@@ -80,17 +65,13 @@ class Workers:
         return results
 
     def _replies(self) -> list[tuple[bool, Any]]:
-        replies: dict[int, tuple[bool, Any]] = {}
-        while waiting := [number for number in range(len(self.processes)) if number not in replies]:
-            ends: list[Any] = [
-                end for number in waiting for end in (self.connections[number], self.processes[number].sentinel)
-            ]
-            ready = wait(ends)
-            for number in waiting:
-                connection, process = self.connections[number], self.processes[number]
-                if connection in ready or process.sentinel in ready:
-                    replies[number] = pickle.loads(_receive(connection, process, connection in ready))
-        return [replies[number] for number in range(len(replies))]
+        waiting: dict[Any, Worker] = {worker.connection: worker for worker in self.workers}
+        replies = {}
+        while waiting:
+            for connection in wait(waiting):
+                worker = waiting.pop(connection)
+                replies[worker] = pickle.loads(_receive(worker))
+        return [replies[worker] for worker in self.workers]
 
 
 def _dumps(message: Any) -> bytes:
@@ -100,27 +81,21 @@ def _dumps(message: Any) -> bytes:
         return cloudpickle.dumps(message)  # type: ignore[no-any-return]
 
 
-def _receive(connection: Connection, process: BaseProcess, readable: bool) -> bytes:
-    with contextlib.suppress(EOFError, OSError):
-        if readable:
-            return connection.recv_bytes()
-    process.join(_SECONDS_TO_CLOSE)
+def _receive(worker: Worker) -> bytes:
+    if (reply := worker.receive()) is not None:
+        return reply
+    stop([worker])
     raise EntitySpecError(
-        f"a worker died with exit code {process.exitcode} (use workers=0 to see why; a script that starts "
+        f"a worker died with exit code {worker.process.exitcode} (use workers=0 to see why; a script that starts "
         'workers needs an `if __name__ == "__main__":` guard)'
     )
 
 
-def _stop(connections: list[Connection], processes: list[BaseProcess]) -> None:
-    for connection in connections:
+def _close(workers: list[Worker]) -> None:
+    for worker in workers:
         # Said outright: a forked process may hold this end too, and then the worker sees no end of file.
-        with connection, contextlib.suppress(OSError):
-            connection.send_bytes(b"")
-    deadline = time.monotonic() + _SECONDS_TO_CLOSE
-    for process in processes:
-        process.join(max(0, deadline - time.monotonic()))
-        process.kill()
-        process.join()
+        worker.send(b"")
+    stop(workers)
 
 
 def _serve(connection: Connection) -> None:
@@ -128,7 +103,6 @@ def _serve(connection: Connection) -> None:
     with contextlib.suppress(AttributeError, OSError):  # Linux only
         # A worker that wakes must not push the parent aside before it has woken the others.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     group = None
     with contextlib.suppress(EOFError, OSError):
         while request := connection.recv_bytes():
@@ -144,14 +118,6 @@ def _serve(connection: Connection) -> None:
             connection.send_bytes(reply)
     if group is not None:
         group.close()
-
-
-def _exit_with_parent() -> None:
-    """Also when the parent is killed while an env here is stuck."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
 
 
 def _pickled_error(error: Exception) -> bytes:
