@@ -1,8 +1,11 @@
 """Collecting episodes in Ray tasks that write to a shared folder."""
 
 import os
-from collections.abc import Callable, Mapping
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from entityspec.env.makers import Env
@@ -11,6 +14,7 @@ from entityspec.interop.collect import Collection, Job, Outcome, Progress, missi
 
 with needs_extra("ray"):
     import ray
+    from ray import cloudpickle
 
 _TASKS_PER_CPU = 4  # enough to even out slow tasks, and few enough that files stay large
 
@@ -37,8 +41,9 @@ def collect_on_ray(
     held = job.held(episodes)
     numbers = missing(episodes, held)
     tasks = min(len(numbers), tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
-    shared_job = ray.put(job)  # a policy can be large
-    record, confirm = (_remote(method, task_options) for method in (Job.record, Job.confirm))
+    # Stored once, as a policy can be large, and as bytes, since Ray would make the policy's arrays read-only.
+    shared_job = ray.put(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
+    record, confirm = (_remote(function, task_options) for function in (_record, _confirm))
     bounds = [len(numbers) * task // max(1, tasks) for task in range(tasks + 1)]
     outcomes: list[Outcome] = []
     pending: list[Any] = []
@@ -49,7 +54,7 @@ def collect_on_ray(
         while pending:
             (done,), pending = ray.wait(pending)
             file, part = ray.get(done)
-            if not file.exists():
+            if not _exists_now(file):
                 raise RecordingError(
                     f"a task wrote {file} on its node, and it is not here (record into a folder that all nodes share)"
                 )
@@ -62,6 +67,23 @@ def collect_on_ray(
         for task in pending:
             ray.cancel(task)
     return job.collection(outcomes, held)
+
+
+def _record(job: bytes, numbers: Sequence[int]) -> tuple[Path, list[Outcome]]:
+    return Job.record(pickle.loads(job), numbers)
+
+
+def _confirm(job: bytes, numbers: list[int]) -> None:
+    Job.confirm(pickle.loads(job), numbers)
+
+
+def _exists_now(file: Path) -> bool:
+    """An NFS client remembers that a name was absent until it opens the folder above it again."""
+    if not file.exists():
+        for folder in reversed(file.parents):
+            with suppress(OSError):
+                os.listdir(folder)
+    return file.exists()
 
 
 def _remote(function: Callable[..., Any], options: Mapping[str, Any] | None) -> Any:

@@ -8,6 +8,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import entityspec as es
@@ -53,9 +54,34 @@ def scenario(folder):
             with pytest.raises(es.RecordingError, match="has the run 'a'"):
                 collect_on_ray(episodes=9, **named | change)
         assert len(es.open_dataset(folder / "named")) == 5
+        memory = np.zeros(4)
+
+        def remembering(observation):
+            memory[:] = observation
+            return int(memory[2] > 0)
+
+        assert collect_on_ray("CartPole-v1", folder / "memory", 2, tasks=1, policy=remembering).new.all()
     with pytest.raises(es.RecordingError, match=r"ray\.init"):
         collect_on_ray("CartPole-v1", folder / "failed", 4)
     print(result.lengths.sum())
+
+
+def test_a_file_is_found_in_a_new_folder_whose_absence_was_cached(tmp_path):
+    run_python("-c", "import sys, tests.interop.test_ray as tests; tests.cached_absence(sys.argv[1])", tmp_path)
+
+
+def cached_absence(root):
+    """Plays an NFS client, on which a new name stays hidden until the folder that holds it is listed."""
+    from entityspec.interop.ray import _exists_now
+
+    file = Path(root, "runs", "new", "a.esrec")
+    file.parent.mkdir(parents=True)
+    file.touch()
+    stale, exists = {Path(root), Path(root, "runs")}, Path.exists
+    sys.addaudithook(lambda event, arguments: event == "os.listdir" and stale.discard(Path(arguments[0])))
+    Path.exists = lambda path: not stale and exists(path)
+    assert _exists_now(file)
+    assert not _exists_now(file.with_name("b.esrec"))
 
 
 def test_a_killed_worker_neither_loses_nor_doubles_an_episode(tmp_path):
