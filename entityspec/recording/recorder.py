@@ -62,7 +62,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode_id: str | int | None = None,
         metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
-        """Readers show one episode for each `episode_id`, which is random by default."""
+        """`episode_id` is random by default. Readers leave out an episode that repeats another's id and steps."""
         self._is_behind = True
         episode = self._renew(episode_id)
         kept_options = options and copy_containers(options)  # envs pop and edit their options

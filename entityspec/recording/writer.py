@@ -104,7 +104,7 @@ class Writer:
     ) -> EpisodeWriter:
         """Start an episode at its first observation. Any number of episodes can be open at once.
 
-        Readers show one episode for each `id`, so work that is done again adds nothing.
+        Readers leave out an episode that repeats the `id` and the steps of another, so work done again adds nothing.
         """
         episode = self.new_episode(id)
         episode.begin(observation, info, ids, seed, options, metadata)

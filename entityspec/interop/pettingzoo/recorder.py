@@ -88,7 +88,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None, *, game_id: str | int | None = None
     ) -> tuple[ByAgent, ByAgent]:
-        """Readers show each game once, however often its `game_id` is recorded. By default that is random."""
+        """`game_id` is random by default. Readers leave out a game that repeats another's id and steps."""
         if self._closed:
             raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
         self._game = None
