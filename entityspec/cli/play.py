@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 import entityspec as es
 from entityspec.cli import terminal
 from entityspec.cli.failures import printable
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import Policy
-from entityspec.env.scene import SceneTaker
-from entityspec.interop.chunks import choice_texts, json_text, plain
-from entityspec.spec.layout import GLOBAL, ActionLayout
+from entityspec.interop.chunks import json_text, plain
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.layout import GLOBAL
 
 _MOST_ROWS, _MOST_LISTED = 12, 20
 _HELP = "Type a label, its start or its number. Enter takes the [suggestion], * takes all that are left, :q quits."
@@ -121,19 +122,24 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
             return _ask_in_space("action", env.action_space, suggestion)
         except _TakeTheRest:
             return suggestion
-    scene, raw = SceneTaker(spec.layout).single(observation), spec.compile().decode(observation)
-    action = {name: np.array(suggestion[name], value_space(each).dtype) for name, each in spec.layout.actions.items()}
+    context, raw = ActionContext(spec.layout, observation), spec.compile().decode(observation)
+    action = {name: np.array(suggestion[name], each.dtype) for name, each in spec.layout.actions.items()}
     names = _row_names(env, spec, observation)
     try:
         for name, layout in spec.layout.actions.items():
-            actors, legal = layout.action.actors, scene.legal(layout)
-            values = action[name] if actors else action[name][None]
-            texts = [] if layout.rule else list(choice_texts(layout))
-            for target, first in layout.targets.items():
-                texts[first : first + len(names[target])] = names[target]
-            for row in range(len(values)):
-                title = f"{name} for {names[actors][row]} ({_describe(raw[actors], row)})" if actors else name
-                values[row] = _ask_value(title, layout, texts, None if legal is None else legal[row], values[row])
+            values, legal, texts = (
+                action[name] if layout.actors else action[name][None],
+                context.legal(layout),
+                layout.texts(names),
+            )
+            actors = [
+                f" for {each} ({_describe(raw[entity], row)})"
+                for entity in layout.actors
+                for row, each in enumerate(names[entity])
+            ]
+            for row, actor in enumerate(actors if layout.actors else [""]):
+                allowed = None if legal is None else legal.table[legal.rows[row]]
+                values[row] = _ask_value(name + actor, layout, texts, allowed, values[row])
     except _TakeTheRest:
         pass
     return action
@@ -142,7 +148,7 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
 def _ask_value(
     title: str, layout: ActionLayout, texts: list[str], legal: NDArray[np.bool_] | None, suggestion: Any
 ) -> Any:
-    if layout.rule:
+    if not layout.is_discrete:
         return _ask_in_space(title, value_space(layout), suggestion)
     options = {number: text for number, text in enumerate(texts) if legal is None or legal[number]}
     if len(options) == 1:

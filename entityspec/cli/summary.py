@@ -2,31 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import extremes
 from entityspec.interop.chunks import (
     Chunk,
     KeyPath,
     by_path,
-    choice_texts,
     chunks_of,
     declared_actions,
     distinct,
     dotted,
-    is_numbered,
-    label_texts,
     leaves,
     rows_of,
 )
 from entityspec.recording import Dataset
 from entityspec.recording.description import recordings_in
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import extremes
+from entityspec.spec.features.base import TableColumn
+from entityspec.spec.layout import GLOBAL, RowLayout
 
 Facts = dict[str, Any]
 
@@ -76,7 +74,7 @@ def _spread(values: NDArray[Any]) -> Facts | None:
 
 
 class _Tally:
-    """Ranges and counts under keys of our own, such as ("feature", entity, name)."""
+    """Ranges and counts under keys of our own, such as ("feature", entity, column)."""
 
     def __init__(self, data: Dataset) -> None:
         self.data, self.declared = data, declared_actions(data)
@@ -93,11 +91,10 @@ class _Tally:
             if name != GLOBAL:
                 self._widen(("rows", name), chunk.observations[name].lengths)
                 self._totals["rows", name] += len(chunk.observations[name].values)
-            for slot in rows.slots:
-                add = self._count if isinstance(slot.rule, Categories) else self._widen
-                add(("feature", name, slot.feature.name), chunk.features[name][slot.feature.name])
+            for number, (column, part) in enumerate(zip(rows.table_columns(), chunk.features[name], strict=True)):
+                (self._count if column.categories else self._widen)(("feature", name, number), part)
         for name, layout in self.declared.items():
-            (self._widen if layout.rule else self._count)(("action", name), rows_of(chunk.actions[name]))
+            (self._count if layout.is_discrete else self._widen)(("action", name), rows_of(chunk.actions[name]))
         others = [] if spec else list(leaves(chunk.observations, ("observation",)))
         others += [] if self.declared else leaves(chunk.actions, ("action",))
         for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
@@ -138,31 +135,30 @@ class _Tally:
         least, most = self._ranges.get(key, (None, None))
         return {"min": least, "max": most} | ({"nan": self._totals["nan", key]} if self._totals["nan", key] else {})
 
-    def _usage(self, key: Hashable, size: int, label: Callable[[int], Any]) -> Facts:
+    def _usage(self, key: Hashable, labels: Sequence[object]) -> Facts:
         counts = self._counts.get(key, Counter())
-        commonest = {str(label(position)): count for position, count in counts.most_common(_MOST_COUNTED)}
-        return {"categories": size, "used": len(counts), "total": counts.total(), "commonest": commonest}
+        commonest = {str(labels[position]): count for position, count in counts.most_common(_MOST_COUNTED)}
+        return {"categories": len(labels), "used": len(counts), "total": counts.total(), "commonest": commonest}
 
     def rows(self, rows: RowLayout) -> Facts:
         counts = self.range(("rows", rows.name)) | {"mean": self._totals["rows", rows.name] / max(1, self.states)}
-        features = {slot.feature.name: self._feature(rows.name, slot) for slot in rows.slots}
+        columns = enumerate(rows.table_columns())
+        features = {each.name: self._feature(("feature", rows.name, number), each) for number, each in columns}
         return {"max_count": rows.max_count, "rows": counts, "features": features}
 
-    def _feature(self, entity: str, slot: Slot) -> Facts:
-        key = "feature", entity, slot.feature.name
-        if not isinstance(slot.rule, Categories):
-            bounds = (0, 1) if slot.is_flag else (slot.feature.low, slot.feature.high)  # type: ignore[union-attr]
-            low, high = (bound if math.isfinite(bound) else None for bound in bounds)
+    def _feature(self, key: Hashable, column: TableColumn) -> Facts:
+        if (categories := column.categories) is None:
+            low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
             return self.range(key) | {"low": low, "high": high}
-        if not is_numbered(slot.rule):
-            return self._usage(key, len(slot.rule), label_texts(slot.rule).__getitem__)
-        labels, seen = slot.rule.labels, self._counts.get(key)
+        if not categories.is_numbered:
+            return self._usage(key, categories.texts())
+        labels, seen = categories.labels, self._counts.get(key)
         ends = {"min": labels[min(seen)], "max": labels[max(seen)]} if seen else {"min": None, "max": None}
-        return ends | {"low": labels[0], "high": labels[-1]} | self._usage(key, len(labels), labels.__getitem__)
+        return ends | {"low": labels[0], "high": labels[-1]} | self._usage(key, labels)
 
     def action(self, layout: ActionLayout) -> Facts:
         key = "action", layout.name
-        return self.range(key) if layout.rule else self._usage(key, layout.size, choice_texts(layout).__getitem__)
+        return self._usage(key, layout.texts()) if layout.is_discrete else self.range(key)
 
     def keys(self, name: str, total: int) -> list[Facts]:
         return [

@@ -7,15 +7,15 @@ from operator import iadd, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import Arrays
 from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
+from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import too_many_rows
+from entityspec.encoding.structure import offsets_in, too_many_rows
 from entityspec.encoding.tables import Table, count_of
 from entityspec.errors import EncodeError
+from entityspec.spec.arrays import Array, Arrays
 from entityspec.spec.layout import GLOBAL
 
 Prefix: TypeAlias = Callable[[int], str]  # how a message about the observation with this number begins
@@ -45,7 +45,7 @@ class BatchBuilder:
         self._rows = {name: _RowsBuilder(encoder, prefix, 2 * expected_size) for name, encoder in encoders.items()}
         self._globals = self._rows.get(GLOBAL)
         self._entities = [(name, rows) for name, rows in self._rows.items() if name != GLOBAL]
-        self._masks: list[tuple[MaskEncoder, list[NDArray[np.bool_]]]] = [(mask, []) for mask in masks]
+        self._masks: list[tuple[MaskEncoder, list[Array]]] = [(mask, []) for mask in masks]
         self._keys = frozenset([*encoders, *(mask.key for mask in masks)])
         self._check_keys = check_keys
         self._prefix = prefix
@@ -63,7 +63,7 @@ class BatchBuilder:
                         rows.filled = stop
                     rows.counts.append(count)
                     continue
-                except Exception:
+                except DECLINED:
                     pass
             rows.add(given)
         if (single := self._globals) is not None:
@@ -72,7 +72,7 @@ class BatchBuilder:
                     single.reserve(1)
                 single.packers[1]((raw[GLOBAL],), single.arrays, self._size)
                 single.filled += 1
-            except Exception:
+            except DECLINED:
                 single.fill_rows(self._values([raw], GLOBAL))
         for mask, parts in self._masks:
             given = raw[mask.key] if mask.key in raw else self._values([raw], mask.key)[0]
@@ -121,7 +121,7 @@ class BatchBuilder:
             batch |= self._globals.finish()
         for mask, parts in self._masks:
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            batch[mask.key] = values if mask.actors is None else Ragged.unchecked(values, batch[mask.actors].offsets)
+            batch[mask.key] = Ragged.unchecked(values, offsets_in(batch, mask.actors)) if mask.actors else values
         return batch
 
 
@@ -177,7 +177,7 @@ class _RowsBuilder:
                 self.packers[count](table, self.arrays, self.filled)
                 self.filled += count
                 return
-            except Exception:  # `fill` meets it again, and knows its place
+            except DECLINED:  # `fill` meets it again, and knows its place
                 pass
         self._fill([table], count)
 
@@ -262,7 +262,7 @@ def _place(name: str, counts: list[int], prefix: Prefix, row: int) -> str:
     return prefix(row) + name if name == GLOBAL else place_in_batch(name, offsets_of(counts), prefix, row)
 
 
-def place_in_batch(key: str, offsets: NDArray[np.int64], prefix: Prefix, row: int) -> str:
+def place_in_batch(key: str, offsets: Array, prefix: Prefix, row: int) -> str:
     """How a message refers to a row of a `Ragged`'s values."""
     number = int(offsets.searchsorted(row, "right")) - 1
     return f"{prefix(number)}{key}[{row - offsets[number]}]"

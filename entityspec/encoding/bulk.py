@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from attrs import define
 
-from entityspec.encoding.arrays import NARROW
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.tables import Matrix
+from entityspec.spec.arrays import NARROW
 
 _VERSION = 2  # the last that writes a repeated object in full
 _HEADER = 5  # of a tuple or a list: its type byte and its length
@@ -72,7 +72,7 @@ class _Record:
 class BulkReader:
     def __init__(self, rows: RowReader) -> None:
         self.starts = rows.starts
-        self.shapes = [slot.feature.shape for slot in rows.slots]
+        self.shapes = [slot.shape for slot in rows.slots]
         self.record: _Record | None = None  # the last one, since the next rows are mostly alike
 
     def matrix(self, rows: Any) -> Matrix | None:

@@ -4,21 +4,29 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from itertools import chain
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
-from entityspec.encoding.arrays import Arrays
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
+from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
 from entityspec.encoding.structure import Conformed, Structure, in_observation
 from entityspec.errors import EncodeError, show, suggest
-from entityspec.spec.actions import Choice
-from entityspec.spec.features import Categorical
-from entityspec.spec.layout import GLOBAL, Field
+from entityspec.spec.arrays import Array, Arrays
+from entityspec.spec.categories import Categories
+from entityspec.spec.features.base import Field, Slot
+from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
+
+RawObservation: TypeAlias = Mapping[str, Any]
+"""What a game shows: rows under each entity's name, one row under "global", and bools under "<action>_mask"."""
+
+Observation: TypeAlias = dict[str, Array]
+"""An encoded observation: an array for each key of `Encoder.fields`."""
+
+Batch: TypeAlias = dict[str, Any]
+"""Many observations: a `Ragged` for each key that has rows, and an array with a first axis for the others."""
 
 _NO_ROWS: list[Any] = []
 
@@ -29,6 +37,15 @@ class Encoder:
     An observation is a dict of arrays, with the keys of `fields`. In a batch, a key with a row for each
     entity holds a `Ragged`, and the others gain a first axis. Arrays handed out are new, writable and
     C-contiguous, unless you pass `out=`. Whatever does not fit the spec raises `EncodeError`.
+
+    >>> encoder = Spec({"food": Entity("x", Categorical("color", 3), max_count=2)}).compile()
+    >>> observation = encoder.encode({"food": [(10, 1)]})
+    >>> observation["food"].tolist()
+    [[10.0, 0.0, 1.0, 0.0]]
+    >>> encoder.pad(observation)["food_mask"].tolist()
+    [True, False]
+    >>> encoder.decode(observation)["food"]["color"].tolist()
+    [1]
     """
 
     def __init__(self, spec: Spec) -> None:
@@ -38,11 +55,11 @@ class Encoder:
         self._rows = {name: EntityEncoder(row) for name, row in layout.rows.items()}
         self._entities = [(name, self._rows[name], self._rows[name].packers) for name in spec.entities]
         self._globals = self._rows.get(GLOBAL)
-        self._masks = [MaskEncoder(action) for action in layout.actions.values() if action.action.masked]
+        self._masks = list(map(MaskEncoder, layout.masked))
         self._raw_keys = frozenset([*self._rows, *(mask.key for mask in self._masks)])
         self._structure = Structure(layout)
 
-    def encode(self, raw: Mapping[str, Any]) -> Arrays:
+    def encode(self, raw: RawObservation) -> Observation:
         """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
 
         Rows are tuples, lists, dicts or objects in any iterable, a 2-D or structured array, or named
@@ -57,20 +74,20 @@ class Encoder:
                 try:
                     packers[len(rows)](rows, observation)
                     continue
-                except Exception:
+                except DECLINED:
                     pass
             entity.encode(rows, observation)
         if self._globals is not None:
             try:
                 self._globals.packers[1]((raw[GLOBAL],), observation)
-            except Exception:
+            except DECLINED:
                 self._globals.encode([self._required(raw, GLOBAL)], observation)
         for mask in self._masks:
             counts = {name: len(observation[name]) for name in mask.entities}
             observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
 
-    def encode_batch(self, raws: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    def encode_batch(self, raws: Iterable[RawObservation]) -> Batch:
         """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`.
 
         A list or a tuple is encoded in one pass. Any other iterable is read one observation at a time, so a
@@ -126,17 +143,16 @@ class Encoder:
                 raise EncodeError(self._place(observation, conformed.size, mask.key, fault[0]) + fault[1])
 
     def _place(self, observation: Mapping[str, Any], size: int | None, key: str, row: int) -> str:
-        if self.fields[key].entity is None:
+        if not self.fields[key].entities:
             return in_observation(None if size is None else row) + key
         return f"{key}[{row}]" if size is None else place_in_batch(key, observation[key].offsets, in_observation, row)
 
-    def _decoded(self, observation: Mapping[str, Any]) -> tuple[Conformed, dict[str, Arrays]]:
-        conformed, columns = self._as_rows(observation), {}
-        for name, rows in self._rows.items():
-            if (decoded := rows.decode(conformed.arrays)) is None:
-                self.validate(observation)
-            assert decoded is not None
-            columns[name] = decoded
+    def _read(self, observation: Mapping[str, Any]) -> tuple[Conformed, dict[str, list[tuple[Slot, Array]]]]:
+        conformed = self._as_rows(observation)
+        columns = {
+            name: list(rows.read(conformed.arrays, partial(self._place, observation, conformed.size, name)))
+            for name, rows in self._rows.items()
+        }
         self._verify_masks(observation, conformed)
         return conformed, columns
 
@@ -145,15 +161,17 @@ class Encoder:
 
         Each entity is a dict of named columns, which hold labels for categories. "global" is a dict of values.
         """
-        (arrays, counts, size), columns = self._decoded(observation)
+        (arrays, counts, size), read = self._read(observation)
+        columns = _raw_columns(read)
         if size is None:
             return self._raw(columns, columns.get(GLOBAL, {}), 0, arrays, counts)
-        raws, offsets = [], {name: observation[name].offsets.tolist() for name in counts}
+        raws, keys = [], [*counts, *(mask.key for mask in self._masks if mask.actors)]
+        offsets = {key: observation[key].offsets.tolist() for key in keys}
         for number in range(size):
-            parts = {name: slice(*ends[number : number + 2]) for name, ends in offsets.items()}
-            rows = {name: {key: column[part] for key, column in columns[name].items()} for name, part in parts.items()}
-            masks = {mask.key: arrays[mask.key][parts[mask.actors] if mask.actors else number] for mask in self._masks}
-            sizes = {name: part.stop - part.start for name, part in parts.items()}
+            parts = {key: slice(*ends[number : number + 2]) for key, ends in offsets.items()}
+            rows = {name: {key: column[parts[name]] for key, column in columns[name].items()} for name in counts}
+            masks = {mask.key: arrays[mask.key][parts.get(mask.key, number)] for mask in self._masks}
+            sizes = {name: parts[name].stop - parts[name].start for name in counts}
             raws.append(self._raw(rows, columns.get(GLOBAL, {}), number, masks, sizes))
         return raws
 
@@ -168,12 +186,17 @@ class Encoder:
                 name: each.item(number) if each.ndim == 1 else each[number] for name, each in globals.items()
             }
         for mask in self._masks:
-            raw[mask.key] = mask.decode(masks[mask.key], counts)
+            raw[mask.key] = mask.layout.decode_mask(masks[mask.key], counts)
         return raw
 
     def decode_columns(self, batch: Mapping[str, Any]) -> dict[str, Arrays]:
         """Named columns over all rows of a batch, for each entity and "global": the quick way to a table."""
-        return self._decoded(batch)[1]
+        return _raw_columns(self._read(batch)[1])
+
+    def tabulate(self, batch: Mapping[str, Any]) -> dict[str, list[Array]]:
+        """Like `decode_columns`, as plain numbers: an array for each of the layout's `table_columns()`."""
+        read = self._read(batch)[1]
+        return {name: [part for slot, column in read[name] for part in slot.tabulate(column)] for name in read}
 
     def columns(self, name: str) -> tuple[str, ...]:
         """What each column of an entity's array, or of "global", holds: ("x", "y", "color=0", ...)."""
@@ -190,14 +213,16 @@ class Encoder:
         """An observation or a batch with zero rows up to `max_count`, and "<entity>_mask" for the real ones."""
         return self.padding.pad(self._structure.conform(observation), out)
 
-    def unpad(self, padded: Mapping[str, Any]) -> dict[str, Any]:
+    def unpad(self, padded: Mapping[str, Any]) -> Batch:
+        """The observation or batch that `pad` made this from. Only the rows in "<entity>_mask" are read."""
         return self.padding.unpad(padded)
 
-    def flatten(self, observation: Mapping[str, Any], *, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    def flatten(self, observation: Mapping[str, Any], *, out: Array | None = None) -> Array:
         """The padded arrays end to end: one vector, or (batch, size) for a batch."""
         return self.padding.flatten(self._structure.conform(observation), out)
 
-    def unflatten(self, flat: NDArray[Any]) -> dict[str, Any]:
+    def unflatten(self, flat: Array) -> Batch:
+        """The observation or batch that `flatten` made this from."""
         return self.padding.unflatten(flat)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -207,11 +232,14 @@ class Encoder:
         return f"<Encoder of {show(list(self.fields))}>"
 
 
+def _raw_columns(read: dict[str, list[tuple[Slot, Array]]]) -> dict[str, Arrays]:
+    return {name: {slot.name: slot.to_raw(column) for slot, column in columns} for name, columns in read.items()}
+
+
 def compile_spec(spec: Spec) -> Encoder:
     # Specs can be equal while their Enums are different classes, and `decode` must return the right members.
-    features = chain(spec.globals, *(entity.features for entity in spec.entities.values()))
-    categories = [feature.categories for feature in features if isinstance(feature, Categorical)]
-    categories += [action.choices for action in spec.actions.values() if isinstance(action, Choice)]
+    parts = chain(spec.globals, spec.actions.values(), *(entity.features for entity in spec.entities.values()))
+    categories = [value for part in parts for value in part.arguments().values() if isinstance(value, Categories)]
     return _compile_once(spec, tuple(each.members and tuple(map(type, each.members)) for each in categories))
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import NUMERIC_CHARS, as_array, is_numeric
 from entityspec.encoding.row_reader import RowReader
-from entityspec.encoding.tables import Codes, Columns, Matrix, Table, count_of
+from entityspec.encoding.tables import Columns, Matrix, Table, count_of
 from entityspec.errors import EncodeError, show, suggest
-from entityspec.spec.categories import Categories
-from entityspec.spec.checks import Misfit
-from entityspec.spec.layout import Slot
+from entityspec.spec.arrays import NUMERIC_CHARS, as_array, is_numeric
+from entityspec.spec.categories import Codes
+from entityspec.spec.checks import BadValue
+from entityspec.spec.features.base import Slot
 
 _FORMS = "a list of rows, a 2-D or structured array, or named columns"
 _ONLY_ARRAYS = frozenset({np.ndarray})
@@ -40,7 +40,7 @@ class Rows:
 
 
 class InputReader:
-    """Reads one entity's input in whatever form it has. Raises `Misfit` for a wrong structure."""
+    """Reads one entity's input in whatever form it has. Raises `BadValue` for a wrong structure."""
 
     def __init__(self, rows: RowReader) -> None:
         self.rows = rows
@@ -84,7 +84,7 @@ class InputReader:
                     return None
             if _are_small(counts):
                 return Columns([np.concatenate(parts, casting="no") for parts in columns], sum(counts)), counts
-        except (LookupError, ValueError, TypeError, Misfit):
+        except (LookupError, ValueError, TypeError, BadValue):
             pass
         return None
 
@@ -99,7 +99,7 @@ class InputReader:
         if hasattr(given, "__array__"):
             return self._from_array(as_array(given))
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-            raise Misfit(given, _FORMS, "give [] for no rows, and [row] for one")
+            raise BadValue(given, _FORMS, "give [] for no rows, and [row] for one")
         return list(given)
 
     def _from_array(self, given: NDArray[Any]) -> Table:
@@ -109,26 +109,26 @@ class InputReader:
         if array.ndim == 2 and array.shape[1] == self.starts[-1] and is_numeric(array):
             return Matrix(array, self.starts)
         if array.ndim == 0 or (array.ndim == 1 and len(array) and array.dtype.kind != "O"):
-            raise Misfit(array, f"a 2-D array of {self.rows.expected()}", "reshape it to (rows, features)")
+            raise BadValue(array, f"a 2-D array of {self.rows.expected()}", "reshape it to (rows, features)")
         return list(array)
 
     def _from_names(self, given: Any, known: Any) -> Table:
         columns = []
         for slot in self.slots:
-            name = slot.feature.name
+            name = slot.name
             if name not in known:
                 named = any(other in known for other in self.rows.names) or not isinstance(given, Mapping)
                 remedy = suggest(name, map(str, known)) if named else "for rows by id, give Rows(d.values(), ids=d)"
-                raise Misfit(list(known), f"a column named {name!r}", remedy)
+                raise BadValue(list(known), f"a column named {name!r}", remedy)
             columns.append(_column(given[name], slot))
         if not columns:
             if isinstance(given, Mapping):
-                raise Misfit(given, "a list of rows", "with no features, no column tells how many there are")
+                raise BadValue(given, "a list of rows", "with no features, no column tells how many there are")
             return [()] * len(given)
         lengths = list(map(len, columns))
         if len(set(lengths)) > 1:
             by_name = dict(zip(self.rows.names, lengths, strict=True))
-            raise Misfit(by_name, "columns of one length", "give each feature a value for each row", " lengths")
+            raise BadValue(by_name, "columns of one length", "give each feature a value for each row", " lengths")
         table = Columns(columns, lengths[0])
         all_arrays = all(type(each.positions if type(each) is Codes else each) is np.ndarray for each in columns)
         return table if all_arrays else table.rows(self.slots)
@@ -144,21 +144,21 @@ def _rise(ids: NDArray[Any]) -> bool:
 
 def _check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:
     if len(ids) != count:
-        raise Misfit(ids, f"as many as there are rows, {count}", "give one id for each row", " ids")
+        raise BadValue(ids, f"as many as there are rows, {count}", "give one id for each row", " ids")
     try:
         distinct = count if known_unique else len(set(ids))
     except TypeError:
-        raise Misfit(ids, "hashable ids", "use ints or strings", " ids") from None
+        raise BadValue(ids, "hashable ids", "use ints or strings", " ids") from None
     if distinct < count:
         repeated = Counter(ids).most_common(1)[0][0]
-        raise Misfit(ids, "unique ids", f"{show(repeated)} is repeated: give each row its own", " ids")
+        raise BadValue(ids, "unique ids", f"{show(repeated)} is repeated: give each row its own", " ids")
 
 
 def _column(given: Any, slot: Slot) -> Any:
     """An array, `Codes`, or else a list: NumPy would turn [1, "a"] into text, and 2**60 beside 0.5 into a float."""
     if type(given) is Codes:
-        if not isinstance(slot.rule, Categories):
-            raise Misfit(given, "numbers", "Codes are for a Categorical", f".{slot.feature.name}")
+        if slot.categories is None:
+            raise BadValue(given, "numbers", "Codes are for a Categorical", f".{slot.name}")
         return Codes(_column(given.positions, slot))
     if hasattr(type(given), "null_count"):  # Arrow and Polars: NumPy would get NaN for a null, or another value
         count = given.null_count
@@ -166,9 +166,9 @@ def _column(given: Any, slot: Slot) -> Any:
             return given.to_pylist() if hasattr(given, "to_pylist") else given.to_list()
     if hasattr(type(given), "isna"):
         if given.ndim > 1:
-            raise Misfit(list(given.columns), "one column of that name", "rename the others", f".{slot.feature.name}")
+            raise BadValue(list(given.columns), "one column of that name", "rename the others", f".{slot.name}")
         array = given.to_numpy()
-        if isinstance(slot.rule, Categories) and array.dtype.kind in "fO" and (missing := given.isna()).any():
+        if slot.takes_none and array.dtype.kind in "fO" and (missing := given.isna()).any():
             return np.where(missing, None, given.astype(object))  # pandas has turned None into NaN
         return array
     if hasattr(given, "__array__"):
@@ -177,4 +177,4 @@ def _column(given: Any, slot: Slot) -> Any:
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | Set | Mapping):
         return list(given)
     remedy = "a single row goes in a list: [row]"
-    raise Misfit(given, "a column with a value for each row", remedy, f".{slot.feature.name}")
+    raise BadValue(given, "a column with a value for each row", remedy, f".{slot.name}")

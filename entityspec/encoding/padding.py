@@ -2,17 +2,17 @@
 
 import math
 from functools import cached_property
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import Arrays
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.encoding.structure import Conformed, check_keys, in_dtype, wrong_shape
 from entityspec.errors import EncodeError, SpecError, show
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, Field, Layout, mask_key
+from entityspec.spec.arrays import Array, Arrays, Counts, DType, row_count
+from entityspec.spec.features.base import Field
+from entityspec.spec.layout import GLOBAL, Layout, mask_key
 from entityspec.spec.numbers import exact_integers
 
 
@@ -30,16 +30,25 @@ class Padding:
                 self.max_counts[name] = row.max_count
             self.fields |= {key: self._padded(field) for key, field in row.fields.items()}
             if name != GLOBAL:
-                self.fields[mask_key(name)] = self._padded(Field(np.dtype(bool), (), name))
+                self.fields[mask_key(name)] = self._padded(Field(np.dtype(bool), (), (name,)))
         self.fields |= {key: self._padded(field) for key, field in layout.fields.items() if key not in self.fields}
         self._mask_keys = {name: mask_key(name) for name in self.max_counts}
-        self._targets = {
-            target for action in layout.actions.values() if action.action.masked for target in action.targets
-        }
+        self._targets = {target for action in layout.masked for target in action.targets}
+        self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
 
     def _padded(self, field: Field) -> Field:
-        rows = () if field.entity is None else (self.max_counts[field.entity],)
-        return Field(field.dtype, (*rows, *field.shape), field.entity)
+        return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities)
+
+    def slots(self, entities: tuple[str, ...]) -> tuple[int, ...]:
+        """The padded row axis for these entities, one after the other: (slots,), or () for none."""
+        return (row_count(self.max_counts, entities),) if entities else ()
+
+    def real_slots(self, entities: tuple[str, ...], counts: Counts) -> Array | slice:
+        """Which of those slots hold rows, as an index into a padded observation or batch."""
+        if len(entities) == 1 and type(count := counts[entities[0]]) is int:
+            return slice(count)
+        parts = [first_slots(counts[entity], self.max_counts[entity]) for entity in entities]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def pad(self, given: Conformed, out: Arrays | None) -> Arrays:
         batch = () if given.size is None else (given.size,)
@@ -58,24 +67,11 @@ class Padding:
         return out
 
     def _fill(self, given: Conformed, zeros: Arrays) -> None:
-        arrays, counts, size = given
-        if size is None:
-            for key, field in self.layout.fields.items():
-                if field.entity is None:
-                    zeros[key][...] = arrays[key]
-                else:
-                    zeros[key][: counts[field.entity]] = arrays[key]
-            for entity, key in self._mask_keys.items():
-                zeros[key][: counts[entity]] = True
-            return
-        present = {entity: np.arange(count) < counts[entity][:, None] for entity, count in self.max_counts.items()}
+        real = {entities: self.real_slots(entities, given.counts) for entities in self._groups}
         for entity, key in self._mask_keys.items():
-            zeros[key][...] = present[entity]
+            zeros[key][real[entity,]] = True
         for key, field in self.layout.fields.items():
-            if field.entity is None:
-                zeros[key][...] = arrays[key]
-            else:
-                scatter_rows(arrays[key], present[field.entity], zeros[key])
+            scatter_rows(given.arrays[key], real.get(field.entities, ...), zeros[key])
 
     def unpad(self, padded: Any) -> dict[str, Any]:
         check_keys(padded, self.fields, "the padded observation", "give what pad returned")
@@ -91,25 +87,20 @@ class Padding:
                 raise EncodeError(
                     f"{mask_key(target)} has a gap, which would renumber a Select's targets (put real rows first)"
                 )
-        offsets = {entity: offsets_of(mask.sum(1)) for entity, mask in present.items()} if batch else {}
+        real = {group: np.concatenate([present[entity] for entity in group], axis=-1) for group in self._groups}
+        offsets = {group: offsets_of(mask.sum(1)) for group, mask in real.items()} if batch else {}
         observation: dict[str, Any] = {}
         for key, field in self.layout.fields.items():
-            if field.entity is None:
-                observation[key] = arrays[key].copy()
-                continue
-            rows = gather_rows(arrays[key], present[field.entity])
-            observation[key] = Ragged.unchecked(rows, offsets[field.entity]) if batch else rows
+            rows = gather_rows(arrays[key], real[field.entities]) if field.entities else arrays[key].copy()
+            observation[key] = Ragged.unchecked(rows, offsets[field.entities]) if field.entities in offsets else rows
         return observation
 
     @cached_property
-    def flat_dtype(self) -> np.dtype[Any]:
+    def flat_dtype(self) -> DType:
         """The narrowest dtype, at least the spec's, that holds every index feature exactly."""
         dtype = next(iter(self.fields.values())).dtype
-        slots = [slot for row in self.layout.rows.values() for slot in row.slots]
-        largest = max(
-            (len(slot.rule) - 1 for slot in slots if isinstance(slot.rule, Categories) and slot.is_index),
-            default=0,
-        )
+        highs = [high for row in self.layout.rows.values() for key, high in row.bounds()[1].items() if key != row.name]
+        largest = max(map(int, highs), default=0)
         for size in (1, 2, 4, 8):
             if size >= dtype.itemsize and exact_integers(wider := np.dtype(f"{dtype.kind}{size}"))[1] >= largest:
                 return wider
@@ -125,7 +116,7 @@ class Padding:
     def flat_size(self) -> int:
         return sum(math.prod(field.shape) for field in self.fields.values())
 
-    def flatten(self, given: Conformed, out: NDArray[Any] | None) -> NDArray[Any]:
+    def flatten(self, given: Conformed, out: Array | None) -> Array:
         shape = (self.flat_size,) if given.size is None else (given.size, self.flat_size)
         if out is None:
             out = np.zeros(shape, self.flat_dtype)
@@ -152,42 +143,53 @@ class Padding:
             raise wrong_shape("the flat observation", flat, *flat.shape[:-1][:1], self.flat_size)
         return self.unpad(self._split(flat))
 
-    def _split(self, flat: NDArray[Any]) -> Arrays:
+    def _split(self, flat: Array) -> Arrays:
         """Views: splitting the last axis never copies, whatever the strides."""
         batch = flat.shape[:-1]
         return {key: flat[..., part].reshape(batch + self.fields[key].shape) for key, part in self.flat_slices.items()}
 
 
-def _as_items(array: NDArray[Any]) -> NDArray[Any]:
+def _as_items(array: Array) -> Array:
     """Each row as one opaque item, which NumPy moves several times faster than a short last axis."""
     return array.view(f"V{array.shape[-1] * array.itemsize}")[..., 0]
 
 
-def _has_plain_rows(array: NDArray[Any], leading_axes: int) -> bool:
+def _has_plain_rows(array: Array, leading_axes: int) -> bool:
     return array.ndim == leading_axes + 1 and array.size > 256 and array.strides[-1] == array.itemsize
 
 
-def scatter_rows(rows: NDArray[Any], present: NDArray[np.bool_], out: NDArray[Any]) -> None:
-    """`out[present] = rows`."""
-    if rows.dtype == out.dtype and _has_plain_rows(rows, 1) and _has_plain_rows(out, present.ndim):
+def first_slots(counts: Array | int, max_count: int) -> Array:
+    """For each count, `max_count` bools of which that many are true."""
+    return np.arange(max_count) < np.asarray(counts)[..., None]
+
+
+def nearest_to_zero(low: Array, high: Array) -> Array:
+    """What fills the unused slots of an action, so that they stay within its bounds."""
+    return np.clip(np.zeros_like(low), low, high)
+
+
+def scatter_rows(rows: Array, real: Array | slice | EllipsisType, out: Array) -> None:
+    """`out[real] = rows`."""
+    is_mask = type(real) is np.ndarray
+    if is_mask and rows.dtype == out.dtype and _has_plain_rows(rows, 1) and _has_plain_rows(out, real.ndim):  # type: ignore[union-attr]
         rows, out = _as_items(rows), _as_items(out)
-    out[present] = rows
+    out[real] = rows
 
 
-def gather_rows(padded: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:
+def gather_rows(padded: Array, present: Array) -> Array:
     """`padded[present]`, C-contiguous."""
     if _has_plain_rows(padded, present.ndim):
         return _as_items(padded)[present].view(padded.dtype).reshape(-1, padded.shape[-1])
     return np.ascontiguousarray(padded[present])
 
 
-def _check_out(what: str, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def _check_out(what: str, out: Any, shape: tuple[int, ...], dtype: DType) -> None:
     if not (isinstance(out, np.ndarray) and out.shape == shape and out.dtype == dtype and out.flags.writeable):
         found = f"a {out.dtype} array of shape {out.shape}" if isinstance(out, np.ndarray) else show(out)
         raise EncodeError(f"{what} is {found}: expected a writable {dtype} array of shape {shape}")
 
 
-def _apart_from(given: Conformed, outs: list[NDArray[Any]]) -> Conformed:
+def _apart_from(given: Conformed, outs: list[Array]) -> Conformed:
     """Copy any input that is a view of `out`, before `out` is cleared."""
     owners = {id(out if out.base is None else out.base) for out in outs}
     for key, array in given.arrays.items():

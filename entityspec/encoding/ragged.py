@@ -10,8 +10,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from entityspec.encoding.arrays import as_array
 from entityspec.errors import EncodeError, show
+from entityspec.spec.arrays import as_array
 
 
 def offsets_of(lengths: list[int] | NDArray[Any]) -> NDArray[np.int64]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.encoding.arrays import as_array, items_of
 from entityspec.errors import show
-from entityspec.spec.checks import Misfit
+from entityspec.spec.arrays import as_array, items_of
+from entityspec.spec.checks import BadValue
 from entityspec.spec.layout import RowLayout
 
 _MAX_ROW_TYPES = 64
@@ -21,9 +21,9 @@ class RowReader:
 
     def __init__(self, layout: RowLayout) -> None:
         self.slots = layout.slots
-        self.names = [slot.feature.name for slot in layout.slots]
+        self.names = [slot.name for slot in layout.slots]
         # Where each feature begins in a row that spells its vectors out, as the row of a 2-D array does.
-        self.starts = [0, *accumulate(math.prod(slot.feature.shape) for slot in layout.slots)]
+        self.starts = [0, *accumulate(math.prod(slot.shape) for slot in layout.slots)]
         self.by_key = _getter(itemgetter, self.names)
         self._by_attribute = _getter(attrgetter, self.names)
         if any("." in name for name in self.names):  # attrgetter would follow the dots
@@ -32,7 +32,7 @@ class RowReader:
         self.attribute_types: set[type] = set()
 
     def read(self, row: Any) -> Sequence[Any]:
-        """One value for each feature, in declared order. Raises `Misfit`."""
+        """One value for each feature, in declared order. Raises `BadValue`."""
         reader = self.readers.get(type(row)) or self._reader_for(row)
         if len(self.readers) < _MAX_ROW_TYPES:
             self.readers[type(row)] = reader
@@ -44,7 +44,7 @@ class RowReader:
             self._check_names(row)
             raise
         if len(values) != len(self.slots):
-            raise Misfit(row, self.expected(), f"it has {len(values)}")
+            raise BadValue(row, self.expected(), f"it has {len(values)}")
         return values
 
     def expected(self) -> str:
@@ -57,7 +57,7 @@ class RowReader:
         if _has_keys(row):
             return self._read_mapping
         if isinstance(row, str | bytes | Set | int | float | np.generic | None):
-            raise Misfit(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
+            raise BadValue(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
         if isinstance(row, Sequence) and not hasattr(row, "_fields"):
             return tuple
         if hasattr(row, "__array__") and hasattr(row, "dtype"):
@@ -76,7 +76,7 @@ class RowReader:
     def _grouped(self, values: Sequence[Any]) -> Sequence[Any]:
         if len(values) == len(self.slots) or len(values) != self.starts[-1]:
             return values
-        shapes = (slot.feature.shape for slot in self.slots)
+        shapes = (slot.shape for slot in self.slots)
         return [
             np.fromiter(values[start:stop], object).reshape(shape) if shape else values[start]
             for shape, start, stop in zip(shapes, self.starts, self.starts[1:], strict=False)
@@ -90,7 +90,7 @@ class RowReader:
             known = list(getattr(row, "_fields", None) or (name for name in dir(row) if not name.startswith("_")))
             missing = [name for name in self.names if not hasattr(row, name)]
         if missing:
-            raise Misfit(row, f"a value named {missing[0]!r}", f"it has {show(known)}") from None
+            raise BadValue(row, f"a value named {missing[0]!r}", f"it has {show(known)}") from None
 
 
 def _has_keys(row: Any) -> bool:

@@ -1,16 +1,15 @@
 """Checks that encoded observations have the keys, dtypes, shapes and row counts of their spec."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import Arrays, as_array, is_numeric
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import EncodeError, show, suggest
-from entityspec.spec.layout import Field, Layout
+from entityspec.spec.arrays import Array, Arrays, DType, as_array, is_numeric, row_count
+from entityspec.spec.features.base import Field
+from entityspec.spec.layout import Layout
 
 _ndarray = np.ndarray
 
@@ -34,7 +33,7 @@ def check_keys(given: Any, keys: Mapping[str, Any], what: str, remedy: str) -> N
         raise EncodeError(f"{what} lacks the key {missing!r} ({remedy})")
 
 
-def in_dtype(key: str, given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def in_dtype(key: str, given: Any, dtype: DType) -> Array:
     """Floats may round on the way to `dtype`. Any other change of a value is refused."""
     if type(given) is np.ndarray and given.dtype == dtype:
         return given
@@ -54,7 +53,7 @@ def in_dtype(key: str, given: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return cast
 
 
-def wrong_shape(key: str, array: NDArray[Any], *expected: int | str) -> EncodeError:
+def wrong_shape(key: str, array: Array, *expected: int | str) -> EncodeError:
     return EncodeError(
         f"{key} has shape {array.shape}: expected ({', '.join(map(str, expected))}) (check that it is of this spec)"
     )
@@ -64,8 +63,9 @@ class Structure:
     def __init__(self, layout: Layout) -> None:
         self.fields = layout.fields
         self._max_counts = {name: row.max_count for name, row in layout.rows.items()}
+        # An entity's own array comes first, and sets the count that its others must have.
         self._plain = [
-            (key, field.dtype, field.shape, field.entity, self._max_counts.get(key) or sys.maxsize)
+            (key, field.dtype, field.shape, field.entities, self._max_counts.get(key, 0))
             for key, field in layout.fields.items()
         ]
 
@@ -73,27 +73,28 @@ class Structure:
         # What `encode` returned is recognised in one pass, since padding it is in every step's path.
         if type(given) is dict and len(given) == len(self._plain):
             counts: dict[str, int] = {}
-            for key, dtype, shape, entity, max_count in self._plain:
+            for key, dtype, shape, entities, max_count in self._plain:
                 array = given.get(key)
                 if type(array) is not _ndarray or array.dtype is not dtype:
                     break
                 found = array.shape
-                if entity is None:
+                if not entities:
                     if found != shape:
                         break
-                elif (
-                    not found
-                    or found[1:] != shape
-                    or counts.setdefault(entity, found[0]) != found[0]
-                    or found[0] > max_count
-                ):
+                elif not found or found[1:] != shape:
+                    break
+                elif max_count != 0:
+                    counts[key] = found[0]
+                    if max_count and found[0] > max_count:
+                        break
+                elif found[0] != row_count(counts, entities):
                     break
             else:
                 return tuple.__new__(Conformed, (given.copy(), counts, None))
         check_keys(given, self.fields, "the observation", "give what encode or unpad returned")
         key, field = next(iter(self.fields.items()))
         first = given[key]
-        if type(first) is Ragged or (field.entity is None and np.ndim(first) == 2):
+        if type(first) is Ragged or (not field.entities and np.ndim(first) == 2):
             return self._batch(given, len(first))
         return self._single(given)
 
@@ -102,25 +103,25 @@ class Structure:
         counts: dict[str, int] = {}
         for key, field in self.fields.items():
             array = in_dtype(key, given[key], field.dtype)
-            if field.entity is None:
+            if not field.entities:
                 if array.shape != field.shape:
                     raise wrong_shape(key, array, *field.shape)
             else:
                 array = _rows(key, array, field)
-                if key == field.entity:
+                if key in self._max_counts:
                     counts[key] = len(array)
                     self._check_count(key, len(array), None)
-                elif len(array) != counts[field.entity]:
-                    raise wrong_shape(key, array, counts[field.entity], *field.shape)
+                elif len(array) != row_count(counts, field.entities):
+                    raise wrong_shape(key, array, row_count(counts, field.entities), *field.shape)
             arrays[key] = array
         return Conformed(arrays, counts, None)
 
     def _batch(self, given: Mapping[str, Any], size: int) -> Conformed:
         arrays: Arrays = {}
-        counts: dict[str, NDArray[np.int64]] = {}
+        counts: dict[str, Array] = {}
         for key, field in self.fields.items():
             value = given[key]
-            if field.entity is None:
+            if not field.entities:
                 arrays[key] = in_dtype(key, value, field.dtype)
                 if arrays[key].shape != (size, *field.shape):
                     raise wrong_shape(key, arrays[key], size, *field.shape)
@@ -128,21 +129,27 @@ class Structure:
             if type(value) is not Ragged or len(value) != size:
                 raise EncodeError(f"{key} = {show(value)}: expected a Ragged of {size} items, as the other keys are")
             arrays[key] = _rows(key, in_dtype(key, value.values, field.dtype), field)
-            if key == field.entity:
+            if key in self._max_counts:
                 lengths = counts[key] = value.lengths
                 if size:
                     longest = int(lengths.argmax())
                     self._check_count(key, lengths.item(longest), longest)
-            elif value.offsets is not given[field.entity].offsets and not np.array_equal(
-                value.offsets, given[field.entity].offsets
+            elif value.offsets is not (offsets := offsets_in(given, field.entities)) and np.any(
+                value.offsets != offsets
             ):
-                raise EncodeError(f"{key} = {value}: expected a row for each row of {field.entity}")
+                raise EncodeError(f"{key} = {value}: expected a row for each row of {' and '.join(field.entities)}")
         return Conformed(arrays, counts, size)
 
     def _check_count(self, entity: str, count: int, number: int | None) -> None:
         max_count = self._max_counts[entity]
         if max_count is not None and count > max_count:
             raise too_many_rows(in_observation(number) + entity, count, max_count)
+
+
+def offsets_in(batch: Mapping[str, Any], entities: tuple[str, ...]) -> Array:
+    """The offsets of what has a row for each row of `entities`."""
+    offsets: Array = row_count({entity: batch[entity].offsets for entity in entities}, entities)
+    return offsets
 
 
 def in_observation(number: int | None) -> str:
@@ -156,7 +163,7 @@ def too_many_rows(place: str, count: int, max_count: float) -> EncodeError:
     )
 
 
-def _rows(key: str, array: NDArray[Any], field: Field) -> NDArray[Any]:
+def _rows(key: str, array: Array, field: Field) -> Array:
     if array.shape == (0,):  # an empty list, as JSON gives it back
         return array.reshape(0, *field.shape)
     if array.shape[1:] != field.shape or not array.ndim:

@@ -1,6 +1,6 @@
 """Gymnasium environments, spaces, wrappers and vector envs that follow from a spec."""
 
-from entityspec.env.decisions import ChoiceAction, ContinuousAction, SelectAction
+from entityspec.env.actions import Actions
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.registration import register
 from entityspec.env.sampling import sample_actions
@@ -10,15 +10,13 @@ from entityspec.env.vector.vector_env import EntityVectorEnv
 from entityspec.env.wrappers import EncodeEntities, FilterEntities, FlattenEntities, PadEntities
 
 __all__ = [
-    "ChoiceAction",
-    "ContinuousAction",
+    "Actions",
     "EncodeEntities",
     "EntityEnv",
     "EntityVectorEnv",
     "FilterEntities",
     "FlattenEntities",
     "PadEntities",
-    "SelectAction",
     "StepType",
     "TimeStep",
     "action_space",

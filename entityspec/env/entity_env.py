@@ -9,8 +9,8 @@ import numpy as np
 
 from entityspec.encoding.inputs import Rows
 from entityspec.env.actions import ActionReader, Ids, Illegal
+from entityspec.env.context import ActionContext
 from entityspec.env.sampling import legal_actions
-from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
 from entityspec.errors import EncodeError, SpecError, show
@@ -67,8 +67,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self.last_ids: Ids = {}
         self._encode = spec.compile().encode
         self._action_reader = ActionReader(spec.layout)
-        self._scene_taker = SceneTaker(spec.layout)
-        self._scene: Scene | None = None
+        self._context: ActionContext | None = None
         # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
         self._untouched: dict[str, Any] | None = None
 
@@ -85,9 +84,9 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         return step.observation, step.info
 
     def step(self, action: dict[str, Any]) -> tuple[dict[str, Any], Any, bool, bool, Info]:
-        if self._scene is None:
+        if self._context is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
-        actions, illegal = self._action_reader.read(action, self._scene, 0, self.last_ids, self.on_illegal == "raise")
+        actions, illegal = self._action_reader.read(action, self._context, 0, self.last_ids, self.on_illegal == "raise")
         step_type, reward, _, observation, info, truncated = self._publish(self._act(actions, illegal))
         # A float, because wrappers that sum float16 rewards stall at 2,048.
         reward = reward.copy() if type(reward) is np.ndarray and reward.ndim else float(reward)
@@ -96,7 +95,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     # The vector env calls these two as well, and encodes for all of its envs at once.
 
     def _begin(self, seed: int | None, options: dict[str, Any] | None) -> TimeStep:
-        self._scene = None
+        self._context = None
         if not hasattr(self, "_encode"):
             raise SpecError(f"{type(self).__name__} has no spec (call super().__init__(spec) in its __init__)")
         if seed is not None:
@@ -109,7 +108,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         return step
 
     def _act(self, actions: dict[str, Any], illegal: Illegal) -> TimeStep:
-        self._scene = None
+        self._context = None
         step = self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(reward, observation)")
@@ -126,7 +125,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     def _publish(self, raw: TimeStep) -> TimeStep:
         step_type, reward, discount, entities, info, truncated = raw
         observation = self._encode(entities)
-        self._scene = self._scene_taker.single(observation)
+        self._context = ActionContext(self.entity_spec.layout, observation)
         if self.last_ids:
             self._untouched = copied(observation)
         step = self.last_time_step = tuple.__new__(
@@ -135,9 +134,9 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         return step
 
     def _sample_actions(self, rng: np.random.Generator) -> dict[str, Any] | None:
-        if self._scene is None or self.last_time_step is None:
+        if self._context is None or self.last_time_step is None:
             return None
-        return legal_actions(self.entity_spec.layout, self._scene, rng, [self.last_time_step.step_type == LAST])
+        return legal_actions(self.entity_spec.layout, self._context, rng, [self.last_time_step.step_type == LAST])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

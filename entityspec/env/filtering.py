@@ -8,7 +8,8 @@ import numpy as np
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import SpecError, show, suggest
 from entityspec.spec.entity import Entity
-from entityspec.spec.layout import GLOBAL, RowLayout, Slot
+from entityspec.spec.features.base import Slot
+from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 
 
@@ -19,7 +20,7 @@ class Filter:
         _names(wanted, "entity", rows)
         slots = {name: _kept_slots(layout, wanted[name]) for name, layout in rows.items() if name in wanted}
         for name, action in full.layout.actions.items():
-            for entity in filter(None, (action.action.actors, *action.targets)):
+            for entity in action.entities:
                 if entity not in slots:
                     raise SpecError(
                         f"the action {name!r} refers to the rows of {entity!r} (keep it, with [] to show no features)"
@@ -28,7 +29,7 @@ class Filter:
             name: Entity(*(slot.feature for slot in kept), max_count=rows[name].max_count)
             for name, kept in slots.items()
         }
-        self.keep = {name: [slot.feature.name for slot in kept] for name, kept in slots.items()}
+        self.keep = {name: [slot.name for slot in kept] for name, kept in slots.items()}
         globals = entities.pop(GLOBAL, ())
         self.spec = Spec(entities, globals=globals, actions=full.actions, dtype=full.dtype)
         self._columns = {
@@ -58,6 +59,6 @@ def _names(given: Iterable[str], kind: str, known: Iterable[str]) -> list[str]:
 
 
 def _kept_slots(layout: RowLayout, features: Iterable[str] | None) -> list[Slot]:
-    known = [slot.feature.name for slot in layout.slots]
+    known = [slot.name for slot in layout.slots]
     names = known if features is None else _names(features, f"feature of {layout.name!r}", known)
-    return [slot for slot in layout.slots if slot.feature.name in names]
+    return [slot for slot in layout.slots if slot.name in names]

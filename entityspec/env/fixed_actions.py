@@ -7,43 +7,38 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import as_array
-from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.env.scene import Scene
+from entityspec.encoding.padding import nearest_to_zero, scatter_rows
+from entityspec.encoding.ragged import Ragged
+from entityspec.env.actions import Actions
+from entityspec.env.context import ActionContext
 from entityspec.errors import ActionError, SpecError, show
-from entityspec.spec.actions import Choice, Continuous
-from entityspec.spec.layout import ActionLayout
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import Array, Shape, as_array
 from entityspec.spec.spec import Spec
 
 
-def value_space(layout: ActionLayout, rows: tuple[int, ...] = ()) -> spaces.Space[Any]:
+def value_space(action: ActionLayout, rows: Shape = ()) -> spaces.Space[Any]:
     """The space of one actor's value, or of an array of them."""
-    action = layout.action
-    if not isinstance(action, Continuous):
-        return spaces.MultiDiscrete(np.full(rows, layout.size)) if rows else spaces.Discrete(layout.size)
-    assert layout.rule
-    low, high = (np.full((*rows, *action.shape), bound, layout.rule.dtype) for bound in (action.low, action.high))
-    return spaces.Box(low, high, dtype=layout.rule.dtype.type)
+    if action.is_discrete:
+        return spaces.MultiDiscrete(np.full(rows, action.size)) if rows else spaces.Discrete(action.size)
+    low, high = (np.full(rows + action.shape, bound) for bound in action.bounds())
+    return spaces.Box(low, high, dtype=action.dtype.type)
 
 
 class FixedActions:
     """All slots end to end in one 1-D array if the actions are all discrete or all continuous; else a dict."""
 
     def __init__(self, spec: Spec) -> None:
-        max_counts = spec.compile().padding.max_counts
-        self.layouts = spec.layout.actions
-        self.rows: dict[str, tuple[int, ...]] = {}
-        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.padding, self.layouts = spec.compile().padding, spec.layout.actions
+        self.rows = {name: self.padding.slots(action.actors) for name, action in self.layouts.items()}
+        self.shapes = {name: self.rows[name] + action.shape for name, action in self.layouts.items()}
         self.slices: dict[str, slice] = {}
         self.size = 0
-        for name, each in self.layouts.items():
-            self.rows[name] = (max_counts[each.action.actors],) if each.action.actors else ()
-            self.shapes[name] = self.rows[name] + (each.action.shape if isinstance(each.action, Continuous) else ())
-            self.slices[name] = slice(self.size, self.size + math.prod(self.shapes[name]))
+        for name, shape in self.shapes.items():
+            self.slices[name] = slice(self.size, self.size + math.prod(shape))
             self.size = self.slices[name].stop
-        self.discrete = [each for each in self.layouts.values() if each.rule is None]
+        self.discrete = [action for action in self.layouts.values() if action.is_discrete]
         self.is_flat = bool(self.layouts) and len(self.discrete) in (0, len(self.layouts))
 
     def space(self) -> spaces.Space[Any]:
@@ -55,13 +50,13 @@ class FixedActions:
         low, high = (np.concatenate([getattr(box, end).ravel() for box in parts.values()]) for end in ("low", "high"))
         return spaces.Box(low, high, dtype=low.dtype.type)
 
-    def _slots(self, layout: ActionLayout) -> int:
-        return math.prod(self.rows[layout.name])
+    def _slots(self, action: ActionLayout) -> int:
+        return math.prod(self.rows[action.name])
 
-    def unpad(self, given: Any, scene: Scene) -> dict[str, Any]:
+    def unpad(self, given: Any, context: ActionContext) -> Actions:
         """The actions of the real rows. What the other slots hold is ignored."""
-        batch = () if scene.size is None else (scene.size,)
-        parts: dict[str, Any]
+        batch = () if context.size is None else (context.size,)
+        parts: Actions
         if self.is_flat:
             flat = _with_shape("the action", given, (*batch, self.size))
             parts = {name: flat[..., part].reshape(batch + self.shapes[name]) for name, part in self.slices.items()}
@@ -69,60 +64,53 @@ class FixedActions:
             parts = {name: _with_shape(name, given[name], batch + shape) for name, shape in self.shapes.items()}
         else:
             raise ActionError(f"action = {show(given)}: expected a dict with {list(self.shapes)} (see action_space)")
-        for name, each in self.layouts.items():
-            if actors := each.action.actors:
-                counts = scene.counts[actors]
-                if batch:
-                    parts[name] = Ragged.unchecked(parts[name][self._present(each, scene)], offsets_of(counts))
-                else:
-                    parts[name] = parts[name][: counts[0]]
+        counts = context.counts
+        for name, action in self.layouts.items():
+            if action.actors:
+                parts[name] = context.as_given(action, parts[name][self.padding.real_slots(action.actors, counts)])
         return parts
 
-    def _present(self, layout: ActionLayout, scene: Scene) -> NDArray[np.bool_]:
-        return np.arange(self._slots(layout)) < np.array(scene.actor_counts(layout), np.int64)[:, None]
+    @cached_property
+    def _fillers(self) -> dict[str, Array]:
+        return {name: nearest_to_zero(*action.bounds()) for name, action in self.layouts.items()}
 
-    def pad(self, actions: Mapping[str, Any], scene: Scene) -> Any:
+    def pad(self, actions: Mapping[str, Any], context: ActionContext) -> Any:
         """Unused slots get the value nearest to 0 that is in the space."""
-        batch = () if scene.size is None else (scene.size,)
-        parts = {}
-        for name, each in self.layouts.items():
+        batch, parts, counts = () if context.size is None else (context.size,), {}, context.counts
+        for name, action in self.layouts.items():
             parts[name] = values = actions[name]
-            if each.action.actors:
-                filler = min(max(0, each.rule.low), each.rule.high) if each.rule else 0
-                parts[name] = np.full(batch + self.shapes[name], filler, values.dtype)
-                if batch:
-                    parts[name][self._present(each, scene)] = values.values
-                else:
-                    parts[name][: len(values)] = values
+            if action.actors:
+                parts[name] = np.full(batch + self.shapes[name], self._fillers[name], values.dtype)
+                rows = values.values if type(values) is Ragged else values
+                scatter_rows(rows, self.padding.real_slots(action.actors, counts), parts[name])
         if not self.is_flat:
             return parts
         return np.concatenate([parts[name].reshape(*batch, math.prod(self.shapes[name])) for name in parts], -1)
 
     @cached_property
-    def _first_choices(self) -> NDArray[np.bool_]:
+    def _first_choices(self) -> Array:
         return np.concatenate([np.tile(np.arange(each.size) == 0, self._slots(each)) for each in self.discrete])
 
-    def masks(self, scene: Scene) -> NDArray[np.bool_]:
+    def masks(self, context: ActionContext) -> Array:
         """The legal choices of every discrete slot, end to end. An unused slot allows its first choice only."""
         if not self.discrete:
             raise SpecError("action_masks needs a Choice or a Select (this spec has neither)")
-        masks = self._first_choices[None].repeat(1 if scene.size is None else scene.size, axis=0)
-        start = 0
-        for each in self.discrete:
-            slots, legal = self._slots(each), scene.legal(each)
-            part = masks[:, start : start + slots * each.size].reshape(len(masks), slots, each.size)
-            real = (0, slice(scene.actor_counts(each)[0])) if scene.size is None else self._present(each, scene)
-            part[real] = True if legal is None else legal
-            start += slots * each.size
-        return masks[0] if scene.size is None else masks
+        batch, start, counts = () if context.size is None else (context.size,), 0, context.counts
+        masks = self._first_choices[None].repeat(*batch, axis=0) if batch else self._first_choices.copy()
+        for action in self.discrete:
+            stop, legal = start + self._slots(action) * action.size, context.legal(action)
+            part = masks[..., start:stop].reshape(*batch, *self.rows[action.name], action.size)
+            real = self.padding.real_slots(action.actors, counts) if action.actors else ...
+            part[real], start = True if legal is None else legal.by_actor(), stop
+        return masks
 
 
 class DiscreteAction(FixedActions):
     """The one global choice of a spec as a `Discrete`, which DQN and its relatives need. It serves one env."""
 
     def __init__(self, spec: Spec) -> None:
-        actions = list(spec.actions.values())
-        if len(actions) != 1 or not isinstance(actions[0], Choice) or actions[0].actors:
+        actions = list(spec.layout.actions.values())
+        if len(actions) != 1 or not actions[0].is_discrete or actions[0].actors:
             found = [
                 f"{name}: a {type(action).__name__}" + (f" for each {action.actors}" if action.actors else "")
                 for name, action in spec.actions.items()
@@ -136,17 +124,16 @@ class DiscreteAction(FixedActions):
     def space(self) -> spaces.Space[Any]:
         return value_space(self.discrete[0])
 
-    def unpad(self, given: Any, scene: Scene) -> dict[str, Any]:
+    def unpad(self, given: Any, context: ActionContext) -> Actions:
         """Takes a number, or an array of one number, which is what `sample_actions` gives."""
-        name = self.discrete[0].name
         shape = (1,) if getattr(given, "shape", None) == (1,) else ()
-        return {name: _with_shape("the action", given, shape).reshape(())[()]}
+        return {self.discrete[0].name: _with_shape("the action", given, shape).reshape(())[()]}
 
-    def pad(self, actions: Mapping[str, Any], scene: Scene) -> Any:
+    def pad(self, actions: Mapping[str, Any], context: ActionContext) -> Any:
         return actions[self.discrete[0].name]
 
 
-def _with_shape(what: str, given: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def _with_shape(what: str, given: object, shape: Shape) -> Array:
     try:
         array = as_array(given)
     except ValueError:

@@ -1,116 +1,56 @@
 """Random observations that fit a spec, and random actions that are legal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import Structure, in_observation
-from entityspec.encoding.tables import Codes
-from entityspec.env.actions import nothing_legal
+from entityspec.env.actions import Actions
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.scene import Scene, SceneTaker
-from entityspec.spec.actions import Continuous
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, ActionLayout, Layout, RowLayout, mask_key
-from entityspec.spec.numbers import NumberRule
+from entityspec.spec.arrays import Array, row_count
+from entityspec.spec.layout import GLOBAL, Layout, RowLayout
 from entityspec.spec.spec import Spec, check_spec_argument
 
 _MOST_SAMPLED_ROWS = 4096
 
 
 def sample_actions(
-    spec: Spec, observation: Any, rng: np.random.Generator | int | None = None, *, padded: bool | None = None
-) -> Any:
+    spec: Spec,
+    observation: dict[str, Any] | Array,
+    rng: np.random.Generator | int | None = None,
+    *,
+    padded: bool | None = None,
+) -> Actions | Any:
     """Uniformly random legal actions for an observation or a batch, in the form that its env takes.
 
     That is a dict of arrays, or of `Ragged` for a batch. For a padded or flat observation it is what
     `PadEntities` and `FlattenEntities` take; `padded` asks for one form or the other, which a spec with no
     entities needs. Raises `ActionError` if an actor has no legal choice.
+
+    >>> spec = Spec({"unit": Entity("x")}, actions={"go": Choice(3, actors="unit", masked=True)})
+    >>> observation = spec.compile().encode({"unit": [(0,), (1,)], "go_mask": [[0, 0, 1], [0, 1, 0]]})
+    >>> sample_actions(spec, observation)
+    {'go': array([2, 1])}
     """
     check_spec_argument(spec)
-    scene, is_fixed = scene_of(spec, observation)
-    actions = legal_actions(spec.layout, scene, np.random.default_rng(rng))
-    return FixedActions(spec).pad(actions, scene) if (is_fixed if padded is None else padded) else actions
+    context, is_fixed = ActionContext.of_any_form(spec, observation)
+    actions = legal_actions(spec.layout, context, np.random.default_rng(rng))
+    return FixedActions(spec).pad(actions, context) if (is_fixed if padded is None else padded) else actions
 
 
-def scene_of(spec: Spec, observation: Any) -> tuple[Scene, bool]:
-    """The scene of an observation or a batch in any form, and whether that form is padded or flat."""
-    is_flat = not isinstance(observation, Mapping)
-    is_fixed = is_flat or any(mask_key(name) in observation for name in spec.entities)
-    if is_fixed:
-        observation = spec.compile().unflatten(observation) if is_flat else spec.compile().unpad(observation)
-    arrays, _, size = Structure(spec.layout).conform(observation)
-    if size is None:
-        return SceneTaker(spec.layout).single(arrays), is_fixed
-    batch = {key: _like(observation[key], array) for key, array in arrays.items()}
-    return SceneTaker(spec.layout).batch(batch, size), is_fixed
-
-
-def _like(given: Any, values: NDArray[Any]) -> Any:
-    return Ragged.unchecked(values, given.offsets) if isinstance(given, Ragged) else values
-
-
-def legal_actions(layout: Layout, scene: Scene, rng: np.random.Generator, ended: Sequence[Any] = ()) -> dict[str, Any]:
+def legal_actions(
+    layout: Layout, context: ActionContext, rng: np.random.Generator, ended: Sequence[bool] | Array = ()
+) -> Actions:
     """An observation marked in `ended` may leave actors no choice: nothing will be done with its actions."""
-    actions: dict[str, Any] = {}
-    for name, each in layout.actions.items():
-        counts = scene.actor_counts(each)
-        if isinstance(each.action, Continuous):
-            assert each.rule
-            values = sample_numbers(each.rule, (sum(counts), *each.action.shape), rng).astype(each.rule.dtype)
+    actions = {}
+    for name, action in layout.actions.items():
+        if (legal := context.legal(action)) is None:
+            values = action.sample(context.actor_count(action), rng)
         else:
-            values = _sample_choices(each, scene, counts, rng, ended)
-        if scene.size is None:
-            actions[name] = values if each.action.actors else values[0]
-        else:
-            actions[name] = Ragged.unchecked(values, offsets_of(counts)) if each.action.actors else values
+            values = context.pick(action, legal, lambda sizes: (rng.random(len(sizes)) * sizes).astype(np.int64), ended)
+        actions[name] = context.as_given(action, values)
     return actions
-
-
-def _sample_choices(
-    layout: ActionLayout, scene: Scene, counts: list[int], rng: np.random.Generator, ended: Sequence[Any]
-) -> NDArray[np.int64]:
-    legal, draws = scene.legal_table(layout), rng.random(sum(counts))
-    if legal is None:
-        draws *= layout.size
-        return draws.astype(np.int64)
-    # Each actor's legal choices are one run of `options`; pick a place in that run.
-    options = legal.table.ravel().nonzero()[0]
-    bounds = options.searchsorted(np.arange(0, legal.table.size + 1, layout.size))
-    starts = bounds[legal.rows]
-    sizes = bounds[1:][legal.rows] - starts
-    if np.count_nonzero(sizes) < len(sizes):
-        offsets = offsets_of(counts)
-        for row in (sizes == 0).nonzero()[0].tolist():
-            number = int(offsets.searchsorted(row, "right")) - 1
-            if not (len(ended) and ended[number]):
-                prefix = in_observation(None if scene.size is None else number)
-                raise nothing_legal(layout, row - offsets.item(number), prefix)
-        options = np.append(options, 0)
-    draws *= sizes
-    picked: NDArray[np.int64] = options[starts + draws.astype(np.int64)] % layout.size
-    return picked
-
-
-def sample_numbers(rule: NumberRule, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
-    """Uniform between two bounds. Where the range is as good as endless, near its end or near zero."""
-    low, high = rule.low, rule.high
-    if not rule.bounded or max(-low, high) >= _reach(rule):
-        middle = min(max(0, low), high)
-        low, high = max(low, middle - 100), min(high, middle + 100)
-    if rule.integer:
-        return rng.integers(int(low), int(high), shape, rule.plain_dtype, endpoint=True)
-    values = rng.random(shape)
-    values *= high - low
-    values += low
-    return np.minimum(values, high, out=values)
-
-
-def _reach(rule: NumberRule) -> float:
-    return np.inf if rule.integer else float(np.finfo(np.float64 if rule.normalize else rule.dtype).max) / 2
 
 
 def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
@@ -122,29 +62,17 @@ def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
 
 
 def sample_rows(layout: RowLayout, count: int, rng: np.random.Generator) -> Any:
-    columns: dict[str, Any] = {}
-    for slot in layout.slots:
-        if isinstance(slot.rule, Categories):
-            columns[slot.feature.name] = Codes(rng.integers(len(slot.rule), size=count))
-        else:
-            columns[slot.feature.name] = sample_numbers(slot.rule, (count, *slot.feature.shape), rng)
-    return columns or [()] * count
+    return {slot.name: slot.to_raw(slot.sample(count, rng)) for slot in layout.slots} or [()] * count
 
 
 def sample_raw(layout: Layout, rng: np.random.Generator) -> dict[str, Any]:
     """A raw observation. Each actor has a legal choice, unless it needs a target and none is present."""
-    raw: dict[str, Any] = {}
     counts = {name: 1 if name == GLOBAL else sample_count(rows.max_count, rng) for name, rows in layout.rows.items()}
-    for name, rows in layout.rows.items():
-        raw[name] = sample_rows(rows, counts[name], rng)
+    raw = {name: sample_rows(rows, counts[name], rng) for name, rows in layout.rows.items()}
     if GLOBAL in raw:
-        raw[GLOBAL] = [
-            slot.rule.labels[column.positions[0]] if isinstance(slot.rule, Categories) else column[0]
-            for slot, column in zip(layout.rows[GLOBAL].slots, raw[GLOBAL].values(), strict=True)
-        ]
-    for name, each in layout.actions.items():
-        if each.action.masked:
-            width = sum(counts[target] for target in each.targets) if each.targets else each.size
-            draws = rng.random((counts[each.action.actors], width) if each.action.actors else width)
-            raw[mask_key(name)] = draws >= np.minimum(0.5, draws.max(-1, keepdims=True, initial=0))
+        raw[GLOBAL] = [column[0] for column in raw[GLOBAL].values()]
+    for action in layout.masked:
+        width = action.mask_width(counts)
+        draws = rng.random((row_count(counts, action.actors), width) if action.actors else width)
+        raw[action.mask_key] = draws >= np.minimum(0.5, draws.max(-1, keepdims=True, initial=0))
     return raw

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import utils as vector_utils
-from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.fixed_actions import FixedActions, value_space
 from entityspec.env.ragged_spaces import RowsSpace, batch_equal_spaces
 from entityspec.env.sampling import sample_raw
 from entityspec.errors import EncodeError
+from entityspec.spec.arrays import Array
 from entityspec.spec.entity import Entity
+from entityspec.spec.layout import RowLayout
 from entityspec.spec.spec import Spec, check_spec_argument
 
 
@@ -40,27 +41,30 @@ def action_space(spec: Spec, *, padded: bool = False) -> spaces.Space[Any]:
     if padded:
         return FixedActions(spec).space()
     parts = []
-    for name, layout in spec.layout.actions.items():
-        actors, space = layout.action.actors, value_space(layout)
-        parts.append((name, RowsSpace(space, spec.entities[actors].max_count) if actors else space))
+    for name, action in spec.layout.actions.items():
+        space = value_space(action)
+        parts.append((name, RowsSpace(space, spec.layout.max_count(action.actors)) if action.actors else space))
     return spaces.Dict(parts)
 
 
-def _box(low: NDArray[Any], high: NDArray[Any]) -> spaces.Box:
+def _box(low: Array, high: Array) -> spaces.Box:
     return spaces.Box(low, high, low.shape, low.dtype.type)
 
 
-def _row_bounds(spec: Spec) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
-    bounds = {key: rows.bounds(key) for rows in spec.layout.rows.values() for key in rows.fields}
-    masks = {key: field for key, field in spec.layout.fields.items() if key not in bounds}
-    return bounds | {key: (np.zeros(field.shape, bool), np.ones(field.shape, bool)) for key, field in masks.items()}
+def _row_bounds(spec: Spec) -> dict[str, tuple[Array, Array]]:
+    bounds = {
+        key: (low[key], high[key]) for low, high in map(RowLayout.bounds, spec.layout.rows.values()) for key in low
+    }
+    return bounds | {
+        each.mask_key: (np.zeros(each.size, bool), np.ones(each.size, bool)) for each in spec.layout.masked
+    }
 
 
-def _padded_bounds(spec: Spec) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+def _padded_bounds(spec: Spec) -> dict[str, tuple[Array, Array]]:
     bounds, rows = {}, _row_bounds(spec)
     for key, field in spec.compile().padding.fields.items():
         low, high = rows.get(key, (np.array(False), np.array(True)))
-        if field.entity is not None:  # padding is zeros
+        if field.entities:  # padding is zeros
             low, high = np.minimum(low, np.zeros_like(low)), np.maximum(high, np.zeros_like(high))
         bounds[key] = np.full(field.shape, low, field.dtype), np.full(field.shape, high, field.dtype)
     return bounds
@@ -72,10 +76,10 @@ class ObservationSpace(spaces.Dict):
     def __init__(self, spec: Spec, size: int | None = None) -> None:
         parts: dict[str, spaces.Space[Any]] = {}
         for key, bounds in _row_bounds(spec).items():
-            parts[key], entity = _box(*bounds), spec.layout.fields[key].entity
-            if entity is not None:
-                features = _main_features(spec, key) if key == entity else None
-                parts[key] = RowsSpace(parts[key], spec.entities[entity].max_count, features)
+            parts[key], entities = _box(*bounds), spec.layout.fields[key].entities
+            if entities:
+                features = _main_features(spec, key) if key in spec.entities else None
+                parts[key] = RowsSpace(parts[key], spec.layout.max_count(entities), features)
             if size is not None:
                 parts[key] = vector_utils.batch_space(parts[key], size)
         super().__init__(list(parts.items()))
@@ -95,10 +99,10 @@ class ObservationSpace(spaces.Dict):
             return False
         for key, field in self.entity_spec.layout.fields.items():
             value = x[key]
-            kind = Ragged if self.size is not None and field.entity else (np.ndarray, np.generic)
+            kind = Ragged if self.size is not None and field.entities else (np.ndarray, np.generic)
             if not isinstance(value, kind) or not np.can_cast(value.dtype, field.dtype):
                 return False
-            if field.entity is None and x[key].shape != self.spaces[key].shape:
+            if not field.entities and x[key].shape != self.spaces[key].shape:
                 return False
             if isinstance(value, Ragged) and len(value) != self.size:
                 return False
@@ -120,7 +124,7 @@ def _observed(spec: Spec) -> tuple[Any, ...]:
 
 
 def _main_features(spec: Spec, name: str) -> Spec:
-    features = [slot.feature for slot in spec.layout.rows[name].slots if not slot.is_index]
+    features = [slot.feature for slot in spec.layout.rows[name].slots if not slot.own]
     return Spec({name: Entity(*features)}, dtype=spec.dtype)
 
 
@@ -142,40 +146,39 @@ def _generator(space: spaces.Space[Any]) -> np.random.Generator:
 Sampler = Callable[[np.random.Generator], Any]
 
 
-class _SamplesLegally:
-    """A built-in space whose `sample()` is legal for its env's current observation.
+class _LegalSpace(spaces.Space[Any]):
+    """A built-in space whose `sample()` is legal for its env's current observation. A copy is the plain space."""
 
-    That is its only difference: it compares, copies and pickles as the built-in space.
-    """
+    sampler: Sampler
 
-    _sampler: Sampler
-    _builtin: type[spaces.Space[Any]]
-
-    def sample(self: Any, mask: Any = None, probability: Any = None) -> Any:
-        action = self._sampler(_generator(self)) if mask is None and probability is None else None
-        return self._builtin.sample(self, mask, probability) if action is None else action
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        action = self.sampler(_generator(self)) if mask is None and probability is None else None
+        return super().sample(mask, probability) if action is None else action
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        state = {name: value for name, value in vars(self).items() if name != "_sampler"}
-        return _blank, (self._builtin,), state
+        state = {name: value for name, value in vars(self).items() if name != "sampler"}
+        return object.__new__, (type(self).__bases__[1],), state
 
 
-def _blank(cls: type) -> Any:
-    return object.__new__(cls)
+class LegalDict(_LegalSpace, spaces.Dict): ...
 
 
-_LEGAL_KINDS: dict[type, type] = {
-    builtin: type(builtin.__name__, (_SamplesLegally, builtin), {"_builtin": builtin, "__module__": __name__})
-    for builtin in (spaces.Dict, spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
-}
-for _builtin, _kind in _LEGAL_KINDS.items():
-    vector_utils.batch_differing_spaces.register(_kind, vector_utils.batch_differing_spaces.dispatch(_builtin))
+class LegalDiscrete(_LegalSpace, spaces.Discrete): ...
+
+
+class LegalMultiDiscrete(_LegalSpace, spaces.MultiDiscrete): ...
+
+
+class LegalBox(_LegalSpace, spaces.Box): ...
+
+
+_LEGAL_SPACES = {kind.__bases__[1]: kind for kind in (LegalDict, LegalDiscrete, LegalMultiDiscrete, LegalBox)}
 
 
 def sampling_with(space: spaces.Space[Any], sampler: Sampler) -> Any:
     """`space`, sampled by `sampler`, which gives None while there is no observation yet."""
-    if type(space) not in _LEGAL_KINDS:
+    if type(space) not in _LEGAL_SPACES:
         return space
-    legal = _blank(_LEGAL_KINDS[type(space)])
-    vars(legal).update(vars(space), _sampler=sampler)
+    legal = object.__new__(_LEGAL_SPACES[type(space)])
+    vars(legal).update(vars(space), sampler=sampler)
     return legal

@@ -9,9 +9,9 @@ import numpy as np
 from attrs import evolve
 from numpy.typing import DTypeLike
 
-from entityspec.encoding.entity import check_array
 from entityspec.errors import EncodeError, SpecError, show
-from entityspec.spec.checks import Misfit, check_shape
+from entityspec.spec.checks import BadValue, check_shape
+from entityspec.spec.number_arrays import NumberArray
 from entityspec.spec.numbers import number_rule
 
 Shape: TypeAlias = int | tuple[int, ...]
@@ -55,7 +55,7 @@ class _Quantity:
         holder, bounds = (np.dtype(np.uint8), (0, 1)) if dtype.kind == "b" else (dtype, bounds)
         rule = number_rule(name, holder, *bounds, integer=dtype.kind != "f")
         self.rule = evolve(rule, remedy=f"change it, or choose another {option}")
-        self.name, self.shape, self.dtype = name, shape, dtype
+        self.name, self.shape, self.dtype, self.numbers = name, shape, dtype, NumberArray([self.rule], shape)
         # NumPy scalars are slow to make and cannot change, so the usual ones are made once.
         self.zero, self.one = dtype.type(0), dtype.type(1)
 
@@ -73,12 +73,12 @@ class _Quantity:
         try:
             if isinstance(value, list | tuple) or np.ndim(value):
                 if not self.shape:
-                    raise Misfit(value, "one number", "for several agents, give shape=")
-                return np.array(check_array(self.rule, self.shape, value), self.dtype).reshape(self.shape)
+                    raise BadValue(value, "one number", "for several agents, give shape=")
+                return np.array(self.numbers.check(value), self.dtype).reshape(self.shape)
             number = self.rule.check(value)
             return np.full(self.shape, number, self.dtype) if self.shape else self.dtype.type(number)
-        except Misfit as misfit:
-            raise EncodeError(f"{self.name}{misfit}, as it is stored as {self.dtype}") from None
+        except BadValue as bad:
+            raise EncodeError(f"{self.name}{bad}, as it is stored as {self.dtype}") from None
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -9,11 +9,11 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import NDArray
 
 from entityspec.env.actions import ActionReader, Ids
+from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, copied, ids_of
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.env.sampling import legal_actions
-from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import (
     ObservationSpace,
     action_space,
@@ -48,8 +48,7 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.entity_spec = spec
         self._encoder = spec.compile()
-        self._scene_taker = SceneTaker(spec.layout)
-        self._scene: Scene | None = None
+        self._context: ActionContext | None = None
         self._ended = False
         if spec.actions:
             self.action_space = sampling_with(actions, self._sample_actions)
@@ -67,13 +66,13 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._ended = terminated or truncated
         return self._observe(observation), reward, terminated, truncated, info
 
-    def _current_scene(self) -> Scene:
-        if self._scene is None:
+    def _current_context(self) -> ActionContext:
+        if self._context is None:
             raise gymnasium.error.ResetNeeded("call reset first")
-        return self._scene
+        return self._context
 
     def _sample_actions(self, rng: np.random.Generator) -> Any:
-        return self._scene and legal_actions(self.entity_spec.layout, self._scene, rng, [self._ended])
+        return self._context and legal_actions(self.entity_spec.layout, self._context, rng, [self._ended])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -106,18 +105,18 @@ class PadEntities(_ActingWrapper, RecordConstructorArgs):
 
     def _observe(self, observation: Any) -> Any:
         converted = self._convert(observation)
-        self._scene = self._scene_taker.single(observation)
+        self._context = ActionContext(self.entity_spec.layout, observation)
         return converted
 
     def step(self, action: Any) -> Step:
-        return self._step(self._actions.unpad(action, self._current_scene()) if self._actions.layouts else action)
+        return self._step(self._actions.unpad(action, self._current_context()) if self._actions.layouts else action)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """The legal choices of every discrete slot, end to end, as sb3-contrib's MaskablePPO takes them."""
-        return self._actions.masks(self._current_scene())
+        return self._actions.masks(self._current_context())
 
     def _sample_actions(self, rng: np.random.Generator) -> Any:
-        return self._scene and self._actions.pad(super()._sample_actions(rng), self._scene)
+        return self._context and self._actions.pad(super()._sample_actions(rng), self._context)
 
 
 class FlattenEntities(PadEntities):
@@ -161,10 +160,10 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         self._action_reader = ActionReader(spec.layout)
 
     def _observe(self, observation: Any) -> Any:
-        self._scene = None
+        self._context = None
         raw = observation if self._to_raw is None else self._to_raw(observation)
         encoded = self._encoder.encode(raw)
-        self._scene, self.last_ids = self._scene_taker.single(encoded), ids_of(raw)
+        self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
         self._untouched = copied(encoded) if self.last_ids else None
         return encoded
 
@@ -172,7 +171,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         if self._to_action is None:
             return self._step(action)
         strict = self.on_illegal == "raise"
-        actions, illegal = self._action_reader.read(action, self._current_scene(), 0, self.last_ids, strict)
+        actions, illegal = self._action_reader.read(action, self._current_context(), 0, self.last_ids, strict)
         observation, reward, terminated, truncated, info = self._step(self._to_action(actions))
         return observation, reward, terminated, truncated, {**info, ILLEGAL_ACTIONS: illegal} if illegal else info
 

@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.scene import Scene, SceneTaker
 from entityspec.recording import Dataset, batches, frames
 from entityspec.recording.blocks import Block, blocks_of
 from entityspec.recording.infos import EMPTY, Infos
-from entityspec.spec.actions import Choice
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import ActionLayout, Slot
+from entityspec.spec.actions.base import ActionLayout
 
 Positions = NDArray[np.int64]
 KeyPath = tuple[Hashable, ...]
@@ -112,57 +110,28 @@ class Chunk:
     def observations(self) -> Any:
         return self._each_once(self._ragged)
 
-    def scene(self) -> Scene:
+    @cached_property
+    def context(self) -> ActionContext:
         """What the actions refer to."""
         assert self._data.entity_spec
-        return SceneTaker(self._data.entity_spec.layout).batch(batches.take(self._ragged, self._before), len(self))
+        return ActionContext(self._data.entity_spec.layout, batches.take(self._ragged, self._before), len(self))
 
     @cached_property
     def actions(self) -> Any:
         spec, stored = self._data.entity_spec, self._block["actions"]
         if spec is None or not self.declared or self._data.form == "ragged":
             return stored
-        return FixedActions(spec).unpad(stored, self.scene())
+        return FixedActions(spec).unpad(stored, self.context)
 
     @cached_property
-    def features(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """Named columns for each entity and "global". Categories are given by position, and not by label."""
+    def features(self) -> dict[str, list[NDArray[Any]]]:
+        """For each entity and "global", the values of its layout's `table_columns()`."""
         assert self._data.entity_spec
-        spec, observations = self._data.entity_spec, self.observations
-        columns = spec.compile().decode_columns(observations)
-        for name, rows in spec.layout.rows.items():
-            for slot in rows.slots:
-                if isinstance(slot.rule, Categories) and slot.rule.values != range(len(slot.rule)):
-                    columns[name][slot.feature.name] = _positions(slot, rows_of(observations[slot.key]))
-        return columns
-
-
-def _positions(slot: Slot, stored: NDArray[Any]) -> NDArray[Any]:
-    return stored if slot.is_index else stored[:, slot.start : slot.stop].argmax(1)
+        return self._data.entity_spec.compile().tabulate(self.observations)
 
 
 def rows_of(batch: Any) -> Any:
     return batch.values if isinstance(batch, Ragged) else batch
-
-
-def is_numbered(categories: Categories) -> bool:
-    return isinstance(categories.labels, range) and not categories.member_names
-
-
-def label_texts(categories: Categories) -> list[str]:
-    """A different text for each category, even where the labels are 1 and "1"."""
-    names = categories.names()
-    return names if len(set(names)) == len(names) else list(map(repr, categories.labels))
-
-
-def choice_texts(layout: ActionLayout) -> list[str]:
-    """The text of each value of a `Choice` or a `Select`."""
-    if isinstance(layout.action, Choice):
-        return label_texts(layout.action.choices)
-    stop = layout.size - layout.action.optional  # type: ignore[union-attr]
-    ends = zip(layout.targets.items(), [*layout.targets.values(), stop][1:], strict=True)
-    texts = [f"{name}[{row}]" for (name, start), end in ends for row in range(end - start)]
-    return texts + ["none"] * (layout.size - stop)
 
 
 def leaves(batch: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:

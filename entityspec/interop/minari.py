@@ -13,8 +13,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from entityspec import env
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.scene import SceneTaker
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.chunks import (
     KeyPath,
@@ -115,7 +115,7 @@ class _Converter:
         observations, actions = episode.observations, episode.actions
         if self._spec and self._actions:
             before = batches.map_leaves(lambda leaf: leaf[:-1], observations)
-            actions = self._pad_actions(actions, SceneTaker(self._spec.layout).batch(before, len(episode)), episode)
+            actions = self._pad_actions(actions, ActionContext(self._spec.layout, before, len(episode)), episode)
         if self._spec:
             observations = self._spec.compile().pad(observations)
         for path, leaf in (*leaves(observations, ("observation",)), *leaves(actions, ("action",))):
@@ -142,15 +142,15 @@ class _Converter:
             infos=self._infos.of(episode) if self._infos else {},
         )
 
-    def _pad_actions(self, actions: Any, scene: Any, episode: Episode) -> Any:
+    def _pad_actions(self, actions: Any, context: ActionContext, episode: Episode) -> Any:
         assert self._actions
         for name, layout in self._actions.layouts.items():
-            if layout.action.actors and actions[name].lengths.tolist() != scene.actor_counts(layout):
+            if layout.actors and not np.array_equal(actions[name].offsets, context.actor_offsets(layout)):
                 raise RecordingError(
                     f"episode {show(episode.id)}: the action {name!r} does not have one value for each "
-                    f"{layout.action.actors}, so padding would change it (export to Parquet)"
+                    f"{' and '.join(layout.actors)}, so padding would change it (export to Parquet)"
                 )
-        return self._actions.pad(actions, scene)
+        return self._actions.pad(actions, context)
 
     def _note_losses(self, episode: Episode, terminations: NDArray[np.bool_]) -> None:
         for name, dicts in (("entity ids", episode.ids), ("extras", episode.extras)):

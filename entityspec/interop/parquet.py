@@ -23,9 +23,7 @@ from entityspec.interop.chunks import (
     by_path,
     chunks_of,
     distinct,
-    is_numbered,
     json_text,
-    label_texts,
     leaves,
     rows_of,
     valid_text,
@@ -34,9 +32,10 @@ from entityspec.interop.exports import Export, Names, new_folder, require_episod
 from entityspec.recording import Dataset
 from entityspec.recording.infos import Infos
 from entityspec.recording.paths import local_path
-from entityspec.spec.actions import Choice
+from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, ActionLayout, mask_key
+from entityspec.spec.features.base import TableColumn
+from entityspec.spec.layout import GLOBAL
 
 with needs_extra("parquet"):
     import pyarrow as pa
@@ -135,53 +134,46 @@ class _Tables:
         for name, layout in chunk.declared.items():
             values = chunk.actions[name]
             action = self._action_columns(chunk, layout, rows_of(values))
-            if layout.action.actors is None:
+            if not layout.actors:
                 columns |= {("action", *path): column for path, column in action.items()}
             else:
                 self.write(f"action_{name}", _row_keys(chunk.step_keys, values), action)
         self.write("steps", _keys(chunk.step_keys), columns)
 
     def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: NDArray[Any]) -> Columns:
-        name = layout.name
-        if isinstance(layout.action, Choice):
-            return {(name,): self._labels(layout.action.choices, values, name)}
-        if not layout.targets:
-            return {(name,): from_batch(values)}
-        firsts = np.array(list(layout.targets.values()))
-        types = firsts.searchsorted(values, "right") - 1
-        none = values >= layout.size - layout.action.optional  # type: ignore[union-attr]
-        names = pa.array(list(map(valid_text, layout.targets)))
-        rows = values - firsts[types]
-        columns: Columns = {
-            (name,): pa.DictionaryArray.from_arrays(pa.array(types.astype(np.int32), mask=none), names),
-            (f"{name}_row",): pa.array(rows, mask=none),
-        }
-        if (ids := _target_ids(chunk, layout, types, np.where(none, -1, rows))) is not None:
-            columns[f"{name}_id",] = ids
+        parts = layout.tabulate(values)
+        columns = self._columns(layout.table_columns(), parts)
+        if layout.targets and (ids := _target_ids(chunk, layout, *parts)) is not None:
+            columns[f"{layout.name}_id",] = ids
         return columns
 
-    def _labels(self, categories: Categories, positions: NDArray[Any], name: str) -> Column:
-        if is_numbered(categories):
-            return pa.array(positions.astype(np.int64, copy=False) + categories.labels[0])
+    def _columns(self, described: list[TableColumn], parts: list[NDArray[Any]]) -> Columns:
+        return {(each.name,): self._column(each, values) for each, values in zip(described, parts, strict=True)}
+
+    def _column(self, described: TableColumn, values: NDArray[Any]) -> Column:
+        categories = described.categories
+        if isinstance(values, np.ma.MaskedArray):
+            absent = np.ma.getmaskarray(values).any(tuple(range(1, values.ndim)))
+            return self._column(described, values.filled(0)).take(pa.array(np.arange(len(values)), mask=absent))
+        if categories is None or categories.is_numbered:
+            return from_batch(values if categories is None else categories.at(values))
         labels, are_exact = _dictionary(categories)
         if not are_exact:
-            self.notes.append(f"the labels of {show(name)} are written as text, as they have no one Parquet type")
+            self.notes.append(
+                f"the labels of {show(described.name)} are written as text, as they have no one Parquet type"
+            )
         if labels.type != pa.string() or labels.null_count:
-            return labels.take(positions)
-        return pa.DictionaryArray.from_arrays(positions.astype(np.int32), labels, safe=False)
+            return labels.take(values)
+        return pa.DictionaryArray.from_arrays(values.astype(np.int32), labels, safe=False)
 
     def _add_entities(self, chunk: Chunk) -> None:
         assert self.data.entity_spec
         layout, observations = self.data.entity_spec.layout, chunk.observations
         tables: dict[str, Columns] = {name: {} for name in (*layout.rows, GLOBAL)}
         for name, rows in layout.rows.items():
-            for slot in rows.slots:
-                feature, values = slot.feature.name, chunk.features[name][slot.feature.name]
-                is_category = isinstance(slot.rule, Categories)
-                tables[name][feature,] = self._labels(slot.rule, values, feature) if is_category else from_batch(values)  # type: ignore[arg-type]
-        for name, each in layout.actions.items():
-            if each.action.masked:  # the path has two parts, as a feature may have the mask's name
-                tables[each.action.actors or GLOBAL]["legal", name] = from_batch(rows_of(observations[mask_key(name)]))
+            tables[name] = self._columns(rows.table_columns(), chunk.features[name])
+        for each in layout.masked:  # the path has two parts, as a feature may have the mask's name
+            tables[(*each.actors, GLOBAL)[0]]["legal", each.name] = from_batch(rows_of(observations[each.mask_key]))
         if columns := tables.pop(GLOBAL):
             self.write("observations", _keys(chunk.state_keys), columns)
         ids, which = distinct(chunk.states("ids"))
@@ -237,12 +229,12 @@ def _target_ids(chunk: Chunk, layout: ActionLayout, types: Positions, rows: Posi
     names = list(layout.targets)
     if not any(name in each for each in ids for name in names):
         return None
-    scene, chosen = chunk.scene(), np.flatnonzero(rows >= 0)
-    steps = np.arange(len(chunk)).repeat(scene.actor_counts(layout))[chosen]
+    counts, chosen = chunk.context.counts, np.flatnonzero(~np.ma.getmaskarray(rows))
+    steps = np.arange(len(chunk)).repeat(np.diff(chunk.context.actor_offsets(layout)))[chosen]
     found = []
     for step, state, kind, row in np.stack([steps, which[steps], types[chosen], rows[chosen]], 1).tolist():
         given = ids[state].get(names[kind], ())
-        found.append(given[row] if row < len(given) == scene.counts[names[kind]][step] else None)
+        found.append(given[row] if row < len(given) == counts[names[kind]][step] else None)
     return spread(from_values(found), chosen.tolist(), len(rows))
 
 
@@ -263,7 +255,7 @@ def _dictionary(categories: Categories) -> tuple[Column, bool]:
         labels = from_values(list(categories.labels))
         if labels.type != JSON:
             return labels, True
-    texts = list(map(valid_text, label_texts(categories)))
+    texts = list(map(valid_text, categories.texts()))
     return pa.array(texts, pa.string()), bool(categories.member_names and all(categories.member_names))
 
 

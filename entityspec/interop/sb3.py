@@ -7,8 +7,7 @@ from gymnasium import spaces
 
 from entityspec.env import observation_space as space_of
 from entityspec.errors import EncodeError, SpecError, needs_extra, show, suggest
-from entityspec.spec import Select, Spec
-from entityspec.spec.categories import Categories
+from entityspec.spec import Spec
 from entityspec.spec.layout import GLOBAL, RowLayout, mask_key
 
 with needs_extra("sb3"):
@@ -43,7 +42,7 @@ class EntityExtractor(BaseFeaturesExtractor):
     ) -> None:
         _check_space(observation_space, spec)
         if keep_rows is None:
-            keep_rows = _actors_and_targets(spec)
+            keep_rows = [name for name in spec.entities if name in spec.layout.involved]
         kept = [keep_rows] if isinstance(keep_rows, str) else list(keep_rows)
         for name in kept:
             if name not in spec.entities:
@@ -75,12 +74,6 @@ class EntityExtractor(BaseFeaturesExtractor):
         return torch.cat([pooled, *(active[position].flatten(1) for position in self.kept)], dim=1)
 
 
-def _actors_and_targets(spec: Spec) -> list[str]:
-    actors = {action.actors for action in spec.actions.values()}
-    targets = {name for action in spec.actions.values() if isinstance(action, Select) for name in action.targets}
-    return [name for name in spec.entities if name in actors | targets]
-
-
 class _RowReader(nn.Module):
     """One linear layer over a row's scaled columns and the embeddings of its index features."""
 
@@ -89,8 +82,7 @@ class _RowReader(nn.Module):
 
     def __init__(self, layout: RowLayout, width: int, embedding_dim: int) -> None:
         super().__init__()
-        counts = {slot.key: len(slot.rule) for slot in layout.slots if isinstance(slot.rule, Categories)}
-        counts.pop(layout.name, None)  # the one-hot ones
+        counts = {slot.key: len(slot.categories) for slot in layout.slots if slot.own and slot.categories}
         for key, count in counts.items():
             if count > MAX_CATEGORIES:
                 raise SpecError(
@@ -120,11 +112,12 @@ class _RowReader(nn.Module):
 
 def _scaling(layout: RowLayout) -> tuple[Tensor, Tensor]:
     """The middle and half the range of each column. One-hot columns, and those that lack a bound, stay as they are."""
-    low, high = (bound.astype(np.float64) for bound in layout.bounds(layout.name))
+    low, high = (bounds[layout.name].astype(np.float64) for bounds in layout.bounds())
     middle, reach = torch.zeros(len(low)), torch.ones(len(low))
     for slot in layout.slots:
-        declared = [getattr(slot.feature, end, np.inf) for end in ("low", "high")]
-        if np.isfinite(np.array(declared, float)).all() and (least := low[slot.start]) < (most := high[slot.start]):
+        column, *_ = slot.table_columns()
+        is_bounded = not column.is_flag and np.isfinite(np.array([column.low, column.high], float)).all()
+        if is_bounded and (least := low[slot.start]) < (most := high[slot.start]):
             middle[slot.start : slot.stop], reach[slot.start : slot.stop] = least / 2 + most / 2, most / 2 - least / 2
     return middle, reach
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entityspec.encoding.structure import offsets_in
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.scene import SceneTaker
 from entityspec.errors import EncodeError, RecordingError, show, suggest
 from entityspec.recording.batches import map_leaves, take
 from entityspec.recording.columns import Slip
@@ -62,7 +63,7 @@ class _EntityCheck:
     def __init__(self, schema: Schema, spec: Spec) -> None:
         self._schema, self._spec, self._encoder = schema, spec, spec.compile()
         layouts = spec.layout.actions if schema.has_declared_actions else {}
-        self._actors = {name: each.action.actors for name, each in layouts.items() if each.action.actors}
+        self._actors = {name: each.actors for name, each in layouts.items() if each.actors}
         self._fixed_actions = FixedActions(spec) if self._actors and schema.form != "ragged" else None
 
     def states(self, observations: Any, ids: Sequence[bytes] | None, count: int) -> Any:
@@ -94,18 +95,20 @@ class _EntityCheck:
                 if not any(column.check(stored, steps)):
                     return []
             # Unused slots may hold anything, so look again with those filled in.
-            scene = SceneTaker(self._spec.layout).batch(take(observations, np.arange(steps)), steps)
-            used = self._fixed_actions.unpad(column.unpack([stored], steps), scene)
-            stored = column.pack(column.split(self._fixed_actions.pad(used, scene)))
+            context = ActionContext(self._spec.layout, take(observations, np.arange(steps)), steps)
+            used = self._fixed_actions.unpad(column.unpack([stored], steps), context)
+            stored = column.pack(column.split(self._fixed_actions.pad(used, context)))
         elif self._actors:
             actions = column.unpack([stored], steps)
             for name, actors in self._actors.items():
-                counts = zip(actions[name].lengths.tolist(), observations[actors].lengths.tolist(), strict=False)
+                counts = zip(
+                    actions[name].lengths.tolist(), np.diff(offsets_in(observations, actors)).tolist(), strict=False
+                )
                 for given, expected in counts:
                     if given != expected:
                         raise Misfit(
                             f"action[{name!r}] has {given} entries: expected {expected} "
-                            f"(give one for each {actors} in the observation before it)"
+                            f"(give one for each {' and '.join(actors)} in the observation before it)"
                         )
         return list(column.check(stored, steps))
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
 from entityspec.recording.dataset import Dataset
-from entityspec.spec.layout import element_name
+from entityspec.spec.arrays import element_name
 
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64})

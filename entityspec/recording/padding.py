@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.padding import first_slots, nearest_to_zero, scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.columns import Column, Group, Rows
@@ -28,6 +29,6 @@ def _pad(column: Column, batch: Any) -> Any:
         return batch
     if column.max_count is None or batch.lengths.max(initial=0) > column.max_count:
         raise RecordingError(f"{column.field} has no max_count to pad it to (leave it ragged)")
-    rows = np.zeros((len(batch), column.max_count, *column.shape), batch.dtype)
-    rows[np.arange(column.max_count) < batch.lengths[:, None]] = batch.values
+    rows = np.full((len(batch), column.max_count, *column.shape), nearest_to_zero(column.low, column.high), batch.dtype)
+    scatter_rows(batch.values, first_slots(batch.lengths, column.max_count), rows)
     return rows

@@ -93,7 +93,7 @@ class Refusals:
     def __init__(self, env: Any) -> None:
         kinds = entity_env.EntityEnv, entity_env.EntityVectorEnv, entity_env.EncodeEntities
         self._game = next((layer for layer in reversed(layers_of(env)) if isinstance(layer, kinds)), None)
-        self._name = "_untouched" if isinstance(self._game, entity_env.EntityVectorEnv) else "_scene"
+        self._name = "_untouched" if isinstance(self._game, entity_env.EntityVectorEnv) else "_context"
 
     def position(self) -> object:
         """An object that the entity env lets go of when it moves, or None."""
@@ -103,7 +103,7 @@ class Refusals:
         """`position` is from before the call that raised `error`."""
         if position is None or position is not self.position() or not isinstance(error, ActionError | ResetNeeded):
             return False
-        if isinstance(self._game, entity_env.EncodeEntities):  # it keeps its scene while the env inside it moves
+        if isinstance(self._game, entity_env.EncodeEntities):  # it keeps its context while the env inside it moves
             calls = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
             return entity_env.EncodeEntities._step.__code__ not in calls
         return True
@@ -185,7 +185,7 @@ class Source:
             return False
         try:
             ragged = schema.ragged(observation)
-            keys = (key for key, field in schema.spec.layout.fields.items() if field.entity)
+            keys = (key for key, field in schema.spec.layout.fields.items() if field.entities)
             return all(
                 bool(np.all(ragged[key] == untouched[key])) and len(ragged[key]) == len(untouched[key]) for key in keys
             )

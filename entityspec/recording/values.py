@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import as_array, is_tensor
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
+from entityspec.spec.arrays import as_array, is_tensor
 
 # What parsing bytes that we did not write can raise, from MessagePack, NumPy, Gymnasium or our own code.
 MALFORMED = (

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.encoding.arrays import as_array
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError, show
 from entityspec.recording.values import copy_containers
+from entityspec.spec.arrays import as_array
 
 
 def split_infos(infos: Any, size: int) -> list[Any]:

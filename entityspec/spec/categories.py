@@ -3,25 +3,52 @@
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import math
 import numbers
 import pickle
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from attrs import field, frozen
+from numpy.typing import ArrayLike
 
 from entityspec.errors import SpecError, show
-from entityspec.spec.checks import Misfit, check_count, check_sequence
+from entityspec.spec.arrays import FEW_ROWS, NUMERIC_CHARS, Array, positions_in
+from entityspec.spec.checks import BadValue, check_count, check_sequence
 
 MAX_LABELS = 1_000_000  # listed one by one; a count or a range has no such limit
 MAX_CODE = 2**62
 MAX_LABEL_NESTING = 8
 _MAX_RANGE_TABLE = 4096
+
+
+Label: TypeAlias = Any  # None, a bool, a number, a string, an Enum member or a tuple of plain values
+Labels: TypeAlias = int | Iterable[Label]  # a count, a range, an Enum or a list
+
+
+class Codes:
+    """A categorical column given as positions, 0 for the first category, instead of labels."""
+
+    __slots__ = ("positions",)
+
+    def __init__(self, positions: ArrayLike) -> None:
+        self.positions: Any = positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | Array) -> Codes:
+        return Codes(self.positions[rows])
+
+    def __repr__(self) -> str:
+        return f"Codes({self.positions!r})"
+
+
+Column: TypeAlias = Array | Codes
 
 
 def _with_types(labels: Any) -> Any:
@@ -85,9 +112,19 @@ class Categories:
             for label, member in zip(self.labels, member_names, strict=True)
         ]
 
+    def texts(self) -> list[str]:
+        """A different text for each category, even where the labels are 1 and "1"."""
+        names = self.names()
+        return names if len(set(names)) == len(names) else list(map(repr, self.labels))
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the labels are consecutive integers, and no Enum's."""
+        return isinstance(self.labels, range) and not self.member_names
+
     @cached_property
     def lookup(self) -> dict[Any, int]:
-        """`position` as a table, for hot loops. A miss raises `KeyError` or `Misfit`."""
+        """`position` as a table, for hot loops. A miss raises `KeyError` or `BadValue`."""
         if isinstance(self.labels, range) and len(self) > _MAX_RANGE_TABLE:
             return _AskOnMiss({}, self)
         table = {label: position for labels in (self.labels, self.values) for position, label in enumerate(labels)}
@@ -98,7 +135,7 @@ class Categories:
         return {name: position for position, name in enumerate(self.member_names or ())}
 
     def position(self, value: Any, what: str = "it") -> int:
-        """Labels match by value, as in Python: 2.0 and np.int8(2) are 2, and "2" is not. Raises `Misfit`."""
+        """Labels match by value, as in Python: 2.0 and np.int8(2) are 2, and "2" is not. Raises `BadValue`."""
         label = value
         if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic) and hasattr(value, "item"):
             label = value[()] if isinstance(value, np.ndarray) else value.item()  # a 0-d array or tensor
@@ -113,9 +150,42 @@ class Categories:
                 if whole == label:
                     return self.labels.index(whole)
         if self.member_names or not isinstance(self.labels, range):
-            raise Misfit(value, f"one of {self}", f"add the label to {what}, or mark positions as Codes")
+            raise BadValue(value, f"one of {self}", f"add the label to {what}, or mark positions as Codes")
         too_high = isinstance(label, numbers.Real) and label >= self.labels.stop  # type: ignore[operator]
-        raise Misfit(value, str(self), f"raise the cap of {what}" if too_high else f"give a category of {what}")
+        raise BadValue(value, str(self), f"raise the cap of {what}" if too_high else f"give a category of {what}")
+
+    def positions(self, column: Column) -> Array | None:
+        """`position` for a whole column, or None unless it is 1-D and all of it plainly fits."""
+        labels = self.labels
+        if isinstance(column, Codes):
+            column, labels = column.positions, range(len(labels))
+            if column.dtype.char not in NUMERIC_CHARS:
+                return None
+        if type(column) is not np.ndarray or column.ndim != 1 or column.dtype.kind not in "biufUTO":
+            return None
+        if type(labels) is range and column.dtype.char in NUMERIC_CHARS:
+            return positions_in(labels, column)
+        if column.dtype.kind == "i" == self._as_array.dtype.kind and len(column) > FEW_ROWS:
+            integers, order = self._sorted
+            found = integers.searchsorted(column)
+            return None if np.count_nonzero(integers.take(found, mode="clip") != column) else order[found]
+        try:
+            return np.fromiter(map(self.lookup.__getitem__, column.tolist()), np.int64, len(column))
+        except (KeyError, TypeError, BadValue):
+            return None
+
+    def at(self, positions: Array) -> Array:
+        """The `values` at these positions."""
+        return positions + self.values.start if isinstance(self.values, range) else self._as_array[positions]
+
+    @cached_property
+    def _as_array(self) -> Array:
+        plain = all(type(value) is int and abs(value) < 2**63 for value in self.values)
+        return np.fromiter(self.values, np.int64 if plain else object, len(self))
+
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        return np.sort(self._as_array), self._as_array.argsort()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -127,7 +197,7 @@ class Categories:
         return self.values[position]
 
     def __str__(self) -> str:
-        if isinstance(self.labels, range) and not self.member_names:
+        if self.is_numbered:
             return f"{self.labels[0]}..{self.labels[-1]}"
         member_names = self.member_names or [None] * 9
         first = [name or show(label) for label, name in zip(self.labels[:8], member_names, strict=False)]
@@ -142,16 +212,8 @@ class Categories:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # cloudpickle, or a copy of it, sends a script's Enum by value along with the game that uses it. The
-        # members must go the same way, or they would be of another class than the game compares them with.
-        if "cloudpickle" in sys._getframe(1).f_globals.get("__name__", ""):
-            return Categories, (self.labels, self.member_names, self.members)
-        # Otherwise the members are pickled apart, so that an Enum which cannot be imported costs only them.
-        try:
-            members = pickle.dumps(self.members)
-        except (pickle.PicklingError, AttributeError, TypeError):
-            members = pickle.dumps(None)
-        return _unpickle, (self.labels, self.member_names, members)
+        carrier = self.members and _MemberCarrier("Members", (), {"members": self.members})
+        return _unpickle, (self.labels, self.member_names, carrier)
 
 
 class _AskOnMiss(dict[Any, int]):
@@ -165,11 +227,33 @@ class _AskOnMiss(dict[Any, int]):
         return self.categories.position(value)
 
 
-def _unpickle(labels: Any, member_names: Any, pickled_members: bytes) -> Categories:
+class _MemberCarrier(type):
+    """Makes a class that carries Enum members through a pickle.
+
+    cloudpickle sends a class that it cannot import by value, so the members travel with the script's game, and
+    stay of the Enum that it compares them with. Plain pickle asks `copyreg` instead, and gets the members
+    pickled apart, so that an Enum which cannot be imported costs only them.
+    """
+
+    members: tuple[Enum, ...]
+
+
+def _pickle_apart(carrier: _MemberCarrier) -> tuple[type, tuple[bytes]]:
+    try:
+        return bytes, (pickle.dumps(carrier.members),)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return bytes, (b"",)
+
+
+copyreg.pickle(_MemberCarrier, _pickle_apart)
+
+
+def _unpickle(labels: Any, member_names: Any, carrier: _MemberCarrier | bytes | None) -> Categories:
     categories = Categories(labels, member_names)
+    if isinstance(carrier, _MemberCarrier):  # whose members cloudpickle may still be rebuilding
+        return Categories(labels, member_names, carrier.members)
     with contextlib.suppress(ImportError, AttributeError, LookupError, ValueError):
-        members = pickle.loads(pickled_members)
-        if members and (found := Categories.of(members, "the Enum")) == categories:
+        if carrier and (found := Categories.of(pickle.loads(carrier), "the Enum")) == categories:
             return found
     return categories
 

@@ -4,9 +4,8 @@ import math
 import numbers
 import operator
 from collections.abc import Iterable, Mapping, Set
-from typing import Any, TypeVar, get_args
+from typing import Any
 
-import attrs
 import numpy as np
 
 from entityspec.errors import SpecError, show
@@ -15,26 +14,13 @@ MAX_ROW_WIDTH = 1_000_000
 MAX_FEATURES = 10_000  # of one entity
 MAX_COUNT = 100_000_000
 
-T = TypeVar("T")
 
-
-class Misfit(Exception):
+class BadValue(Exception):
     """A value broke a rule. Whoever catches it knows the place, and words the public error."""
 
     def __init__(self, value: object, expected: str, remedy: str, element: str = "") -> None:
         super().__init__(f"{element} = {show(value)}: expected {expected} ({remedy})")
         self.parts = value, expected, remedy
-
-
-def as_base_kind(declaration: T, kinds: Any) -> T:
-    """An instance of a subclass as one of its base among `kinds`, which is what its JSON reads back as."""
-    kind = next(kind for kind in get_args(kinds) or [kinds] if isinstance(declaration, kind))
-    if type(declaration) is kind:
-        return declaration
-    plain: T = object.__new__(kind)
-    for field in attrs.fields(kind):
-        object.__setattr__(plain, field.name, getattr(declaration, field.name))
-    return plain
 
 
 def check_name(name: object, what: str) -> str:

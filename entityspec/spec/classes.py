@@ -1,6 +1,5 @@
 """Features derived from the annotations of an attrs class, a dataclass or a NamedTuple."""
 
-import copy
 import dataclasses
 import inspect
 import sys
@@ -14,7 +13,9 @@ import attrs
 import numpy as np
 
 from entityspec.errors import SpecError, show, suggest
-from entityspec.spec.features import Categorical, Feature, Flag, Scalar
+from entityspec.spec.declaration import declare_again
+from entityspec.spec.features import FEATURE_KINDS, Categorical, Flag, Scalar
+from entityspec.spec.features.base import Feature
 
 
 def features_of(cls: type, exclude: Iterable[str]) -> list[Feature]:
@@ -69,9 +70,7 @@ def _feature(name: str, annotation: Any, cls: type) -> Feature:
         annotation, *extras = get_args(annotation)
         for extra in reversed(extras):
             if isinstance(extra, Feature):
-                named = copy.deepcopy(extra)
-                object.__setattr__(named, "name", name)
-                return named
+                return declare_again(extra, FEATURE_KINDS, name=name)
     if hasattr(annotation, "__supertype__"):  # a NewType
         return _feature(name, annotation.__supertype__, cls)
     if labels := _labels(annotation):

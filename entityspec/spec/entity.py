@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from attrs import frozen
 
 from entityspec.errors import SpecError, show
-from entityspec.spec.checks import MAX_COUNT, MAX_FEATURES, MAX_ROW_WIDTH, as_base_kind, check_count, check_name
+from entityspec.spec.checks import MAX_COUNT, MAX_FEATURES, MAX_ROW_WIDTH, check_count, check_name
 from entityspec.spec.classes import features_of
-from entityspec.spec.features import Feature, Scalar, width_of
+from entityspec.spec.declaration import declare_again
+from entityspec.spec.features import FEATURE_KINDS, Scalar
+from entityspec.spec.features.base import Feature
 
 
 @frozen(init=False, repr=False)
@@ -28,24 +30,20 @@ class Entity:
         by_name: dict[str, Feature] = {}
         for given in features:
             feature = Scalar(given) if isinstance(given, str) else given
-            if not isinstance(feature, Feature):
-                raise SpecError(
-                    f"feature {show(given)}: expected a name, Scalar, Vector, Flag or Categorical "
-                    + (
-                        "(for a class, use Entity.from_class)"
-                        if isinstance(given, type)
-                        else "(give each as an argument of its own)"
-                    )
-                )
+            if not isinstance(feature, FEATURE_KINDS):
+                is_class, kinds = isinstance(given, type), ", ".join(kind.__name__ for kind in FEATURE_KINDS)
+                remedy = "for a class, use Entity.from_class" if is_class else "give each as an argument of its own"
+                raise SpecError(f"feature {show(given)}: expected a name, or one of {kinds} ({remedy})")
             if check_name(feature.name, f"the name of {feature!r}") in by_name:
                 raise SpecError(f"two features are named {feature.name!r} (rename one)")
-            by_name[feature.name] = as_base_kind(feature, Feature)
+            by_name[feature.name] = declare_again(feature, FEATURE_KINDS)
         if max_count is not None:
             max_count = check_count(max_count, "max_count", MAX_COUNT)
         self.__attrs_init__(tuple(by_name.values()), max_count)
         if self.width > MAX_ROW_WIDTH:
+            widest = max(self.features, key=lambda feature: feature.width)
             raise SpecError(
-                f"a row of {self.width:,} columns, most of them {max(self.features, key=width_of)!r}: the limit "
+                f"a row of {self.width:,} columns, most of them {widest!r}: the limit "
                 f'is {MAX_ROW_WIDTH:,} (use encoding="index" for many categories, or split the entity)'
             )
 
@@ -61,7 +59,7 @@ class Entity:
     @property
     def width(self) -> int:
         """The number of columns in an encoded row."""
-        return sum(map(width_of, self.features))
+        return sum(feature.width for feature in self.features)
 
     def __repr__(self) -> str:
         cap = [] if self.max_count is None else [f"max_count={self.max_count}"]

@@ -7,7 +7,8 @@ import numpy as np
 from attrs import frozen
 
 from entityspec.errors import SpecError
-from entityspec.spec.checks import Misfit
+from entityspec.spec.arrays import Array, DType, Shape
+from entityspec.spec.checks import BadValue
 
 FLOAT64_EXACT = 2**53
 
@@ -21,7 +22,7 @@ class NumberRule:
     round to a bound, which is how value and bounds are compared "as rounded to the dtype".
     """
 
-    dtype: np.dtype[Any]
+    dtype: DType
     low: float
     high: float
     accept_low: float
@@ -29,9 +30,13 @@ class NumberRule:
     integer: bool
     normalize: bool
     clip: bool
-    bounded: bool  # whether a bound was declared, and not only set by the dtype
+    declared: tuple[float, float]  # the bounds, infinite where only the dtype sets one
     expected: str
     remedy: str
+
+    @property
+    def bounded(self) -> bool:
+        return self.declared != (-math.inf, math.inf)
 
     @property
     def span(self) -> float:
@@ -49,18 +54,38 @@ class NumberRule:
         return self.dtype.type(self.low).item(), self.dtype.type(self.high).item()
 
     @property
-    def plain_dtype(self) -> np.dtype[Any]:
+    def space_bounds(self) -> tuple[float, ...]:
+        """`stored_bounds`, but infinite where a float has no declared bound."""
+        pairs = zip(self.stored_bounds, self.declared, strict=True)
+        return tuple(stored if self.integer or math.isfinite(declared) else declared for stored, declared in pairs)
+
+    @property
+    def plain_dtype(self) -> DType:
         """A dtype that holds whatever `check` returns."""
         if not self.integer:
             return np.dtype(np.float64)
         return np.dtype(np.uint64 if self.high >= 2**63 else np.int64)
 
     def check(self, value: Any) -> float:
-        """One value as a Python number, clamped but not yet normalised. Raises `Misfit`."""
+        """One value as a Python number, clamped but not yet normalised. Raises `BadValue`."""
         number = value if type(value) is int and self.integer else self._as_number(value)
         if not self.accept_low <= number <= self.accept_high:
-            raise Misfit(value, self.expected, self.remedy)
+            raise BadValue(value, self.expected, self.remedy)
         return self.low if number < self.low else self.high if number > self.high else number
+
+    def sample(self, shape: Shape, rng: np.random.Generator) -> Array:
+        """Uniform between two bounds. Where the range is as good as endless, near its end or near zero."""
+        low, high = self.low, self.high
+        endless = np.inf if self.integer else float(np.finfo(np.float64 if self.normalize else self.dtype).max) / 2
+        if not self.bounded or max(-low, high) >= endless:
+            middle = min(max(0, low), high)
+            low, high = max(low, middle - 100), min(high, middle + 100)
+        if self.integer:
+            return rng.integers(int(low), int(high), shape, self.plain_dtype, endpoint=True)
+        values = rng.random(shape)
+        values *= high - low
+        values += low
+        return np.minimum(values, high, out=values)
 
     def _as_number(self, value: Any) -> float:
         if self.integer and isinstance(value, np.integer) and value.dtype.kind != "m":
@@ -72,24 +97,24 @@ class NumberRule:
         try:
             number = float(value) if real else None
         except OverflowError:
-            raise Misfit(value, self.expected, self.remedy) from None
+            raise BadValue(value, self.expected, self.remedy) from None
         except (TypeError, ValueError):
             number = None
         if number is None:
-            raise Misfit(value, self.expected if self.bounded else "a number", "give a number")
+            raise BadValue(value, self.expected if self.bounded else "a number", "give a number")
         if not math.isfinite(number):
             expected = self.expected if self.bounded else "a finite number"
-            raise Misfit(value, expected, "NaN and infinity are never encoded: mend their source")
+            raise BadValue(value, expected, "NaN and infinity are never encoded: mend their source")
         if not self.integer:
             return number
         if int(value) != value:
-            raise Misfit(value, self.expected, "round it first")
+            raise BadValue(value, self.expected, "round it first")
         return int(value)
 
 
 def number_rule(
     what: str,
-    dtype: np.dtype[Any],
+    dtype: DType,
     low: float,
     high: float,
     *,
@@ -102,7 +127,7 @@ def number_rule(
         raise SpecError(
             f"{what} is not exact in {dtype} (declare it integer=True without normalize, or use a float dtype)"
         )
-    has_low, has_high = low != -math.inf, high != math.inf
+    declared, has_low, has_high = (low, high), low != -math.inf, high != math.inf
     least, most = _limits(what, dtype, low, high, integer, normalize)
     low, high = max(low, least), min(high, most)
     if integer:
@@ -123,31 +148,17 @@ def number_rule(
     remedies = [f"widen the bounds of {what}", "declare clip=True"] if has_low or has_high else []
     remedies += [] if has_low and has_high else ["scale the value", "use a wider dtype"]
     remedy = ", or ".join(remedies)
-    return NumberRule(
-        dtype,
-        low,
-        high,
-        accept_low,
-        accept_high,
-        integer,
-        normalize,
-        clip,
-        has_low or has_high,
-        expected,
-        remedy,
-    )
+    return NumberRule(dtype, low, high, accept_low, accept_high, integer, normalize, clip, declared, expected, remedy)
 
 
-def exact_integers(dtype: np.dtype[Any]) -> tuple[int, int]:
+def exact_integers(dtype: DType) -> tuple[int, int]:
     """The widest range in which `dtype` holds every integer."""
     if dtype.kind == "f":
         return -(2 ** (np.finfo(dtype).nmant + 1)), 2 ** (np.finfo(dtype).nmant + 1)
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
-def _limits(
-    what: str, dtype: np.dtype[Any], low: float, high: float, integer: bool, normalize: bool
-) -> tuple[float, float]:
+def _limits(what: str, dtype: DType, low: float, high: float, integer: bool, normalize: bool) -> tuple[float, float]:
     """The least and the greatest value that can be stored. Declared bounds must lie within them."""
     # Only 0..1 reaches the dtype of a normalised feature; its arithmetic is done in float64.
     holder = np.dtype(np.float64) if normalize else dtype
@@ -167,7 +178,7 @@ def _limits(
     return least, most
 
 
-def _accepted_up_to(bound: float, dtype: np.dtype[Any], span: float | None) -> float:
+def _accepted_up_to(bound: float, dtype: DType, span: float | None) -> float:
     """The greatest value that counts as an upper bound. `span` is the range of a normalised feature."""
     edge = _rounds_up_to(bound, dtype)
     if span is None or edge == bound:
@@ -179,7 +190,7 @@ def _accepted_up_to(bound: float, dtype: np.dtype[Any], span: float | None) -> f
     return min(edge, max(near, bound + span * float(np.finfo(dtype).eps) / 2))
 
 
-def _rounds_up_to(bound: float, dtype: np.dtype[Any]) -> float:
+def _rounds_up_to(bound: float, dtype: DType) -> float:
     """The greatest float64 that is no more than `bound` once both are rounded to `dtype`."""
     if dtype == np.float64:
         return bound

@@ -1,23 +1,20 @@
 """Specs as plain data. Everything ordered is a list, so a tool that sorts JSON keys does no harm."""
 
-import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
 
 from entityspec.errors import SpecError, show, suggest
-from entityspec.spec.actions import Action, Choice, Continuous, Select
+from entityspec.spec.actions import ACTION_KINDS
+from entityspec.spec.actions.base import Action
 from entityspec.spec.categories import MAX_LABEL_NESTING, Categories
+from entityspec.spec.declaration import Declaration, parameters_of
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Categorical, Feature, Flag, Scalar, Vector
+from entityspec.spec.features import FEATURE_KINDS
+from entityspec.spec.features.base import Feature
 
 VERSION = 1
-_FEATURES: dict[str, type] = {"scalar": Scalar, "vector": Vector, "flag": Flag, "categorical": Categorical}
-_ACTIONS: dict[str, type] = {"choice": Choice, "select": Select, "continuous": Continuous}
-_KINDS = {cls: kind for kind, cls in (_FEATURES | _ACTIONS).items()}
-_PARAMETERS = {cls: list(inspect.signature(cls).parameters) for cls in _KINDS}
 
 
 def write(
@@ -35,9 +32,9 @@ def write(
     }
 
 
-def _write_part(part: Feature | Action) -> dict[str, Any]:
-    cls = type(part)
-    return {"kind": _KINDS[cls]} | {name: _write_value(getattr(part, name)) for name in _PARAMETERS[cls]}
+def _write_part(part: Declaration) -> dict[str, Any]:
+    arguments = {name: _write_value(value) for name, value in part.arguments().items()}
+    return {"kind": type(part).__name__.lower()} | arguments
 
 
 def _write_value(value: Any) -> Any:
@@ -47,9 +44,7 @@ def _write_value(value: Any) -> Any:
             {"range": [labels.start, labels.stop]} if isinstance(labels, range) else {"labels": _write_value(labels)}
         )
         return data | {"members": list(value.member_names)} if value.member_names else data
-    if isinstance(value, tuple):
-        return list(map(_write_value, value))
-    return None if isinstance(value, float) and math.isinf(value) else value
+    return list(map(_write_value, value)) if isinstance(value, tuple) else value
 
 
 def read(data: Any) -> dict[str, Any]:
@@ -64,8 +59,8 @@ def read(data: Any) -> dict[str, Any]:
         raise SpecError(f'spec.dtype = {show(data["dtype"])}: expected a name such as "float32"')
     return {
         "entities": _read_named(data, "entities", _read_entity),
-        "globals": [_read_part(item, path, _FEATURES) for item, path in _items(data, "globals", "spec")],
-        "actions": _read_named(data, "actions", lambda item, path: _read_part(item, path, _ACTIONS)),
+        "globals": [_read_part(item, path, FEATURE_KINDS) for item, path in _items(data, "globals", "spec")],
+        "actions": _read_named(data, "actions", lambda item, path: _read_part(item, path, ACTION_KINDS)),
         "dtype": data["dtype"],
     }
 
@@ -100,20 +95,20 @@ def _read_named(data: dict[str, Any], key: str, read_one: Callable[[Any, str], A
 
 def _read_entity(data: dict[str, Any], path: str) -> Any:
     _check_keys(data, path, ["name", "max_count", "features"], required=["features"])
-    features = [_read_part(item, place, _FEATURES) for item, place in _items(data, "features", path)]
+    features = [_read_part(item, place, FEATURE_KINDS) for item, place in _items(data, "features", path)]
     return _build(path, Entity, *features, max_count=data.get("max_count"))
 
 
-def _read_part(data: dict[str, Any], path: str, kinds: dict[str, type]) -> Any:
-    kind = data.pop("kind", None)
+def _read_part(data: dict[str, Any], path: str, classes: tuple[type, ...]) -> Any:
+    kind, kinds = data.pop("kind", None), {cls.__name__.lower(): cls for cls in classes}
     if not isinstance(kind, str) or kind not in kinds:
         raise SpecError(f"{path}.kind = {show(kind)}: unknown ({suggest(kind, kinds)})")
-    cls = kinds[kind]
-    required = {Choice: ["choices"], Select: ["actors", "targets"], Continuous: ["shape"]}.get(cls, ["name"])
-    _check_keys(data, path, _PARAMETERS[cls], required)
+    parameters = parameters_of(kinds[kind])
+    required = [name for name, each in parameters.items() if each.default is each.empty or name == "name"]
+    _check_keys(data, path, list(parameters), required)
     for key in data.keys() & {"categories", "choices"}:
         data[key] = _read_categories(data[key], f"{path}.{key}")
-    return _build(path, cls, **data)
+    return _build(path, kinds[kind], **data)
 
 
 def _read_categories(data: Any, path: str) -> Categories:

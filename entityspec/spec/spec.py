@@ -13,11 +13,14 @@ from numpy.typing import DTypeLike
 
 from entityspec.errors import SpecError, show
 from entityspec.spec import serialization
-from entityspec.spec.actions import Action
-from entityspec.spec.checks import as_base_kind, check_name, check_sequence
+from entityspec.spec.actions import ACTION_KINDS
+from entityspec.spec.actions.base import Action
+from entityspec.spec.arrays import DType
+from entityspec.spec.checks import check_name, check_sequence
+from entityspec.spec.declaration import declare_again
 from entityspec.spec.describe import describe
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Feature
+from entityspec.spec.features.base import Feature
 from entityspec.spec.layout import Layout, lay_out
 
 if TYPE_CHECKING:
@@ -36,12 +39,17 @@ class Spec:
 
     The dtype is float16, float32 or float64, or an integer type in which every feature is exact.
     Specs are frozen and hashable. Names and order count in equality. `print(spec)` shows the layout.
+
+    >>> print(Spec({"food": Entity("x", Categorical("color", 3), max_count=8)}))
+    food: (rows <= 8, 4) float32
+        0  x      number
+      1:4  color  one-hot of 0..2
     """
 
     entities: Mapping[str, Entity] = field(eq=_in_order)
     globals: tuple[Feature, ...]
     actions: Mapping[str, Action] = field(eq=_in_order)
-    dtype: np.dtype[Any]
+    dtype: DType
     layout: Layout = field(eq=False)
     _encoder: Encoder | None = field(eq=False, default=None)
 
@@ -53,15 +61,17 @@ class Spec:
         actions: Mapping[str, Action] | None = None,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        entities = _named(entities, "entities", Entity, "an Entity")
-        actions = _named({} if actions is None else actions, "actions", Action, "a Choice, Select or Continuous")
+        entities = _named(entities, "entities", (Entity,), "an Entity")
+        actions = _named({} if actions is None else actions, "actions", ACTION_KINDS, "a Choice, Select or Continuous")
+        entities = {name: Entity(*entity.features, max_count=entity.max_count) for name, entity in entities.items()}
+        actions = {name: declare_again(action, ACTION_KINDS) for name, action in actions.items()}
         if not isinstance(globals, Entity):
             globals = Entity(*check_sequence(globals, "globals", "a list of features"))
         if not entities and not globals.features:
             raise SpecError("the spec observes nothing (declare an entity or a global feature)")
         dtype = _check_dtype(dtype)
         layout = lay_out(entities, globals, actions, dtype)
-        self.__attrs_init__(entities, globals.features, actions, dtype, layout)
+        self.__attrs_init__(MappingProxyType(entities), globals.features, MappingProxyType(actions), dtype, layout)
 
     def compile(self) -> Encoder:
         """The encoder of this spec. It holds no state, so equal specs share one."""
@@ -77,9 +87,11 @@ class Spec:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Spec:
+        """Read what `to_dict` gave. Raises `SpecError` with the path to whatever is wrong."""
         return cls(**serialization.read(data))
 
     def to_json(self, *, indent: int | None = None) -> str:
+        """The spec as JSON, which every later release reads."""
         text = json.dumps(self.to_dict(), indent=indent)
         _check_json_length(text)
         return text
@@ -120,25 +132,24 @@ def check_spec_argument(spec: object) -> None:
         raise SpecError(f'spec = {show(spec)}: expected a Spec (an env has it as get_wrapper_attr("entity_spec"))')
 
 
-def _named(parts: Any, what: str, kind: Any, expected: str) -> Mapping[str, Any]:
+def _named(parts: Any, what: str, kinds: tuple[type, ...], expected: str) -> Mapping[str, Any]:
     if not isinstance(parts, Mapping):
         raise SpecError(f"{what} = {show(parts)}: expected a dict that gives each name {expected}")
     for name, part in parts.items():
-        if not isinstance(part, kind):
-            remedy = " (for a class, use Entity.from_class)" if kind is Entity and isinstance(part, type) else ""
+        if not isinstance(part, kinds):
+            remedy = " (for a class, use Entity.from_class)" if Entity in kinds and isinstance(part, type) else ""
             raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}{remedy}")
-    names = [check_name(name, f"a key of {what}") for name in parts]
-    return MappingProxyType({name: as_base_kind(part, kind) for name, part in zip(names, parts.values(), strict=True)})
+    return {check_name(name, f"a key of {what}"): part for name, part in parts.items()}
 
 
-def _check_dtype(given: Any) -> np.dtype[Any]:
+def _check_dtype(given: Any) -> DType:
     try:
         dtype = np.dtype(given)
     except (TypeError, ValueError, SyntaxError):
         dtype = np.dtype(object)
     if given is None or dtype.kind not in "fiu" or dtype.itemsize > 8:
         raise SpecError(f"dtype = {show(given)}: expected float16, float32, float64 or an integer type")
-    native: np.dtype[Any] = np.dtype(dtype.name)  # in this machine's byte order
+    native: DType = np.dtype(dtype.name)  # in this machine's byte order
     return native
 
 

@@ -143,16 +143,16 @@ class _Search:
 
     def simplest_trial(self) -> CheckFailure | None:
         """Play no step and then one, with no help from Hypothesis, whose episodes may all turn out empty."""
-        wish = None if self.policy else self.subject.player.simplest
-        return self._attempt(0, iter([])) or self._attempt(0, iter([wish]))
+        drawn_action = None if self.policy else self.subject.player.simplest
+        return self._attempt(0, iter([])) or self._attempt(0, iter([drawn_action]))
 
     def trial(self, draw: st.DrawFn) -> CheckFailure | None:
-        return self._attempt(draw(st.integers(0, SEEDS - 1)), self._wishes(draw))
+        return self._attempt(draw(st.integers(0, SEEDS - 1)), self._action_draws(draw))
 
-    def _attempt(self, seed: int, wishes: Iterator[Any]) -> CheckFailure | None:
+    def _attempt(self, seed: int, action_draws: Iterator[Any]) -> CheckFailure | None:
         with Trial(self.subject, seed) as trial:
             try:
-                self._play(trial, wishes)
+                self._play(trial, action_draws)
             except CheckFailure as failure:
                 self._failed_in_play = True
                 return failure
@@ -163,18 +163,18 @@ class _Search:
                 return failure
         return None
 
-    def _play(self, trial: Trial, wishes: Iterator[Any]) -> None:
+    def _play(self, trial: Trial, action_draws: Iterator[Any]) -> None:
         trial.begin()
         follow = self.policy.for_env(trial.env)(trial.seed) if self.policy else None
-        for wish in () if trial.ended else islice(wishes, self.max_steps):
-            if follow is not None and wish is None:
+        for drawn_action in () if trial.ended else islice(action_draws, self.max_steps):
+            if follow is not None and drawn_action is None:
                 trial.step(snapshot(follow(snapshot(trial.moments[-1].observation))))
             else:
-                trial.step(trial.grant(wish))
+                trial.step(trial.make_legal(drawn_action))
             if trial.ended:
                 break
 
-    def _wishes(self, draw: st.DrawFn) -> Iterator[Any]:
+    def _action_draws(self, draw: st.DrawFn) -> Iterator[Any]:
         """Drawn only as the episode needs them. None follows the policy. A long episode repeats its first ones."""
         player, drawn = self.subject.player, []
         length = _mostly_all(draw, self.max_steps + self.max_steps // 4 + 1)  # some will be left out
@@ -182,10 +182,10 @@ class _Search:
         period = length if length <= most_drawn else max(1, _mostly_all(draw, most_drawn))
         for _ in range(period):
             presence = draw(PRESENCE)
-            wish = draw(player.wishes) if self.policy is None or presence == _STRAYS else None
+            drawn_action = draw(player.draws) if self.policy is None or presence == _STRAYS else None
             if presence:
-                drawn.append(wish)
-                yield wish
+                drawn.append(drawn_action)
+                yield drawn_action
         yield from islice(cycle(drawn), length - period)
 
 

@@ -13,13 +13,13 @@ from entityspec.env.spaces import action_space, flat_observation_space, observat
 from entityspec.errors import EncodeError, show
 from entityspec.recording import Recorder, open_dataset
 from entityspec.recording.comparison import Moment, difference, item_of, recording_difference
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, Slot
+from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import Turn
+from entityspec.testing.strategies.actions import Choices
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
 from entityspec.testing.strategies.observations import Raw, raw_batches, raw_observations
+from entityspec.testing.strategies.values import values_of
 
 Findings = Iterator[str | None]  # None for each thing that was as it should be
 
@@ -51,32 +51,12 @@ def _decodes(spec: Spec, raw: Raw) -> Findings:
     for name, layout in spec.layout.rows.items():
         rows = [raw[name]] if name == GLOBAL else raw[name]
         for position, slot in enumerate(layout.slots):
-            column = decoded[name][slot.feature.name]
-            place = f"decoded {name}.{slot.feature.name}"
-            given = [row[position] for row in rows]
-            yield _column_difference(slot, [column] if name == GLOBAL else column, given, place)
-            if _is_scaled(slot):  # scaling down and up again may move the last bit
+            column, values = decoded[name][slot.name], values_of(slot)
+            pair = values.comparable([column] if name == GLOBAL else column, [row[position] for row in rows])
+            yield difference(*pair, f"decoded {name}.{slot.name}", typed=not isinstance(pair[0], np.ndarray))
+            if not values.is_exact:  # scaling down and up again may move the last bit
                 again[name][..., slot.start : slot.stop] = observation[name][..., slot.start : slot.stop]
     yield difference(again, observation, "decoded and encoded again, observation")
-
-
-def _is_scaled(slot: Slot) -> bool:
-    return not isinstance(slot.rule, Categories) and slot.rule.normalize and not slot.rule.integer
-
-
-def _column_difference(slot: Slot, decoded: Any, given: list[Any], place: str) -> str | None:
-    rule = slot.rule
-    if isinstance(rule, Categories):
-        return difference(decoded if isinstance(decoded, list) else decoded.tolist(), given, place)
-    clipped = np.array(given, object).reshape(len(given), *slot.feature.shape).clip(rule.low, rule.high)
-    expected = clipped.astype(rule.plain_dtype)
-    if _is_scaled(slot):
-        precision = np.finfo(rule.dtype)
-        tolerance = rule.span * float(precision.eps) * 2 + 4 * np.abs(expected - np.nextafter(expected, 0))
-        expected = np.where(np.abs(decoded - expected) <= tolerance + 5e-324, decoded, expected)
-    elif not rule.integer:
-        expected = expected.astype(rule.dtype)
-    return difference(np.asarray(decoded), expected, place, typed=False)
 
 
 def _in_space(spec: Spec, raw: Raw) -> Findings:
@@ -148,9 +128,9 @@ def _samples_fit(spec: Spec, example: tuple[Raw, int]) -> Findings:
     observation = spec.compile().encode(raw)
     sampled = sample_actions(spec, observation, seed)
     yield None if action_space(spec).contains(sampled) else f"the action {show(sampled)} is not in its space"
-    # Granting changes nothing of a wish that is legal and complete.
-    wish = tuple(tuple(np.ravel(part).tolist()) for part in sampled.values())
-    yield difference(sampled, Turn(spec, observation).grant(wish), "the sampled action")
+    # `make_legal` changes nothing of a draw that is legal and complete.
+    drawn_action = tuple(tuple(np.ravel(part).tolist()) for part in sampled.values())
+    yield difference(sampled, Choices(spec, observation).make_legal(drawn_action), "the sampled action")
 
 
 def _reads_back(spec: Spec, episode: GeneratedEpisode) -> Findings:

@@ -13,37 +13,36 @@ from hypothesis import strategies as st
 from numpy.typing import NDArray
 
 from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
-from entityspec.spec.numbers import number_rule
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import STEP_VALUES, Turn, step_wishes
+from entityspec.testing.strategies.actions import STEP_VALUES, Choices, step_draws
 from entityspec.testing.strategies.lists import Part, side_by_side
-from entityspec.testing.strategies.values import numbers, whole_numbers
+from entityspec.testing.strategies.values import floats, whole_numbers
 
 _REACH = 100  # of a Box's values, on a side that has no bound
-_FRACTIONS = numbers(number_rule("a fraction", np.dtype(np.float64), -1, 1))
+_FRACTIONS = floats(-1.0, 1.0)
 
 
 class Player:
-    """`wishes` draws about `size` values for one step, whatever the env's state, and shrinks to `simplest`."""
+    """`draws` gives about `size` values for one step, whatever the env's state, and shrinks to `simplest`."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         self.spec = _acting_spec(env)
         self._padded = not isinstance(env.observation_space, ObservationSpace)
-        self.wishes: st.SearchStrategy[Any]
+        self.draws: st.SearchStrategy[Any]
         self._samples = self.spec is None and not _is_builtin(env.action_space)
         if self.spec is not None:
-            self.wishes, self.size, self.simplest = step_wishes(self.spec)
+            self.draws, self.size, self.simplest = step_draws(self.spec)
         elif self._samples:
-            self.wishes, self.size, self.simplest = st.integers(0, 2**32 - 1), 1, 0
+            self.draws, self.size, self.simplest = st.integers(0, 2**32 - 1), 1, 0
         else:
-            self.wishes, self.size, self.simplest = _members(env.action_space)
+            self.draws, self.size, self.simplest = _members(env.action_space)
 
-    def granter(self, env: gymnasium.Env[Any, Any], observation: Any) -> Callable[[Any], Any]:
-        """From a wish to an action that is legal now. Raises `ActionError` if an actor has no legal choice."""
+    def legal_maker(self, env: gymnasium.Env[Any, Any], observation: Any) -> Callable[[Any], Any]:
+        """From a draw to an action that is legal now. Raises `ActionError` if an actor has no legal choice."""
         if self.spec is not None:
-            turn = Turn(self.spec, observation, self._padded)
-            turn.check_choices()
-            return turn.grant
+            choices = Choices(self.spec, observation, self._padded)
+            choices.require_any()
+            return choices.make_legal
         if self._samples:
             # Under a wrapper that changes our observations, sampling is still legal, or raises.
             env.action_space.sample()

@@ -41,7 +41,7 @@ class Trial:
     """Use it as a context: `begin`, `step` while it has not `ended`, then `finish`. Each raises `CheckFailure`."""
 
     env: Env
-    grant: Callable[[Any], Any]  # makes of the player's wish an action that is legal now
+    make_legal: Callable[[Any], Any]  # turns the player's draw into an action that is legal now
 
     def __init__(self, subject: Subject, seed: int) -> None:
         self.subject, self.seed = subject, seed
@@ -148,7 +148,7 @@ class Trial:
 
     def _find_choices(self, observation: Any, when: str) -> None:
         try:
-            self.grant = self.subject.player.granter(self.env, observation)
+            self.make_legal = self.subject.player.legal_maker(self.env, observation)
         except (ActionError, EncodeError) as error:
             check = "choices" if isinstance(error, ActionError) else "observations"
             raise self._failure(check, f"after {when}, {error}") from None

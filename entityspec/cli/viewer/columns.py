@@ -11,13 +11,10 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.errors import SpecError, suggest
 from entityspec.interop.chunks import (
     Chunk,
-    choice_texts,
     declared_actions,
     distinct,
     dotted,
-    is_numbered,
     json_text,
-    label_texts,
     leaves,
     plain,
     rows_of,
@@ -25,8 +22,8 @@ from entityspec.interop.chunks import (
 from entityspec.recording import Dataset
 from entityspec.recording.infos import Infos
 from entityspec.spec import Spec
-from entityspec.spec.categories import Categories
-from entityspec.spec.layout import GLOBAL, RowLayout, Slot
+from entityspec.spec.features.base import TableColumn
+from entityspec.spec.layout import GLOBAL, RowLayout
 
 _PAIRS = [("x", "y"), ("pos_x", "pos_y"), ("position_x", "position_y"), ("col", "row"), ("column", "row")]
 _VECTORS = [("position",), ("pos",), ("location",), ("xy",), ("coordinates",)]
@@ -38,47 +35,43 @@ _MOST_IDS = 64  # of one entity in one step; the page lists no more rows than th
 def describe_entities(spec: Spec | None, position: str | None, color: str | None) -> tuple[list[Any], list[Any]]:
     """The entities and the globals, and the categories that can colour them, the default first; None is the type."""
     rows = list(spec.layout.rows.values()) if spec else []
-    slots = [slot for each in rows if each.name != GLOBAL for slot in each.slots]
+    columns = [column for each in rows if each.name != GLOBAL for column in each.table_columns()]
     candidates = [tuple(position.split(","))] if position else [*_PAIRS, *_VECTORS]
     entities = [
         {
             "name": each.name,
             "global": each.name == GLOBAL,
-            "features": list(map(_feature, each.slots)),
+            "features": list(map(_feature, each.table_columns())),
             "position": _position(each, candidates),
         }
         for each in rows
     ]
     if position and not any(entity["position"] for entity in entities):
-        numbers = dict.fromkeys(slot.feature.name for slot in slots if not isinstance(slot.rule, Categories))
+        numbers = dict.fromkeys(each.name for each in columns if not each.categories)
         raise SpecError(f"no entity has {position!r} as two numbers or a vector (the numbers are {list(numbers)})")
-    sizes = {slot.feature.name: len(slot.rule) for slot in slots if isinstance(slot.rule, Categories)}
-    sizes |= {slot.feature.name: 2 for slot in slots if slot.is_flag}
+    sizes = {each.name: len(each.categories) for each in columns if each.categories}
+    sizes |= {each.name: 2 for each in columns if each.is_flag}
     if color is not None and color not in sizes:
         raise SpecError(f"no entity has the category {color!r} ({suggest(color, sizes)})")
     few = [name for name, size in sizes.items() if size <= _MOST_COLORS]
     return entities, list(dict.fromkeys([*([color] if color else []), *few, None, *sizes]))
 
 
-def _feature(slot: Slot) -> dict[str, Any]:
-    feature: Any = slot.feature
-    if slot.is_flag:
-        return {"name": feature.name, "labels": ["false", "true"]}
-    if not isinstance(slot.rule, Categories):
-        low, high = (bound if math.isfinite(bound) else None for bound in (feature.low, feature.high))
-        return {"name": feature.name, "low": low, "high": high}
-    if is_numbered(slot.rule):
-        return {"name": feature.name, "start": str(slot.rule.labels[0])}
-    return {"name": feature.name, "labels": label_texts(slot.rule)}
+def _feature(column: TableColumn) -> dict[str, Any]:
+    if column.is_flag:
+        return {"name": column.name, "labels": ["false", "true"]}
+    if column.categories is None:
+        low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
+        return {"name": column.name, "low": low, "high": high}
+    if column.categories.is_numbered:
+        return {"name": column.name, "start": str(column.categories.labels[0])}
+    return {"name": column.name, "labels": column.categories.texts()}
 
 
 def _position(rows: RowLayout, candidates: list[tuple[str, ...]]) -> list[tuple[int, int]] | None:
     """For x and for y: which feature, and which of its elements."""
-    numbers = {
-        slot.feature.name.lower(): (number, slot.feature.shape)
-        for number, slot in enumerate(rows.slots)
-        if not isinstance(slot.rule, Categories)
-    }
+    columns = enumerate(rows.table_columns())
+    numbers = {each.name.lower(): (number, each.shape) for number, each in columns if not each.categories}
     for names in candidates:
         match [numbers.get(name.lower()) for name in names]:
             case [(int() as x, ()), (int() as y, ())]:
@@ -92,10 +85,10 @@ def describe_actions(data: Dataset) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "actors": layout.action.actors,
-            "labels": None if layout.rule else choice_texts(layout),
+            "actors": next(iter(layout.actors), None),
+            "labels": layout.texts() or None,
             "targets": list(layout.targets.items()),
-            "none": layout.size - 1 if getattr(layout.action, "optional", False) else None,
+            "none": layout.no_target,
         }
         for name, layout in declared_actions(data).items()
     ]
@@ -105,8 +98,8 @@ def part_of(chunk: Chunk, data: Dataset) -> dict[str, Any]:
     """Lists stand where the keys would be users' names, which in JavaScript could be `__proto__`."""
     spec, entities = data.entity_spec, []
     ids, which = distinct(chunk.states("ids"))
-    for name, rows in spec.layout.rows.items() if spec else ():
-        columns = [_array(chunk.features[name][slot.feature.name]) for slot in rows.slots]
+    for name in spec.layout.rows if spec else ():
+        columns = list(map(_array, chunk.features[name]))
         offsets = np.arange(len(which) + 1) if name == GLOBAL else chunk.observations[name].offsets
         shown_ids = [list(map(str, each[name][:_MOST_IDS])) if name in each else None for each in ids]
         entities.append({"offsets": _array(offsets), "columns": columns, "ids": shown_ids})

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from entityspec.encoding.encoder import Encoder
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Ids, Illegal
+from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv
-from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.time_step import FIRST, LAST, Info
 from entityspec.env.vector.infos import copy_of, snapshot
 from entityspec.errors import ActionError, EncodeError, SpecError
@@ -94,10 +94,10 @@ class Group:
         self.max_episode_steps = max_episode_steps or sys.maxsize
         spec = self.envs[0].entity_spec
         self.encoder = spec.compile()
-        self.scene_taker = SceneTaker(spec.layout)
-        # Each env's latest observation, as a scene and its place in that scene's batch.
-        self.scenes = [Scene()] * len(self.envs)
-        self.places_in_scene = [0] * len(self.envs)
+        self.layout = spec.layout
+        # Each env's latest observation, as a context and its place in that context's batch.
+        self.contexts = [ActionContext(self.layout, self.encoder.encode_batch([]), 0)] * len(self.envs)
+        self.places_in_context = [0] * len(self.envs)
         self.lengths = [0] * len(self.envs)
         self.ended = [False] * len(self.envs)
 
@@ -116,9 +116,9 @@ class Group:
             events += FIRST, copy_of(step.reward), copy_of(step.discount), False
             observations.add(place, step.observation, step.info, env.last_ids)
         observed = observations.finish()
-        scene = self.scene_taker.batch(observed.batch, len(seeds))
-        for place_in_scene, place in enumerate(seeds):
-            self.scenes[place], self.places_in_scene[place] = scene, place_in_scene
+        context = ActionContext(self.layout, observed.batch, len(seeds))
+        for place_in_context, place in enumerate(seeds):
+            self.contexts[place], self.places_in_context[place] = context, place_in_context
         return _outcome(events, observed)
 
     def check(self, actions: dict[str, Any]) -> None:
@@ -133,14 +133,16 @@ class Group:
     def _read(self, actions: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Illegal] | None]:
         """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
         columns = [(name, iter(_items(values))) for name, values in actions.items()]
-        for env, scene, place, ended in zip(self.envs, self.scenes, self.places_in_scene, self.ended, strict=True):
+        for env, context, place, ended in zip(
+            self.envs, self.contexts, self.places_in_context, self.ended, strict=True
+        ):
             given = {}
             for name, items in columns:
                 given[name] = next(items)
             if ended:
                 yield None
             else:
-                yield env._action_reader.read(given, scene, place, env.last_ids, env.on_illegal == "raise")
+                yield env._action_reader.read(given, context, place, env.last_ids, env.on_illegal == "raise")
 
     def step(self, given: dict[str, Any]) -> Outcome:
         """Play actions that are known to fit."""
@@ -170,8 +172,8 @@ class Group:
             outcome.truncated[out_of_time], outcome.step_types[out_of_time] = True, _LAST
         if not self.same_step:
             self.ended = (outcome.step_types == _LAST).tolist()
-        self.scenes = [self.scene_taker.batch(outcome.observed.batch, len(lengths))] * len(lengths)
-        self.places_in_scene = list(range(len(lengths)))
+        self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(lengths))] * len(lengths)
+        self.places_in_context = list(range(len(lengths)))
         return outcome
 
     def call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:

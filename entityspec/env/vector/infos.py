@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.arrays import is_tensor
 from entityspec.errors import EncodeError
+from entityspec.spec.arrays import is_tensor
 
 _IMMUTABLE = frozenset({bool, int, float, str, bytes, type(None)})
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import ActionReader, Ids
+from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv, copied
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.sampling import legal_actions
-from entityspec.env.scene import Scene, SceneTaker
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, Info, TimeStep
 from entityspec.env.vector.group import Group, Outcome, different_reward_shapes, join_batches
@@ -75,7 +75,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_ids: list[Ids] = [{} for _ in makers]
         self.final_steps: dict[int, tuple[dict[str, Any], Info, Ids]] = {}
         self._untouched: dict[str, Any] | None = None  # the latest batch, for partial resets and recorders
-        self._scene: Scene | None = None
+        self._context: ActionContext | None = None
         self._ended = np.zeros(self.num_envs, bool)
         self._moves: tuple[NDArray[Any], NDArray[Any]] | None = None  # the latest rewards and discounts of real steps
 
@@ -89,7 +89,6 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self._encoder = spec.compile()
         self._fixed_actions = FixedActions(spec) if padded else None
         self._action_reader = ActionReader(spec.layout)
-        self._scene_taker = SceneTaker(spec.layout)
         self.single_observation_space = observation_space(spec, padded=padded)
         self.single_action_space = action_space(spec, padded=padded)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -157,15 +156,15 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Any) -> tuple[Any, NDArray[Any], NDArray[np.bool_], NDArray[np.bool_], Info]:
         """A bad action for any env raises `ActionError` before any env moves."""
-        scene = self._current_scene()
+        context = self._current_context()
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
             ended = show(self._ended.nonzero()[0].tolist())
             raise ResetNeeded(f'the envs {ended} have ended (call reset(options={{"reset_mask": ended}}))')
-        actions = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, scene))
+        actions = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, context))
         arguments = [(actions,)]
         if len(self._parts) > 1:
             arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
-        if not self._action_reader.plainly_fit(actions, scene):
+        if not self._action_reader.plainly_fit(actions, context):
             self._groups.call("check", arguments)
         self._untouched = None  # if a game raises now, only a full reset makes the envs agree again
         outcomes = self._groups.call("step", arguments)
@@ -185,10 +184,10 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated > terminated)  # type: ignore[arg-type]
         return observation, rewards.copy(), terminated, truncated, info
 
-    def _current_scene(self) -> Scene:
-        if self._untouched is None or self._scene is None:
+    def _current_context(self) -> ActionContext:
+        if self._untouched is None or self._context is None:
             raise ResetNeeded("call reset first, and again after a game or its encoding raised")
-        return self._scene
+        return self._context
 
     def _by_name(self, actions: Any) -> Mapping[str, Any]:
         self._action_reader.check_names(actions)
@@ -237,7 +236,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         }
 
     def _observe(self, batch: dict[str, Any]) -> Any:
-        self._scene = self._scene_taker.batch(batch, self.num_envs)
+        self._context = ActionContext(self.entity_spec.layout, batch, self.num_envs)
         if self._fixed_actions is not None:
             self._untouched = batch
             return self._encoder.pad(batch)
@@ -245,16 +244,16 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         return batch
 
     def _sample_actions(self, rng: np.random.Generator) -> Any:
-        if self._scene is None:
+        if self._context is None:
             return None
-        actions = legal_actions(self.entity_spec.layout, self._scene, rng, self._ended.tolist())
-        return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._scene)
+        actions = legal_actions(self.entity_spec.layout, self._context, rng, self._ended)
+        return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._context)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """With `padded`, each env's `PadEntities.action_masks()`, stacked."""
         if self._fixed_actions is None:
             raise SpecError("action_masks needs padded=True (a ragged batch has its masks under '<action>_mask')")
-        return self._fixed_actions.masks(self._current_scene())
+        return self._fixed_actions.masks(self._current_context())
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return self._groups.call(method, [arguments] * len(self._parts))

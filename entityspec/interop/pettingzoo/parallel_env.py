@@ -8,14 +8,14 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from entityspec.encoding.masks import targets_present
 from entityspec.env import flat_observation_space, observation_space
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
-from entityspec.spec import Continuous, Spec
+from entityspec.spec import Spec
 from entityspec.spec.checks import check_switch
-from entityspec.spec.layout import GLOBAL, mask_key
+from entityspec.spec.layout import GLOBAL
 
 with needs_extra("pettingzoo"):
     from pettingzoo import ParallelEnv
@@ -32,8 +32,8 @@ class _Role:
     def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict | spaces.Box) -> None:
         self.entity = entity
         self.max_count = 1 if entity is None else spec.compile().padding.max_counts[entity]
-        self.actions = {name: each for name, each in spec.layout.actions.items() if each.action.actors == entity}
-        self.discrete = {name: each for name, each in self.actions.items() if not isinstance(each.action, Continuous)}
+        self.actions = {name: each for name, each in spec.layout.actions.items() if entity in (each.actors or [None])}
+        self.discrete = {name: each for name, each in self.actions.items() if each.is_discrete}
         self.action_space = self._joined_space([value_space(each) for each in self.actions.values()])
         # Beside a Continuous action the mask must hold None, which no space does; then it goes in the info.
         self.mask_is_observed = isinstance(world, spaces.Dict) and len(self.discrete) == len(self.actions)
@@ -61,17 +61,12 @@ class _Role:
     def _joined_space(self, parts: list[Any]) -> spaces.Space[Any]:
         return parts[0] if len(parts) == 1 else spaces.Dict(list(zip(self.actions, parts, strict=True)))
 
-    def masks(self, observation: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.int8]]:
+    def masks(self, context: ActionContext) -> dict[str, NDArray[np.int8]]:
         """For each discrete action, a row for each slot and one more, for agents that have left."""
-        count = 1 if self.entity is None else len(observation[self.entity])
         masks = {name: np.zeros((self.max_count + 1, each.size), np.int8) for name, each in self.discrete.items()}
         for name, each in self.discrete.items():
-            if each.action.masked:
-                masks[name][:count] = observation[mask_key(name)]
-            elif each.targets:
-                masks[name][:count] = targets_present(each, {kind: len(observation[kind]) for kind in each.targets})
-            else:
-                masks[name][:count] = 1
+            legal = context.legal(each)
+            masks[name][: context.actor_count(each)] = 1 if legal is None else legal.by_actor()
         return masks
 
     def mask_of(self, masks: Mapping[str, NDArray[np.int8]], row: int) -> Any:
@@ -268,7 +263,8 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
     def _views(self, agents: Iterable[str], info: dict[Any, Any]) -> tuple[ByAgent, ByAgent]:
         assert self._observation is not None
         world = self.state() if self._flat else self._shared_world(self._observation)
-        masks = {role: role.masks(self._observation) for role in self._roles}
+        context = ActionContext(self.entity_spec.layout, self._observation)
+        masks = {role: role.masks(context) for role in self._roles}
         observations, infos = {}, {}
         for agent in agents:
             role = self._known[agent][0]

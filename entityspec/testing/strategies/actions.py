@@ -1,4 +1,4 @@
-"""Legal actions. What is drawn is a wish, which knows no observation; granting it makes it legal for one.
+"""Legal actions. A draw knows no observation, and is then made legal for one.
 
 So the env checker draws alike whatever the env does, and a step keeps its meaning when an earlier one goes.
 """
@@ -8,27 +8,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from hypothesis import strategies as st
-from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import in_observation
-from entityspec.env.actions import nothing_legal
+from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.env.sampling import scene_of
-from entityspec.spec.actions import Continuous
-from entityspec.spec.layout import ActionLayout
+from entityspec.spec.arrays import Array, row_count
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
 from entityspec.testing.strategies.lists import Part, side_by_side
-from entityspec.testing.strategies.values import numbers, whole_numbers
+from entityspec.testing.strategies.values import clamp, floats, whole_numbers
 
-Wish: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
+Draw: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
 
 _DRAWN_VALUES = 31  # of one action
 STEP_VALUES = 8  # of one action, in each step of an episode
 
 
-def actions(spec: Spec, observation: Any, *, padded: bool = False) -> st.SearchStrategy[Any]:
+def actions(spec: Spec, observation: dict[str, Any] | Array, *, padded: bool = False) -> st.SearchStrategy[Any]:
     """Legal actions for an observation or a batch, ragged, padded or flat, in the form that its env takes.
 
     They shrink toward each actor's first legal choice, and toward zero. `padded=True` asks for what
@@ -39,76 +34,51 @@ def actions(spec: Spec, observation: Any, *, padded: bool = False) -> st.SearchS
     with as_invalid_argument():
         if padded:
             FixedActions(spec)  # raises unless every entity has a max_count
-        turn = Turn(spec, observation, padded)
+        choices = Choices(spec, observation, padded)
     with as_invalid_argument("there is no legal action (draw observations with playable=True): "):
-        turn.check_choices()
-    sizes = [min(turn.value_count(layout), _DRAWN_VALUES) for layout in spec.layout.actions.values()]
-    return _wishes(spec, sizes).strategy.map(turn.grant)
+        choices.require_any()
+    counts = [choices.context.actor_count(action) for action in spec.layout.actions.values()]
+    return _draws(spec, counts, _DRAWN_VALUES).strategy.map(choices.make_legal)
 
 
-def _wishes(spec: Spec, sizes: list[int]) -> Part:
-    """`sizes` has the number of values to draw for each action."""
+def _draws(spec: Spec, actor_counts: list[int], most_values: int) -> Part:
     parts = []
-    for layout, size in zip(spec.layout.actions.values(), sizes, strict=True):
-        value = numbers(layout.rule) if layout.rule else whole_numbers(0, layout.size - 1)
-        simplest = min(max(0, layout.rule.low), layout.rule.high) if layout.rule else 0
-        parts.append(Part(st.tuples(*[value] * size), size, (simplest,) * size))
+    for action, count in zip(spec.layout.actions.values(), actor_counts, strict=True):
+        size, (low, high) = min(count * math.prod(action.shape), most_values), map(np.nan_to_num, action.bounds())
+        low, high = low.min().item(), high.max().item()
+        value = whole_numbers(low, high) if action.is_discrete else floats(low, high)
+        parts.append(Part(st.tuples(*[value] * size), size, (clamp(low, high, 0),) * size))
     return side_by_side(parts)
 
 
-def step_wishes(spec: Spec) -> Part:
-    """Wishes for any step of an episode."""
-    sizes = []
-    for layout in spec.layout.actions.values():
-        actors = spec.entities[layout.action.actors].max_count if layout.action.actors else 1
-        sizes.append(min((actors or STEP_VALUES) * math.prod(_value_shape(layout)), STEP_VALUES))
-    return _wishes(spec, sizes)
+def step_draws(spec: Spec) -> Part:
+    """Draws for any step of an episode."""
+    caps = {name: entity.max_count or STEP_VALUES for name, entity in spec.entities.items()}
+    return _draws(spec, [row_count(caps, action.actors) or 1 for action in spec.layout.actions.values()], STEP_VALUES)
 
 
-def _value_shape(layout: ActionLayout) -> tuple[int, ...]:
-    return layout.action.shape if isinstance(layout.action, Continuous) else ()
-
-
-class Turn:
+class Choices:
     """The choices that one observation, or batch, offers. Raises `EncodeError` if it is not of the spec."""
 
-    def __init__(self, spec: Spec, observation: Any, padded: bool = False) -> None:
+    def __init__(self, spec: Spec, observation: object, padded: bool = False) -> None:
         self.spec = spec
-        self.scene, is_fixed = scene_of(spec, observation)
+        self.context, is_fixed = ActionContext.of_any_form(spec, observation)
         self.padded = padded or is_fixed
-        self.legal = {name: self.scene.legal(layout) for name, layout in spec.layout.actions.items()}
 
-    def value_count(self, layout: ActionLayout) -> int:
-        return sum(self.scene.actor_counts(layout)) * math.prod(_value_shape(layout))
-
-    def check_choices(self) -> None:
+    def require_any(self) -> None:
         """Raise `ActionError` if an actor has no legal choice."""
-        for name, legal in self.legal.items():
-            if legal is not None and not (can_act := legal.any(1)).all():
-                layout, row = self.spec.layout.actions[name], int(can_act.argmin())
-                offsets = offsets_of(self.scene.actor_counts(layout))
-                number = int(offsets.searchsorted(row, "right")) - 1
-                prefix = in_observation(None if self.scene.size is None else number)
-                raise nothing_legal(layout, row - offsets.item(number), prefix)
+        for action in self.spec.layout.actions.values():
+            if (legal := self.context.legal(action)) is not None:
+                self.context.pick(action, legal, np.zeros_like)
 
-    def grant(self, wish: Wish) -> Any:
-        granted: dict[str, Any] = {}
-        for (name, layout), wished in zip(self.spec.layout.actions.items(), wish, strict=True):
-            counts = self.scene.actor_counts(layout)
-            values = np.array(wished, layout.rule.dtype if layout.rule else np.int64)
-            shape = (sum(counts), *_value_shape(layout))
+    def make_legal(self, draw: Draw) -> Any:
+        context, actions = self.context, {}
+        for (name, action), drawn in zip(self.spec.layout.actions.items(), draw, strict=True):
+            shape = (context.actor_count(action), *action.shape)
+            values = np.array(drawn, action.dtype)
             values = np.tile(values, math.prod(shape) // max(1, len(values)) + 1)[: math.prod(shape)].reshape(shape)
-            if (legal := self.legal[name]) is not None:
-                _make_legal(values, legal)
-            if self.scene.size is None:
-                granted[name] = values if layout.action.actors else values[0]
-            else:
-                granted[name] = Ragged.unchecked(values, offsets_of(counts)) if layout.action.actors else values
-        return FixedActions(self.spec).pad(granted, self.scene) if self.padded else granted
-
-
-def _make_legal(indices: NDArray[np.int64], legal: NDArray[np.bool_]) -> None:
-    """An illegal index counts round the legal choices instead, which favours none of them much."""
-    for row in (~legal[np.arange(len(indices)), indices]).nonzero()[0]:
-        options = legal[row].nonzero()[0]
-        indices[row] = options[indices[row] % len(options)]
+            if (legal := context.legal(action)) is not None and not (allowed := legal.allows(values)).all():
+                # An illegal value counts round the legal choices instead, which favours none of them much.
+                values = np.where(allowed, values, context.pick(action, legal, values.__mod__))
+            actions[name] = context.as_given(action, values)
+        return FixedActions(self.spec).pad(actions, context) if self.padded else actions

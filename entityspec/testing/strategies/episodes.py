@@ -12,7 +12,7 @@ from entityspec.env.entity_env import EntityEnv
 from entityspec.env.time_step import Info, TimeStep, restart, termination, transition, truncation
 from entityspec.errors import ActionError
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import Turn, step_wishes
+from entityspec.testing.strategies.actions import Choices, step_draws
 from entityspec.testing.strategies.arguments import check_size, check_type
 from entityspec.testing.strategies.lists import stretched_lists
 from entityspec.testing.strategies.observations import (
@@ -127,13 +127,13 @@ def episodes(
     most = least + 8 if max_steps is None else check_size(max_steps, "max_steps", least)
     check_type(infos, st.SearchStrategy, "infos", "a strategy, such as st.just({})")
     encode = blaming_overrides(spec.compile().encode)
-    wishes = step_wishes(spec).strategy
+    action_draws = step_draws(spec).strategy
     rewards = st.floats(allow_nan=False, allow_infinity=False, width=32)
 
     @st.composite
     def states(draw: st.DrawFn) -> tuple[Any, ...]:
         raw = source.draw(draw)
-        return raw, Turn(spec, encode(raw)).grant(draw(wishes)), draw(rewards), draw(infos)
+        return raw, Choices(spec, encode(raw)).make_legal(draw(action_draws)), draw(rewards), draw(infos)
 
     @st.composite
     def whole_episodes(draw: st.DrawFn) -> GeneratedEpisode:

@@ -1,7 +1,6 @@
 """Raw observations that break exactly one rule of their spec."""
 
 import math
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,14 +11,14 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from entityspec.encoding.inputs import Rows
-from entityspec.spec.categories import Categories
-from entityspec.spec.checks import Misfit
-from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot, element_name, mask_key
-from entityspec.spec.numbers import NumberRule
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import element_name
+from entityspec.spec.features.base import Slot
+from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import check_names
 from entityspec.testing.strategies.observations import ObservationSource, Raw, Row
-from entityspec.testing.strategies.values import whole_numbers
+from entityspec.testing.strategies.values import values_of, whole_numbers
 
 RULES = (
     "out of bounds",
@@ -76,9 +75,9 @@ def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
     yield "unknown entity", _add_entity
     for name, rows in layout.rows.items():
         for position, slot in enumerate(rows.slots):
-            for rule, misfits in _misfits(slot.rule):
-                yield rule, partial(_spoil_value, name, position, misfits)
-            if slot.feature.shape:
+            for rule, bad_values in values_of(slot).bad_elements():
+                yield rule, partial(_spoil_value, name, position, bad_values)
+            if slot.shape:
                 yield "vector shape", partial(_lengthen_vector, name, position)
         yield "row length", partial(_resize_row, rows)
         if name == GLOBAL:
@@ -88,45 +87,10 @@ def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
             yield "repeated id", partial(_repeat_id, name)
         if rows.max_count is not None and rows.max_count <= source.sources[name].affordable:
             yield "too many rows", partial(_overfill, name, rows.max_count + 1)
-    for action in layout.actions.values():
-        if action.action.masked:
-            yield "missing key", partial(_remove_key, mask_key(action.name))
-            yield "mask shape", partial(_widen_mask, action)
-            yield "mask value", partial(_spoil_mask, action)
-
-
-def _misfits(rule: NumberRule | Categories) -> Iterator[tuple[str, st.SearchStrategy[Any]]]:
-    if isinstance(rule, Categories):
-        labels = rule.labels
-        near = [labels.stop, labels.start - 1, str(labels.start)] if isinstance(labels, range) else [0, len(labels)]
-        candidates = [*near, 1.5, "unknown", None, math.nan]  # no spec has NaN as a label
-        yield "unknown category", st.sampled_from([label for label in candidates if not _is_label(rule, label)])
-        return
-    yield "not finite", st.sampled_from([math.nan, math.inf, -math.inf])
-    yield "not a number", st.sampled_from(["1", None, 1j, b"0"])
-    sides = [
-        (sign, edge) for sign, edge in ((1, rule.accept_high), (-1, -rule.accept_low)) if edge < sys.float_info.max
-    ]
-    if sides:
-        yield "out of bounds", st.one_of([_beyond(sign, edge, rule.integer) for sign, edge in sides])
-    start = min(max(0, rule.low), rule.high - 1)
-    if rule.integer and rule.low < rule.high and abs(start) < 2**51:  # a larger float has no halves
-        yield "not whole", st.just(start + 0.5)
-
-
-def _is_label(categories: Categories, label: Any) -> bool:
-    try:
-        categories.position(label)
-    except Misfit:
-        return False
-    return True
-
-
-def _beyond(sign: int, edge: float, integer: bool) -> st.SearchStrategy[float]:
-    """Numbers past an upper edge, the very next among them; negated, for a lower one."""
-    nearest = int(edge) + 1 if integer else math.nextafter(edge, math.inf)
-    further: Any = st.integers(int(nearest)) if integer else st.floats(nearest, allow_infinity=False)
-    return st.one_of(st.just(nearest), further).map(lambda number: sign * number)
+    for action in layout.masked:
+        yield "missing key", partial(_remove_key, action.mask_key)
+        yield "mask shape", partial(_widen_mask, action)
+        yield "mask value", partial(_spoil_mask, action)
 
 
 def _with_rows(draw: st.DrawFn, source: ObservationSource, least: dict[str, int]) -> Raw:
@@ -154,7 +118,7 @@ def _change_value(
     raw, place = _change_row(
         draw, source, name, lambda row: (*row[:position], change(row[position]), *row[position + 1 :])
     )
-    return raw, f"{place}.{_slot(source, name, position).feature.name}"
+    return raw, f"{place}.{_slot(source, name, position).name}"
 
 
 def _slot(source: ObservationSource, name: str, position: int) -> Slot:
@@ -162,11 +126,11 @@ def _slot(source: ObservationSource, name: str, position: int) -> Slot:
 
 
 def _spoil_value(
-    name: str, position: int, misfits: st.SearchStrategy[Any], draw: st.DrawFn, source: ObservationSource
+    name: str, position: int, bad_values: st.SearchStrategy[Any], draw: st.DrawFn, source: ObservationSource
 ) -> tuple[Raw, str]:
-    misfit = draw(misfits)
-    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(source, name, position).feature.shape)
-    raw, place = _change_value(draw, source, name, position, lambda value: _replaced(value, element, misfit))
+    bad_value = draw(bad_values)
+    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(source, name, position).shape)
+    raw, place = _change_value(draw, source, name, position, lambda value: _replaced(value, element, bad_value))
     return raw, place + element_name(element)
 
 
@@ -185,7 +149,7 @@ def _lengthen_vector(name: str, position: int, draw: st.DrawFn, source: Observat
 
 def _resize_row(layout: RowLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
     features = len(layout.slots)
-    spelt_out = sum(math.prod(slot.feature.shape) for slot in layout.slots)  # a row may have this length too
+    spelt_out = sum(math.prod(slot.shape) for slot in layout.slots)  # a row may have this length too
     length = draw(st.sampled_from([spelt_out + 1, *[features - 1] * bool(features)]))
     return _change_row(draw, source, layout.name, lambda row: (*row, *[0] * length)[:length])
 
@@ -214,8 +178,7 @@ def _remove_key(key: str, draw: st.DrawFn, source: ObservationSource) -> tuple[R
 
 
 def _with_filled_mask(draw: st.DrawFn, source: ObservationSource, layout: ActionLayout) -> tuple[Raw, str]:
-    needed = filter(None, [layout.action.actors, next(iter(layout.targets), None)])
-    return _with_rows(draw, source, dict.fromkeys(needed, 1)), mask_key(layout.name)
+    return _with_rows(draw, source, dict.fromkeys([*layout.actors[:1], *[*layout.targets][:1]], 1)), layout.mask_key
 
 
 def _widen_mask(layout: ActionLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:

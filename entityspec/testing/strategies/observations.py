@@ -9,13 +9,14 @@ from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike, NDArray
 
 from entityspec.errors import show
-from entityspec.spec.actions import Select
+from entityspec.spec.actions.base import ActionLayout, DiscreteLayout
+from entityspec.spec.arrays import row_count
 from entityspec.spec.entity import Entity
-from entityspec.spec.layout import GLOBAL, ActionLayout, RowLayout, Slot, mask_key
+from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_overrides, check_size, check_type
 from entityspec.testing.strategies.lists import stretched_lists
-from entityspec.testing.strategies.values import drawn_values, simplest_value, slot_values, whole_numbers
+from entityspec.testing.strategies.values import values_of, whole_numbers
 
 Row: TypeAlias = tuple[Any, ...]
 Raw: TypeAlias = dict[str, Any]
@@ -106,13 +107,13 @@ def _drawn_from(draw: st.DrawFn, source: "ObservationSource") -> Raw:
 
 @st.composite
 def _wide_rows(
-    draw: st.DrawFn, slots: Sequence[Slot], values: Sequence[st.SearchStrategy[Any]], always: set[int], run: int
+    draw: st.DrawFn, simplest: Row, values: Sequence[st.SearchStrategy[Any]], always: set[int], run: int
 ) -> Row:
     """Of more features than can be drawn, a `run` of them is, and the others take their simplest values."""
     stride = -(-run // 2)  # runs overlap, so that neighbours vary together
-    start = stride * draw(st.integers(0, (len(slots) - 1) // stride))
-    drawn = always | {position % len(slots) for position in range(start, start + run)}
-    return tuple(draw(values[number]) if number in drawn else simplest_value(slot) for number, slot in enumerate(slots))
+    start = stride * draw(st.integers(0, (len(values) - 1) // stride))
+    drawn = always | {position % len(values) for position in range(start, start + run)}
+    return tuple(draw(values[number]) if number in drawn else value for number, value in enumerate(simplest))
 
 
 class RowSource:
@@ -122,16 +123,17 @@ class RowSource:
         self, layout: RowLayout, count: Count | None, features: Any, usual_draws: int, most_draws: int
     ) -> None:
         self.layout = layout
-        names = [slot.feature.name for slot in layout.slots]
+        names = [slot.name for slot in layout.slots]
         overrides = check_overrides(features, names, f"features of {layout.name!r}")
         for name, strategy in overrides.items():
             check_type(strategy, st.SearchStrategy, f"the feature {name!r}", "a strategy, such as st.just(value)")
-        row_draws = sum(map(drawn_values, layout.slots))
-        values = [overrides.get(slot.feature.name, slot_values(slot)) for slot in layout.slots]
+        kinds = list(map(values_of, layout.slots))
+        row_draws = sum(kind.size for kind in kinds)
+        values = [overrides.get(name, kind.valid) for name, kind in zip(names, kinds, strict=True)]
         self.row: st.SearchStrategy[Row] = st.tuples(*values)
         if 2 * row_draws > most_draws:
             run = max(1, len(values) * most_draws // (2 * row_draws))
-            self.row = _wide_rows(layout.slots, values, set(map(names.index, overrides)), run)
+            self.row = _wide_rows(tuple(kind.simplest for kind in kinds), values, set(map(names.index, overrides)), run)
         self.drawn = min(max(2, usual_draws // max(1, row_draws)), _MOST_DRAWN_ROWS)
         self.affordable = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
         self.may_grow = False  # whether one row is allowed wherever none was drawn
@@ -192,33 +194,28 @@ class ObservationSource:
                     f"playable=True, but counts leaves {needy.name!r} no target (allow one of {list(needy.targets)})"
                 )
             raw[target] = [draw(self.sources[target].row)]
-        for name, layout in self.spec.layout.actions.items():
-            if layout.action.masked:
-                raw[mask_key(name)] = self._mask(draw, layout, raw)
-        return raw
+        counts = {name: len(raw[name]) for name in self.spec.entities}
+        return raw | {action.mask_key: self._mask(draw, action, counts) for action in self.spec.layout.masked}
 
     def _lacking_targets(self, raw: Raw) -> ActionLayout | None:
-        for layout in self.spec.layout.actions.values():
-            action = layout.action
-            must_select = isinstance(action, Select) and not action.optional and raw[action.actors]
-            if must_select and not any(raw[target] for target in layout.targets):
-                return layout
+        for action in self.spec.layout.actions.values():
+            if action.must_choose and any(map(raw.get, action.actors)) and not any(map(raw.get, action.targets)):
+                return action
         return None
 
-    def _mask(self, draw: st.DrawFn, layout: ActionLayout, raw: Raw) -> NDArray[np.bool_]:
+    def _mask(self, draw: st.DrawFn, action: DiscreteLayout, counts: dict[str, int]) -> Any:
         """A row is drawn as one integer, whose bits are the choices masked out. So it shrinks to all legal.
 
         The draws do not depend on the rows, or deleting a row would shift every later draw, and shrink badly.
         """
-        action, bits = layout.action, min(layout.size, _DRAWN_MASK_BITS)
-        most_actors = self.spec.entities[action.actors].max_count if action.actors else 1
-        row_count = min(most_actors or _DRAWN_MASK_ROWS, _DRAWN_MASK_ROWS)
-        drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(row_count)]
+        caps = {name: self.spec.entities[name].max_count or _DRAWN_MASK_ROWS for name in action.actors}
+        bits, width = min(action.size, _DRAWN_MASK_BITS), action.mask_width(counts)
+        most_rows = min(row_count(caps, action.actors) or 1, _DRAWN_MASK_ROWS)
+        drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(most_rows)]
         drawn.reverse()  # the shrinker sorts the simplest first, and a lone actor should get the one that matters
-        width = sum(len(raw[target]) for target in layout.targets) if layout.targets else layout.size
         rows: NDArray[np.bool_] = (np.array(drawn)[:, None] >> np.arange(width) % bits) & 1 == 0
-        if self.playable and not (isinstance(action, Select) and action.optional):
-            last_resort = draw(whole_numbers(0, layout.size - 1))
+        if self.playable and action.no_target is None:
+            last_resort = draw(whole_numbers(0, action.size - 1))
             if width:
                 rows[~rows.any(1), last_resort % width] = True
-        return rows[np.arange(len(raw[action.actors])) % row_count] if action.actors else rows[0].copy()
+        return rows[np.arange(row_count(counts, action.actors)) % most_rows] if action.actors else rows[0].copy()

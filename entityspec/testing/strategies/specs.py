@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike
 
-from entityspec.spec.actions import Action, Choice, Continuous, Select
+from entityspec.spec.actions import Choice, Continuous, Select
+from entityspec.spec.actions.base import Action
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Categorical, Feature, Flag, Scalar, Vector
+from entityspec.spec.features import Categorical, Flag, Scalar, Vector
+from entityspec.spec.features.base import Feature
 from entityspec.spec.numbers import exact_integers
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_size, check_type

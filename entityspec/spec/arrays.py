@@ -1,16 +1,22 @@
 """Questions about whole arrays, asked in the way that costs NumPy least."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Arrays: TypeAlias = dict[str, NDArray[Any]]
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Counts: TypeAlias = Mapping[str, Any]  # of each entity's rows: an int, or an array with one for each observation
 
 INTEGER_CHARS = frozenset("bhilqnBHILQN") & frozenset(np.typecodes["AllInteger"])
 FLOAT_CHARS = frozenset("efd")
 # Whole-array arithmetic treats values of these dtypes as Python would treat each of them.
 NUMERIC_CHARS = INTEGER_CHARS | FLOAT_CHARS | {"?"}
+REAL_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in NUMERIC_CHARS)})
 
 # NumPy loops innermost over the last axis, which is slow for a short one. So narrow blocks go column by column.
 NARROW = 8
@@ -19,7 +25,7 @@ FEW_ROWS = 128  # up to here, the number of NumPy calls matters more than the la
 _INT64 = np.dtype(np.int64)
 
 
-def is_numeric(array: NDArray[Any]) -> bool:
+def is_numeric(array: Array) -> bool:
     return array.dtype.char in NUMERIC_CHARS and type(array) is np.ndarray
 
 
@@ -32,7 +38,7 @@ def is_tensor(value: Any) -> bool:
     return hasattr(type(value), "detach") and hasattr(type(value), "clone")
 
 
-def as_array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> Array:
     """Like `np.asarray`, but for any torch tensor too, and a masked value stays missing."""
     if type(value) is np.ndarray or has_masked_values(value):
         return value  # type: ignore[no-any-return]
@@ -42,7 +48,7 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def as_objects(value: Any, axes: int) -> NDArray[Any]:
+def as_objects(value: Any, axes: int) -> Array:
     """Nested lists or arrays as an array of the very values in them. Unequal parts give another shape."""
 
     def nested(part: Any, depth: int) -> Any:
@@ -65,18 +71,18 @@ def items_of(column: Any) -> list[Any]:
     return list(column)
 
 
-def extremes(values: NDArray[Any]) -> tuple[float, float]:
+def extremes(values: Array) -> tuple[float, float]:
     """The least and the greatest value, or NaN. `argmin` costs a fraction of what `min` does to call."""
     if values.ndim > 1:
         values = values.ravel("K")
     return values.item(values.argmin()), values.item(values.argmax())
 
 
-def is_whole(values: NDArray[Any]) -> bool:
+def is_whole(values: Array) -> bool:
     return values.dtype.kind != "f" or not np.count_nonzero(np.rint(values) != values)
 
 
-def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
+def positions_in(labels: range, column: Array) -> Array | None:
     """The int64 position of each number in a range of step 1, or None if one is not in it."""
     if not len(column):
         return column.astype(np.int64)
@@ -89,3 +95,26 @@ def positions_in(labels: range, column: NDArray[Any]) -> NDArray[Any] | None:
     if type(least) is float and np.count_nonzero(positions != column):
         return None
     return positions - labels.start if labels.start else positions
+
+
+def row_count(counts: Counts, entities: Sequence[str]) -> Any:
+    """The rows of one or more entities together, in each observation. This adds up offsets too."""
+    return counts[entities[0]] if len(entities) == 1 else sum(counts[entity] for entity in entities)
+
+
+def first_failing(count: int, passes: Callable[[slice], bool]) -> int:
+    """The first of `count` items that fails a check. Bisecting with that same check needs no second rule."""
+    start, stop = 0, count
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        start, stop = (middle, stop) if passes(slice(start, middle)) else (start, middle)
+    return start
+
+
+def element_name(position: Shape) -> str:
+    return f"[{','.join(map(str, position))}]" if position else ""
+
+
+def element_at(index: int, shape: Shape) -> str:
+    """The name, such as "[1,2]", of the element that comes `index`th in C order."""
+    return element_name(tuple(map(int, np.unravel_index(index, shape))))

@@ -1,0 +1,47 @@
+"""What features and actions share: their constructor's arguments give their repr and their JSON."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
+
+
+def parameters_of(kind: type) -> Mapping[str, inspect.Parameter]:
+    return _signature(kind).parameters
+
+
+def declare_again(declaration: T, kinds: tuple[type[T], ...], **changes: object) -> T:
+    """With these arguments changed. A subclass becomes its base among `kinds`, as its JSON would read back."""
+    kind = next(kind for kind in kinds if isinstance(declaration, kind))
+    if type(declaration) is kind and not changes:
+        return declaration
+    return kind(**{name: getattr(declaration, name) for name in parameters_of(kind)} | changes)
+
+
+class Declaration:
+    """A frozen class with an attribute for each parameter of its constructor."""
+
+    __slots__ = ()
+
+    def arguments(self) -> dict[str, object]:
+        """The arguments that declare this again. An infinite bound is None."""
+        return {name: _finite_or_none(getattr(self, name)) for name in parameters_of(type(self))}
+
+    def __repr__(self) -> str:
+        parameters, arguments = parameters_of(type(self)), self.arguments()
+        given = [name for name, value in arguments.items() if value is not parameters[name].default]
+        positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
+        while positional and positional[-1] not in given:
+            positional.pop()
+        parts = [repr(arguments[name]) for name in positional]
+        parts += [f"{name}={arguments[name]!r}" for name in given if name not in positional]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _finite_or_none(value: object) -> object:
+    return None if isinstance(value, float) and math.isinf(value) else value

@@ -1,0 +1,138 @@
+"""`Categorical`: one of some labels, stored one-hot or as its position."""
+
+from functools import lru_cache
+from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
+from attrs import frozen
+
+from entityspec.errors import SpecError, show
+from entityspec.spec.arrays import FEW_ROWS, NARROW, Array, Arrays, DType, Shape, positions_in
+from entityspec.spec.categories import Categories, Codes, Column, Labels
+from entityspec.spec.checks import BadValue
+from entityspec.spec.features.base import (
+    NOT_ENCODED,
+    Feature,
+    Field,
+    Recipe,
+    Slot,
+    TableColumn,
+    check_feature_name,
+    struct_code,
+)
+
+Encoding: TypeAlias = Literal["one_hot", "index"]
+
+_MAX_IMPLICIT_ONE_HOT = 256
+_MAX_READY_BLOCKS = 64  # ready one-hot blocks take space quadratic in the number of categories
+
+
+@frozen(init=False, repr=False)
+class Categorical(Feature):
+    """One of some categories: a count (a cap; the labels are 0 up to it), labels, a range or an Enum.
+
+    `encoding="one_hot"` gives each category a column. `encoding="index"` stores the label's position
+    in an integer array of its own, for embeddings. More than 256 categories must name their encoding.
+    """
+
+    name: str
+    categories: Categories
+    encoding: Encoding
+    shape: ClassVar[Shape] = ()  # type: ignore[misc]
+
+    def __init__(self, name: str = "", categories: Labels | None = None, *, encoding: Encoding | None = None) -> None:
+        what = self.title(name)
+        categories = Categories.of(categories, f"{what} categories")
+        if encoding is None and len(categories) > _MAX_IMPLICIT_ONE_HOT:
+            raise SpecError(
+                f"{what} has {len(categories):,} categories: above {_MAX_IMPLICIT_ONE_HOT}, say "
+                'encoding="index" (one integer) or encoding="one_hot" (a column for each)'
+            )
+        if encoding not in (None, "one_hot", "index"):
+            raise SpecError(f'{what} encoding = {show(encoding)}: expected "one_hot" or "index"')
+        self.__attrs_init__(check_feature_name(name), categories, encoding or "one_hot")
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.encoding == "one_hot" else 0
+
+    def lay_out(self, entity: str, start: int, dtype: DType) -> Slot:
+        return CategorySlot(self, entity, start, dtype)
+
+
+class CategorySlot(Slot):
+    categories: Categories
+
+    def __init__(self, feature: Categorical, entity: str, start: int, dtype: DType) -> None:
+        self.categories, self.takes_none, self.writes_sparsely = feature.categories, True, bool(feature.width)
+        self.positions = range(len(self.categories))
+        self.dtype = dtype if feature.width else np.dtype(np.int32 if len(self.positions) <= 2**31 else np.int64)
+        super().__init__(feature, entity, start, None if feature.width else Field(self.dtype, ()))
+
+    def check(self, value: object) -> int:
+        return self.categories.position(value, self.feature.title())
+
+    def column_of(self, checked: list[object]) -> Column:
+        return Codes(np.array(checked, np.int64))
+
+    def write(self, column: Column, arrays: Arrays) -> bool:
+        if (positions := self.categories.positions(column)) is None:
+            return False
+        out = arrays[self.key]
+        if self.own:
+            out[:] = positions
+        else:
+            starts = _few_starts if len(out) <= FEW_ROWS else np.arange
+            out.ravel()[starts(self.start, out.size, out.shape[1]) + positions] = 1
+        return True
+
+    def recipe(self) -> Recipe:
+        lookup, labels, size = self.categories.lookup, self.categories.labels, len(self.positions) * self.dtype.itemsize
+        if not self.own and len(labels) <= _MAX_READY_BLOCKS and type(lookup) is dict:
+            blocks = list(map(bytes, np.eye(len(labels), dtype=self.dtype)))
+            return Recipe([(f"{size}s", "$blocks[$value]")], {"blocks": {key: blocks[lookup[key]] for key in lookup}})
+        position = "$positions[$value]"
+        if isinstance(labels, range):
+            plain = f"type($value) is int and {labels.start} <= $value < {labels.stop}"
+            position = f"($value{f' - {labels.start}' if labels.start else ''} if {plain} else {position})"
+        if self.own:
+            return Recipe([(struct_code(self.dtype), position)], {"positions": lookup})
+        return Recipe([(f"{size}x", None)], {"positions": lookup}, after=[f"$out[$row, {self.start} + {position}] = 1"])
+
+    def read(self, arrays: Arrays) -> Array | None:
+        stored = arrays[self.key][self.where]
+        if self.own:
+            return positions_in(self.positions, stored)
+        if stored.shape[1] <= NARROW or stored.dtype.char == "e":
+            stored = np.ascontiguousarray(stored)
+        ones = (stored == 1).ravel().nonzero()[0]
+        if not len(stored) == len(ones) == np.count_nonzero(stored != 0):
+            return None
+        ones -= np.arange(0, stored.size, stored.shape[1])
+        return positions_in(self.positions, ones)
+
+    def fault(self, arrays: Arrays) -> BadValue:
+        expected = f"a position in 0..{self.positions[-1]}" if self.own else "one 1 among zeros"
+        return BadValue(arrays[self.key][self.where][0].tolist(), expected, NOT_ENCODED)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        return rng.integers(len(self.positions), size=count)
+
+    def to_raw(self, column: Array) -> Array:
+        return self.categories.at(column)
+
+    def set_bounds(self, low: Arrays, high: Arrays) -> None:
+        if self.own:
+            high[self.key][:] = self.positions[-1]
+
+    def describe(self) -> str:
+        return f"{'index' if self.own else 'one-hot'} of {self.categories}"
+
+    def column_names(self) -> list[str]:
+        return [] if self.own else [f"{self.name}={label}" for label in self.categories.names()]
+
+    def table_columns(self) -> list[TableColumn]:
+        return [TableColumn(self.name, self.shape, self.categories)]
+
+
+_few_starts = lru_cache(1024)(np.arange)  # for a few rows, making it again would cost a fifth of the write

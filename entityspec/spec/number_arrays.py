@@ -1,0 +1,199 @@
+"""The rules for numbers, applied to whole arrays."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import cycle
+
+import numpy as np
+
+from entityspec.spec.arrays import (
+    FEW_ROWS,
+    INTEGER_CHARS,
+    NARROW,
+    Array,
+    Shape,
+    as_array,
+    as_objects,
+    element_at,
+    extremes,
+    first_failing,
+    is_numeric,
+    is_whole,
+)
+from entityspec.spec.checks import BadValue
+from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
+
+_INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
+
+
+def _for_arithmetic(values: Array) -> Array:
+    """A block in a dtype and memory order that NumPy is quick with."""
+    if values.dtype.char == "e":
+        return values.astype(np.float32, "F" if values.shape[-1] <= NARROW else "K")
+    if values.ndim == 1:
+        return np.ascontiguousarray(values)
+    return np.asfortranarray(values) if values.shape[1] <= NARROW and not values.flags.c_contiguous else values
+
+
+class _Bounds:
+    """Inclusive bounds for each column of a block."""
+
+    def __init__(self, pairs: list[tuple[float, float]]) -> None:
+        lows, highs = zip(*pairs, strict=True)
+        self.low, self.high = max(lows), min(highs)  # what all columns allow
+        self.differ = len(set(pairs)) > 1
+        self.lows = np.array(lows, np.float64) if self.differ else self.low
+        self.highs = np.array(highs, np.float64) if self.differ else self.high
+
+    def hold(self, values: Array, least: float, most: float) -> bool:
+        if self.low <= least and most <= self.high:
+            return True
+        if not self.differ:
+            return False
+        lowest = highest = values
+        if len(values) > FEW_ROWS:
+            values = np.asfortranarray(values) if values.shape[1] <= NARROW else values
+            lowest, highest = values.min(0), values.max(0)
+        return bool(np.count_nonzero((lowest >= self.lows) & (highest <= self.highs)) == lowest.size)
+
+
+class NumberArray:
+    """Values of `shape`, with one rule for all elements, or one for each. The rules differ in bounds at most.
+
+    A *block* holds many values: (rows,) if `shape` is (), and else (rows, size).
+    """
+
+    def __init__(self, rules: Sequence[NumberRule], shape: Shape) -> None:
+        self.rules, self.rule, self.shape, self.size = rules, rules[0], shape, math.prod(shape)
+        self.declared = min(rule.declared[0] for rule in rules), max(rule.declared[1] for rule in rules)
+        self.fits_float64 = all(rule.fits_float64 for rule in rules)
+        self.accepted = _Bounds([(rule.accept_low, rule.accept_high) for rule in rules])
+        self.clamps = _Bounds([(rule.low, rule.high) for rule in rules])
+        self.stored = _Bounds([rule.stored_bounds for rule in rules])
+        self.spans = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
+        self._is_plain = not (self.rule.integer or self.rule.clip or self.rule.normalize)
+        low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
+        # Input dtypes whose every value fits and is stored as it is.
+        self.safe_chars = {
+            char
+            for char, ends in _INTEGER_RANGES.items()
+            if low <= ends[0] and ends[1] <= high and not self.rule.normalize
+        }
+
+    def check(self, value: object, rows: Shape = ()) -> list[float]:
+        """The checked elements of one value, or of `rows` of them, in C order. Raises `BadValue`."""
+        shape = rows + self.shape
+        array = as_array(value) if hasattr(value, "__array__") else None
+        if array is None or (array.dtype.kind == "O" and array.size):  # Arrow gives a matrix as an array of arrays
+            array = as_objects(value, len(shape))
+        # In a row that spells its vectors out, a vector of one element is a bare number.
+        if array.shape != shape and not (array.ndim == 0 and math.prod(shape) == 1):
+            raise BadValue(value, f"an array of shape {shape}", "give that many numbers")
+        checked = []
+        for element, rule in zip(array.ravel().tolist() if is_numeric(array) else array.ravel(), cycle(self.rules)):
+            try:
+                checked.append(rule.check(element))
+            except BadValue as bad:
+                raise BadValue(*bad.parts, element_at(len(checked), shape)) from None
+        return checked
+
+    def convert(self, values: Array) -> Array | None:
+        """What to store for a numeric block with some rows, but for rounding. None if a value may not fit."""
+        rule, char = self.rule, values.dtype.char
+        if char in self.safe_chars:
+            return values
+        if char == "e" or len(values) > FEW_ROWS:
+            values = _for_arithmetic(values)
+        least, most = extremes(values)
+        is_float = type(least) is float
+        if is_float and self._is_plain and self.accepted.low <= least and most <= self.accepted.high:
+            return values
+        if not self.accepted.hold(values, least, most) or (is_float and rule.integer and not is_whole(values)):
+            return None
+        if (rule.clip or rule.normalize) and not self.clamps.hold(values, least, most):
+            if not self.fits_float64:
+                return None
+            values = np.asarray(values, np.float64).clip(self.clamps.lows, self.clamps.highs)
+        if rule.normalize:
+            return self._normalized(values)
+        if is_float:
+            # A whole -0.0 is stored as 0, as it is when given as an int.
+            return values + 0 if rule.integer and least <= 0 else values
+        if not rule.integer and (least < -FLOAT64_EXACT or most > FLOAT64_EXACT):
+            return values.astype(np.float64)  # round twice, as Python does for such an int
+        return values
+
+    def _normalized(self, values: Array) -> Array:
+        scaled: Array = np.subtract(values, self.clamps.lows, dtype=np.float64)
+        if self.rule.integer:
+            scaled += 0
+        scaled /= self.spans
+        return scaled
+
+    def restore(self, stored: Array) -> Array | None:
+        """The values that a stored block stands for, which may be the block itself, or None if it is not sound."""
+        if not self.is_sound(stored):
+            return None
+        values = self._denormalized(stored) if self.rule.normalize else stored
+        return np.asarray(values, self.rule.plain_dtype) if self.rule.integer else values
+
+    def _denormalized(self, stored: Array) -> Array:
+        values = stored.astype(np.float64)
+        values *= self.spans
+        if self.rule.integer:
+            values = np.rint(values).astype(np.int64)
+            values += np.asarray(self.clamps.lows, np.int64)
+        else:
+            values += self.clamps.lows
+            np.minimum(values, self.clamps.highs, out=values)
+            # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
+            up, down = self._decimal_scales
+            short = (np.rint(values * up / down) * down / up).clip(self.clamps.lows, self.clamps.highs)
+            np.copyto(values, short, where=self._normalized(short).astype(self.rule.dtype) == stored)
+        return values
+
+    @cached_property
+    def _decimal_scales(self) -> tuple[Array, Array]:
+        """The finest decimal place that storing leaves certain, as two exact powers of ten: their ratio."""
+        largest = np.maximum(np.abs(self.clamps.lows), np.abs(self.clamps.highs))
+        error = self.spans * (float(np.finfo(self.rule.dtype).eps) / 4) + 4 * np.spacing(largest / 2)
+        places = np.floor(-np.log10(2 * error)).clip(-22, 22)
+        return 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
+
+    def is_sound(self, stored: Array) -> bool:
+        """Whether `convert` could have given this block."""
+        if not len(stored):
+            return True
+        if stored.dtype.char == "e" or len(stored) > FEW_ROWS:
+            stored = _for_arithmetic(stored)
+        if not self.stored.hold(stored, *extremes(stored)):
+            return False
+        if self.rule.integer and self.rule.normalize:
+            return np.array_equal(self._normalized(self._denormalized(stored)).astype(self.rule.dtype), stored)
+        return not self.rule.integer or is_whole(stored)
+
+    def fault(self, stored: Array, remedy: str) -> BadValue:
+        """What is wrong with the elements of one stored value that is not sound."""
+
+        def are_sound(part: slice) -> bool:
+            return NumberArray(self.rules[part] if self.rules[1:] else self.rules, ()).is_sound(stored[None, part])
+
+        element = first_failing(len(stored), are_sound)
+        expected = self.rules[element % len(self.rules)].expected + ", stored as 0..1" * self.rule.normalize
+        return BadValue(stored[element], expected, remedy, element_at(element, self.shape))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        if len(self.rules) == 1:
+            return self.rule.sample((count, *self.shape), rng)
+        return np.stack([rule.sample((count,), rng) for rule in self.rules], 1).reshape(count, *self.shape)
+
+    def space_bounds(self) -> tuple[Array, Array]:
+        """The least and greatest stored value under each rule, infinite where a float has no bound."""
+        low, high = np.array([rule.space_bounds for rule in self.rules], self.rule.dtype).T
+        return low, high
+
+    def describe(self) -> str:
+        text = "integer" if self.rule.integer else "number"
+        text = f"{' x '.join(map(str, self.shape))} {text}s" if self.shape else text
+        return text + " in {}..{}".format(*self.declared) * self.rule.bounded
