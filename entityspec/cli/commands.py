@@ -196,11 +196,11 @@ def export(
     data = data[data.complete] if complete else data
     with terminal.progress_bar("Steps", data.total_steps) as progress:
         if parquet is not None:
-            from entityspec.interop.parquet import export_parquet
+            from entityspec.export.parquet import export_parquet
 
             result = export_parquet(data, parquet, infos=infos, progress=progress)
         else:
-            from entityspec.interop.minari import export_minari
+            from entityspec.export.minari import export_minari
 
             result = export_minari(data, str(minari), root=minari_root, infos=infos, progress=progress)
     if as_json:

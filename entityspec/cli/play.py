@@ -20,7 +20,7 @@ from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import Policy
-from entityspec.interop.chunks import json_text, plain
+from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.layout import GLOBAL
 

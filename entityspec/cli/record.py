@@ -12,8 +12,8 @@ import click
 
 from entityspec.cli import terminal
 from entityspec.cli.local_ray import local_ray
+from entityspec.collect import collect
 from entityspec.errors import needs_extra
-from entityspec.interop.collect import collect
 
 
 def run(
@@ -22,7 +22,7 @@ def run(
     with _ray(workers) if on_ray else nullcontext(), terminal.progress_bar("Episodes", episodes) as progress:
         start = time.perf_counter()
         if on_ray:
-            from entityspec.interop.ray import collect_on_ray
+            from entityspec.collect.ray import collect_on_ray
 
             result = collect_on_ray(env_id, folder, episodes, progress=progress, **job)
         else:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.interop.chunks import (
+from entityspec.recording import Dataset
+from entityspec.recording.format.description import recordings_in
+from entityspec.recording.reading.chunks import (
     Chunk,
     KeyPath,
     by_path,
@@ -19,8 +21,6 @@ from entityspec.interop.chunks import (
     leaves,
     rows_of,
 )
-from entityspec.recording import Dataset
-from entityspec.recording.description import recordings_in
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import extremes
 from entityspec.spec.features.base import TableColumn

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from entityspec.cli import terminal
 from entityspec.cli.summary import Facts
 from entityspec.cli.terminal import number
-from entityspec.interop.chunks import dotted, json_text
 from entityspec.recording import Dataset
+from entityspec.recording.reading.chunks import dotted, json_text
 
 _MOST_LABELS, _MOST_KEYS = 5, 60
 

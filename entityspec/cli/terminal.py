@@ -21,7 +21,7 @@ def lines(text: object) -> None:
 def json(facts: dict[str, Any]) -> None:
     from json import dumps
 
-    from entityspec.interop.chunks import plain
+    from entityspec.recording.reading.chunks import plain
 
     click.echo(dumps(plain(facts), indent=2))
 

@@ -1,1 +1,1 @@
-"""One module for each outside system, each behind an extra of its own."""
+"""Other env and trainer APIs: one module for each, behind an extra of its own."""

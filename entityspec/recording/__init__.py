@@ -1,13 +1,13 @@
 """Recording episodes of any Gymnasium env, and reading them back."""
 
-from entityspec.recording.blocks import Transitions
-from entityspec.recording.dataset import Dataset, open_dataset
-from entityspec.recording.episode import Episode
-from entityspec.recording.recorder import Recorder
-from entityspec.recording.snapshots import Step
-from entityspec.recording.vector_recorder import VectorRecorder
-from entityspec.recording.verify import verify_dataset
-from entityspec.recording.writer import Writer
+from entityspec.recording.reading.blocks import Transitions
+from entityspec.recording.reading.dataset import Dataset, open_dataset
+from entityspec.recording.reading.episode import Episode
+from entityspec.recording.reading.verify import verify_dataset
+from entityspec.recording.recorders.recorder import Recorder
+from entityspec.recording.recorders.vector_recorder import VectorRecorder
+from entityspec.recording.writing.snapshots import Step
+from entityspec.recording.writing.writer import Writer
 
 __all__ = [
     "Dataset",

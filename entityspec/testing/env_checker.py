@@ -15,7 +15,7 @@ from hypothesis.errors import InvalidArgument
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
-from entityspec.recording.comparison import snapshot
+from entityspec.recording.reading.comparison import snapshot
 from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.players import Player
 from entityspec.testing.source import Source

@@ -12,7 +12,7 @@ from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
 from entityspec.errors import EncodeError, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.recording.comparison import Moment, difference, item_of, recording_difference
+from entityspec.recording.reading.comparison import Moment, difference, item_of, recording_difference
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.actions import Choices

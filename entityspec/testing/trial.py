@@ -16,7 +16,7 @@ from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.recording.comparison import Moment, difference, recording_difference, snapshot
+from entityspec.recording.reading.comparison import Moment, difference, recording_difference, snapshot
 from entityspec.testing.failures import CheckFailure
 from entityspec.testing.players import Player
 

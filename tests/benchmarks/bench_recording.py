@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 import entityspec as es
-from entityspec.recording import frames
+from entityspec.recording.format import frames
 from tests.benchmarks import peers  # noqa: F401
 from tests.benchmarks.timing import Result, race
 from tests.recording.helpers import Counter

@@ -19,9 +19,9 @@ from minari.data_collector import EpisodeBuffer
 import entityspec as es
 from entityspec.cli.summary import summarise
 from entityspec.cli.viewer import write_page
-from entityspec.interop.collect import collect
-from entityspec.interop.minari import export_minari
-from entityspec.interop.parquet import export_parquet
+from entityspec.collect import collect
+from entityspec.export.minari import export_minari
+from entityspec.export.parquet import export_parquet
 from tests.benchmarks.timing import Result, race
 
 DATASETS = {

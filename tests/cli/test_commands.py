@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec.cli import demo, main
-from tests.interop import recordings
+from tests.export import recordings
 
 BROKEN = """
 import gymnasium
@@ -124,7 +124,7 @@ def test_a_mistake_gets_one_line(run, tmp_path, command, status, part):
 def test_a_missing_extra_is_named(run, monkeypatch):
     recordings.counting("d", 1)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "entityspec.interop.parquet", raising=False)
+    monkeypatch.delitem(sys.modules, "entityspec.export.parquet", raising=False)
     assert "'parquet' extra" in run("export d --parquet out", 1).stderr
 
 

@@ -2,7 +2,7 @@ import gymnasium as gym
 import pytest
 
 import entityspec as es
-from tests.interop.recordings import SAMPLES
+from tests.export.recordings import SAMPLES
 
 
 def test_labels_prefixes_and_numbers_pick_actions(run):

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 import entityspec as es
 from entityspec.cli import main
-from entityspec.interop.exports import new_folder
-from entityspec.interop.parquet import export_parquet
+from entityspec.export.common import new_folder
+from entityspec.export.parquet import export_parquet
 from tests.recording.helpers import write_counted
 
 URL = "memory://bucket/run"
@@ -76,7 +76,7 @@ class NoPandas:
 sys.meta_path.insert(0, NoPandas())
 from pathlib import Path
 import pyarrow.parquet
-from entityspec.interop.arrow import TableFile, from_values
+from entityspec.export.arrow import TableFile, from_values
 
 file = TableFile(Path("infos.parquet"), {}, [])
 for value in (0, 0.5):

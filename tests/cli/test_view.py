@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import entityspec as es
-from tests.interop import recordings
-from tests.interop.recordings import MARKUP, SAMPLES
+from tests.export import recordings
+from tests.export.recordings import MARKUP, SAMPLES
 
 OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 TABLES = """() => Object.fromEntries([...document.querySelectorAll("table")].map(table => [

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import entityspec as es
-from entityspec.interop.collect import collect
+from entityspec.collect import collect
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and the parent-death signal")
 SPEC = es.Spec({"unit": es.Entity("x")}, actions={"go": es.Choice(2)})

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec import testing
-from entityspec.recording.comparison import item_of
+from entityspec.recording.reading.comparison import item_of
 
 
 class Still(es.EntityEnv):

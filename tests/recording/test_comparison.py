@@ -10,7 +10,7 @@ from hypothesis import given
 
 import entityspec as es
 from entityspec import testing
-from entityspec.recording.comparison import difference
+from entityspec.recording.reading.comparison import difference
 
 Side = enum.Enum("Side", "LEFT RIGHT")
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
-from entityspec.recording import frames
+from entityspec.recording.format import frames
 from tests.recording.helpers import Counter, play, record
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.recording import frames, pieces
+from entityspec.recording.format import frames, pieces
 from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
 
 pytestmark = pytest.mark.filterwarnings("ignore:salvaged")
@@ -139,7 +139,7 @@ def test_zeros_after_a_power_cut_are_a_torn_tail(small):
 def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
     expected = contents(write_counted(tmp_path, [1] * 600))
     with monkeypatch.context() as patch:
-        patch.setattr(es.recording.catalog.Catalog, "_scan", None)
+        patch.setattr(es.recording.reading.catalog.Catalog, "_scan", None)
         assert len(es.open_dataset(tmp_path)) == 600
     flipped = bytearray(only_file(tmp_path).read_bytes())
     flipped[-frames.HEADER_BYTES - 5] ^= 1

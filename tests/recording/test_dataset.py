@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import entityspec as es
-from entityspec.recording import blocks, dataset, frames
+from entityspec.recording.format import frames
+from entityspec.recording.reading import blocks, dataset
 from tests.recording.helpers import (
     BOX,
     TWO,

@@ -10,9 +10,10 @@ import pytest
 from gymnasium import spaces
 
 import entityspec as es
-from entityspec.interop.collect import collect
-from entityspec.recording import folder, frames
+from entityspec.collect import collect
+from entityspec.recording.format import frames
 from entityspec.recording.paths import local_path
+from entityspec.recording.writing import folder
 from tests.recording.helpers import BOX, TWO, Counter, assert_identical, contents, only_file, write_counted
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import entityspec as es
-from entityspec.recording import values
+from entityspec.recording.format import values
 from tests.recording.helpers import BOX, TWO, Counter, assert_identical, play, record
 
 NUMERIC = [np.dtype(bool), *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))]

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import entityspec as es
-from entityspec.recording import frames
+from entityspec.recording.format import frames
 from tests.recording.helpers import BOX, TWO, Counter, assert_episode, assert_identical, only_file, play, record
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.interop import runs
+from entityspec.collect import runs
 from tests.recording.helpers import BOX, TWO, only_file
 
 pytestmark = pytest.mark.filterwarnings("error")

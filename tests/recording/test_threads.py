@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
-from entityspec.recording import frames
+from entityspec.recording.format import frames
 from tests.recording.helpers import BOX, TWO, Counter, play
 
 

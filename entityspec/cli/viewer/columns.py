@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import SpecError, suggest
-from entityspec.interop.chunks import (
+from entityspec.recording import Dataset
+from entityspec.recording.reading.chunks import (
     Chunk,
     declared_actions,
     distinct,
@@ -19,8 +20,7 @@ from entityspec.interop.chunks import (
     plain,
     rows_of,
 )
-from entityspec.recording import Dataset
-from entityspec.recording.infos import Infos
+from entityspec.recording.reading.infos import Infos
 from entityspec.spec import Spec
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from entityspec.cli.viewer.columns import describe_actions, describe_entities, part_of
 from entityspec.errors import RecordingError
-from entityspec.interop.chunks import chunks_of, json_text, plain
 from entityspec.recording import Dataset
+from entityspec.recording.reading.chunks import chunks_of, json_text, plain
 
 _SCRIPTS = ("data.js", "charts.js", "board.js", "page.js")
 _MOST_POINTS = 1000  # in the plot of returns; more episodes are drawn in bins

@@ -15,11 +15,11 @@ import numpy as np
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
 from entityspec.recording import Writer
-from entityspec.recording.description import Schema
-from entityspec.recording.episode_writer import EpisodeWriter
+from entityspec.recording.format.description import Schema
+from entityspec.recording.format.values import copy_containers
 from entityspec.recording.paths import local_path
-from entityspec.recording.sources import Refusals
-from entityspec.recording.values import copy_containers
+from entityspec.recording.recorders.sources import Refusals
+from entityspec.recording.writing.episode_writer import EpisodeWriter
 
 with needs_extra("pettingzoo"):
     from pettingzoo import ParallelEnv

@@ -1,0 +1,91 @@
+"""Collecting episodes in Ray tasks that write to a shared folder."""
+
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from entityspec.collect.local import Collection, Job, Outcome, Progress, missing, require_count, spread_of
+from entityspec.env.makers import Env
+from entityspec.errors import RecordingError, needs_extra
+
+with needs_extra("ray"):
+    import ray
+    from ray import cloudpickle
+
+_TASKS_PER_CPU = 4  # enough to even out slow tasks, and few enough that files stay large
+
+
+def collect_on_ray(
+    env: str | Callable[..., Env],
+    path: str | os.PathLike[str],
+    episodes: int,
+    *,
+    tasks: int | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Collection:
+    """As `collect`, on the cluster that `ray.init` has connected to. Every node must see `path`.
+
+    Ray runs a task again if its worker dies. The episodes that it repeats have the same ids, so each shows once.
+    `task_options` go to `ray.remote`: `{"num_gpus": 0.25, "max_retries": 10}`.
+    """
+    require_count(episodes=episodes, tasks=1 if tasks is None else tasks)
+    job = Job.of(env, path, **options)
+    if not ray.is_initialized():
+        raise RecordingError("Ray is not running in this process (call ray.init() first)")
+    held = job.held(episodes)
+    numbers = missing(episodes, held)
+    tasks = min(len(numbers), tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
+    # Stored once, as a policy can be large, and as bytes, since Ray would make the policy's arrays read-only.
+    shared_job = ray.put(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
+    record, confirm = (_remote(function, task_options) for function in (_record, _confirm))
+    bounds = [len(numbers) * task // max(1, tasks) for task in range(tasks + 1)]
+    outcomes: list[Outcome] = []
+    pending: list[Any] = []
+    try:
+        if held:  # in a task, as the caller's node may lack what the env or the policy needs
+            ray.get(confirm.remote(shared_job, spread_of(held)))
+        pending = [record.remote(shared_job, numbers[start:stop]) for start, stop in pairwise(bounds)]
+        while pending:
+            (done,), pending = ray.wait(pending)
+            file, part = ray.get(done)
+            if not _exists_now(file):
+                raise RecordingError(
+                    f"a task wrote {file} on its node, and it is not here (record into a folder that all nodes share)"
+                )
+            outcomes += part
+            if progress is not None:
+                progress(len(held) + len(outcomes))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error  # as `collect` would raise it
+    finally:
+        for task in pending:
+            ray.cancel(task)
+    return job.collection(outcomes, held)
+
+
+def _record(job: bytes, numbers: Sequence[int]) -> tuple[Path, list[Outcome]]:
+    return Job.record(pickle.loads(job), numbers)
+
+
+def _confirm(job: bytes, numbers: list[int]) -> None:
+    Job.confirm(pickle.loads(job), numbers)
+
+
+def _exists_now(file: Path) -> bool:
+    """An NFS client remembers that a name was absent until it opens the folder above it again."""
+    if not file.exists():
+        for folder in reversed(file.parents):
+            with suppress(OSError):
+                os.listdir(folder)
+    return file.exists()
+
+
+def _remote(function: Callable[..., Any], options: Mapping[str, Any] | None) -> Any:
+    remote: Any = ray.remote(function)
+    return remote.options(**(options or {}))

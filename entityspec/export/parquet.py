@@ -1,0 +1,276 @@
+"""Exporting a dataset as Parquet tables, for pandas, Polars and DuckDB."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.encoding.ragged import Ragged
+from entityspec.errors import needs_extra, show
+from entityspec.export.common import Export, Names, new_folder, require_episodes
+from entityspec.recording import Dataset
+from entityspec.recording.paths import local_path
+from entityspec.recording.reading.chunks import (
+    Chunk,
+    KeyPath,
+    Positions,
+    by_path,
+    chunks_of,
+    distinct,
+    json_text,
+    leaves,
+    rows_of,
+    valid_text,
+)
+from entityspec.recording.reading.infos import Infos
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.categories import Categories
+from entityspec.spec.features.base import TableColumn
+from entityspec.spec.layout import GLOBAL
+
+with needs_extra("parquet"):
+    import pyarrow as pa
+
+    from entityspec.export.arrow import JSON, Column, TableFile, as_json, from_batch, from_values, spread
+
+Columns = dict[KeyPath, Column]
+Keys = tuple[Positions, Positions]
+
+MAX_PATHS = 1000  # with more, keys are most likely data, such as entities' ids
+
+
+def export_parquet(
+    data: Dataset, path: str | os.PathLike[str], *, infos: bool = True, progress: Callable[[int], object] | None = None
+) -> Export:
+    """Write the tables into the new folder `path`, a few megabytes at a time. `progress` gets the steps done.
+
+    The files are `episodes`, `steps`, `observations`, `infos`, `extras`, `entity_<name>` and `action_<name>`.
+    They join on `_episode`, `_step` and `_row`.
+    """
+    require_episodes(data)
+    path, done = local_path(path), 0
+    with new_folder(path) as folder, ExitStack() as stack:
+        tables = _Tables(data, folder, stack)
+        for chunk in chunks_of(data):
+            tables.add(chunk, infos)
+            done += len(chunk)
+            if progress is not None:
+                progress(done)
+        for file in tables.files.values():
+            file.close()
+    return Export(path, len(data), done, list(dict.fromkeys(tables.notes)))
+
+
+class _Tables:
+    def __init__(self, data: Dataset, folder: Path, stack: ExitStack) -> None:
+        self.data, self.folder, self.stack = data, folder, stack
+        self.files: dict[str, TableFile] = {}
+        self.notes: list[str] = []
+        self._file_names = Names()
+        self._paths: dict[str, set[KeyPath]] = {}
+        self._metadata = {"entity_spec": data.entity_spec.to_json()} if data.entity_spec else {}
+        if data.env_id:
+            self._metadata["env_id"] = valid_text(data.env_id)
+
+    def write(self, name: str, keys: dict[str, Any], columns: Columns) -> None:
+        if name not in self.files:
+            stem = self._file_names.take(re.sub(r"[^\w-]", "_", name)[:60])
+            if stem != name:
+                self.notes.append(f"the table {show(name)} is {stem}.parquet")
+            self.files[name] = TableFile(self.folder / f"{stem}.parquet", self._metadata, self.notes)
+            self.stack.callback(self.files[name].abort)
+        self.files[name].write(keys, columns)
+
+    def add(self, chunk: Chunk, infos: bool) -> None:
+        if len(chunk.begun):
+            self._add_episodes(chunk)
+        self._add_steps(chunk)
+        if self.data.entity_spec is None:
+            self.write("observations", _keys(chunk.state_keys), _leaf_columns(chunk.observations, "observation"))
+        else:
+            self._add_entities(chunk)
+        if infos:
+            self._add_dicts("infos", chunk.state_keys, chunk.states("infos"))
+        self._add_dicts("extras", chunk.step_keys, chunk.steps("extras"))
+
+    def _add_episodes(self, chunk: Chunk) -> None:
+        view, starts = self.data[chunk.begun], list(chunk.starts())
+        columns = {
+            "id": [start["id"] if "id" in start else view[number].id for number, start in enumerate(starts)],
+            "seed": [start.get("seed") for start in starts],
+            "length": view.lengths,
+            "total_reward": view.returns,
+            "terminated": view.terminated,
+            "truncated": view.truncated,
+            "complete": view.complete,
+        }
+        named: Columns = {(name,): from_batch(column) for name, column in columns.items()}  # type: ignore[arg-type]
+        details = [
+            {
+                name: part
+                for name, part in (("options", start.get("options")), ("metadata", shared | start.get("metadata", {})))
+                if part
+            }
+            for start, shared in zip(starts, chunk.writer_metadata(), strict=True)
+        ]
+        self.write("episodes", {"_episode": chunk.begun}, named | self._dict_columns("episodes", details))
+
+    def _add_steps(self, chunk: Chunk) -> None:
+        terminated, truncated = chunk.endings()
+        arrays = {"reward": chunk.steps("rewards"), "discount": chunk.steps("discounts")}
+        arrays |= {"terminated": terminated, "truncated": truncated}
+        columns: Columns = {(name,): from_batch(array) for name, array in arrays.items()}
+        if not chunk.declared:
+            columns |= _leaf_columns(chunk.actions, "action")
+        for name, layout in chunk.declared.items():
+            values = chunk.actions[name]
+            action = self._action_columns(chunk, layout, rows_of(values))
+            if not layout.actors:
+                columns |= {("action", *path): column for path, column in action.items()}
+            else:
+                self.write(f"action_{name}", _row_keys(chunk.step_keys, values), action)
+        self.write("steps", _keys(chunk.step_keys), columns)
+
+    def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: NDArray[Any]) -> Columns:
+        parts = layout.tabulate(values)
+        columns = self._columns(layout.table_columns(), parts)
+        if layout.targets and (ids := _target_ids(chunk, layout, *parts)) is not None:
+            columns[f"{layout.name}_id",] = ids
+        return columns
+
+    def _columns(self, described: list[TableColumn], parts: list[NDArray[Any]]) -> Columns:
+        return {(each.name,): self._column(each, values) for each, values in zip(described, parts, strict=True)}
+
+    def _column(self, described: TableColumn, values: NDArray[Any]) -> Column:
+        categories = described.categories
+        if isinstance(values, np.ma.MaskedArray):
+            absent = np.ma.getmaskarray(values).any(tuple(range(1, values.ndim)))
+            return self._column(described, values.filled(0)).take(pa.array(np.arange(len(values)), mask=absent))
+        if categories is None or categories.is_numbered:
+            return from_batch(values if categories is None else categories.at(values))
+        labels, are_exact = _dictionary(categories)
+        if not are_exact:
+            self.notes.append(
+                f"the labels of {show(described.name)} are written as text, as they have no one Parquet type"
+            )
+        if labels.type != pa.string() or labels.null_count:
+            return labels.take(values)
+        return pa.DictionaryArray.from_arrays(values.astype(np.int32), labels, safe=False)
+
+    def _add_entities(self, chunk: Chunk) -> None:
+        assert self.data.entity_spec
+        layout, observations = self.data.entity_spec.layout, chunk.observations
+        tables: dict[str, Columns] = {name: {} for name in (*layout.rows, GLOBAL)}
+        for name, rows in layout.rows.items():
+            tables[name] = self._columns(rows.table_columns(), chunk.features[name])
+        for each in layout.masked:  # the path has two parts, as a feature may have the mask's name
+            tables[(*each.actors, GLOBAL)[0]]["legal", each.name] = from_batch(rows_of(observations[each.mask_key]))
+        if columns := tables.pop(GLOBAL):
+            self.write("observations", _keys(chunk.state_keys), columns)
+        ids, which = distinct(chunk.states("ids"))
+        for name, columns in tables.items():
+            keys = _row_keys(chunk.state_keys, observations[name])
+            if any(name in each for each in ids):
+                keys["_id"] = self._ids(name, [each.get(name) for each in ids], which, observations[name])
+            self.write(f"entity_{name}", keys, columns)
+
+    def _ids(self, name: str, ids: list[Any], which: Positions, rows: Ragged) -> Column:
+        """`ids` has the different lists that the states give, and None for a state that gives none."""
+        sizes = np.array([-1 if each is None else len(each) for each in ids])
+        given = [each for each in ids if each is not None]
+        if all(isinstance(each, np.ndarray) and each.dtype == given[0].dtype for each in given):
+            flat = from_batch(np.concatenate(given))
+        else:
+            flat = from_values(list(chain.from_iterable(given)))
+        known = sizes[which] == rows.lengths
+        if (~known & (sizes[which] >= 0)).any():
+            self.notes.append(f"ids of {show(name)} are left out where their number is not that of the rows")
+        firsts = np.cumsum(sizes.clip(0)) - sizes.clip(0)
+        sources = (firsts[which] - rows.offsets[:-1]).repeat(rows.lengths) + np.arange(len(rows.values))
+        return flat.take(pa.array(sources, mask=None if known.all() else ~known.repeat(rows.lengths)))
+
+    def _add_dicts(self, name: str, keys: Keys, infos: Infos) -> None:
+        dicts, which = distinct(infos)
+        filled = np.array([each != {} for each in dicts])[which]
+        if filled.any():
+            columns = {path: column.take(which[filled]) for path, column in self._dict_columns(name, dicts).items()}
+            self.write(name, _keys((keys[0][filled], keys[1][filled])), columns)
+
+    def _dict_columns(self, table: str, dicts: list[Any]) -> Columns:
+        known, columns = self._paths.setdefault(table, set()), {}
+        others: dict[int, dict[str, Any]] = {}
+        for path, (positions, values) in by_path(dicts).items():
+            if path not in known and len(known) >= MAX_PATHS:
+                for position, value in zip(positions, values, strict=True):
+                    others.setdefault(position, {})[json_text(path)] = value
+                continue
+            known.add(path)
+            columns[path] = spread(from_values(values), positions, len(dicts))
+            if nones := [position for position, value in zip(positions, values, strict=True) if value is None]:
+                columns[*path, _Mark("is_none")] = spread(pa.array([True] * len(nones)), nones, len(dicts))
+        if others:
+            self.notes.append(f"{table}.parquet: keys past the first {MAX_PATHS:,} are together in '_other'")
+            columns[_Mark("_other"),] = spread(as_json(list(others.values())), list(others), len(dicts))
+        return columns
+
+
+def _target_ids(chunk: Chunk, layout: ActionLayout, types: Positions, rows: Positions) -> Column | None:
+    """None if the env gave no ids for any type of target. A choice that names no present row has a null."""
+    ids, which = distinct(chunk.step_ids())
+    names = list(layout.targets)
+    if not any(name in each for each in ids for name in names):
+        return None
+    counts, chosen = chunk.context.counts, np.flatnonzero(~np.ma.getmaskarray(rows))
+    steps = np.arange(len(chunk)).repeat(np.diff(chunk.context.actor_offsets(layout)))[chosen]
+    found = []
+    for step, state, kind, row in np.stack([steps, which[steps], types[chosen], rows[chosen]], 1).tolist():
+        given = ids[state].get(names[kind], ())
+        found.append(given[row] if row < len(given) == counts[names[kind]][step] else None)
+    return spread(from_values(found), chosen.tolist(), len(rows))
+
+
+class _Mark(tuple[str]):
+    """A part of a column's name that equals no key of users' data."""
+
+    def __new__(cls, text: str) -> _Mark:
+        return super().__new__(cls, (text, cls))  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return self[0]
+
+
+@lru_cache(maxsize=64)
+def _dictionary(categories: Categories) -> tuple[Column, bool]:
+    """The labels, and whether they kept their type. An Enum's members are known by name."""
+    if not categories.member_names and {type(label) for label in categories.labels} - {type(None)} in _ONE_TYPE:
+        labels = from_values(list(categories.labels))
+        if labels.type != JSON:
+            return labels, True
+    texts = list(map(valid_text, categories.texts()))
+    return pa.array(texts, pa.string()), bool(categories.member_names and all(categories.member_names))
+
+
+_ONE_TYPE = [{str}, {int}, {float}, {bool}]
+
+
+def _keys(keys: Keys) -> dict[str, Any]:
+    return {"_episode": keys[0], "_step": keys[1]}
+
+
+def _row_keys(keys: Keys, rows: Ragged) -> dict[str, Any]:
+    lengths = rows.lengths
+    numbers = np.arange(len(rows.values)) - rows.offsets[:-1].repeat(lengths)
+    return _keys((keys[0].repeat(lengths), keys[1].repeat(lengths))) | {"_row": numbers}
+
+
+def _leaf_columns(batch: Any, name: str) -> Columns:
+    return {path: from_batch(leaf) for path, leaf in leaves(batch, (name,))}

@@ -1,0 +1,1 @@
+"""The bytes of a recording, as docs/file-format.md specifies them."""

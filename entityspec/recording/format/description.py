@@ -1,0 +1,188 @@
+"""What a file says about itself, and the rule that all files of a dataset say the same."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+
+from entityspec import env
+from entityspec.errors import RecordingError, SpecError, show
+from entityspec.recording.format import frames, values
+from entityspec.recording.format.frames import Damage
+from entityspec.recording.format.spaces import comparable, rebuild, walk
+from entityspec.spec import Spec
+
+Form = Literal["ragged", "padded", "flat"]
+COPIES = 2  # a file starts with its description twice, as nothing can be salvaged without it
+
+
+class Schema:
+    """A dataset's spaces and entity spec, with the columns that store their values."""
+
+    def __init__(
+        self, observation_space: Space[Any], action_space: Space[Any], spec: Spec | None, form: Form | None
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.spec, self.form = spec, form
+        self.observations, observation = walk(observation_space, "observation", "exact" if spec else "never")
+        self.actions, action = walk(action_space, "action", "if exact")
+        self.plain = {
+            "entity_spec": spec and spec.to_dict(),
+            "form": form,
+            "observation_space": observation,
+            "action_space": action,
+        }
+
+    @cached_property
+    def packed(self) -> bytes:
+        try:
+            return values.Packer()(self.plain, "the spaces")
+        except values.Misfit as misfit:
+            raise RecordingError(str(misfit)) from None
+
+    @property
+    def has_declared_actions(self) -> bool:
+        """Whether the actions are the spec's own, in the form of the observations, and not a wrapper's."""
+        if self.spec is None or not self.spec.actions:
+            return False
+        return _same_space(env.action_space(self.spec, padded=self.form != "ragged"), self.action_space)
+
+    def ragged(self, observations: Any) -> Any:
+        """An entity observation or batch in the ragged form, whichever it is recorded in."""
+        if self.spec is None or self.form == "ragged":
+            return observations
+        encoder = self.spec.compile()
+        return encoder.unpad(observations) if self.form == "padded" else encoder.unflatten(observations)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Schema:
+        plain = values.unpack(packed)
+        spec = None if plain["entity_spec"] is None else Spec.from_dict(plain["entity_spec"])
+        if plain["form"] not in (("ragged", "padded", "flat") if spec else (None,)):
+            raise ValueError(f"unknown form {show(plain['form'])}")
+        observation_space, action_space = rebuild(plain["observation_space"]), rebuild(plain["action_space"])
+        if spec and plain["form"] == "ragged":  # give back our own subclasses, which know their batches
+            observation_space = _prefer(env.observation_space(spec), observation_space)
+            action_space = _prefer(env.action_space(spec), action_space) if spec.actions else action_space
+        return cls(observation_space, action_space, spec, plain["form"])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema.unpack, (self.packed,)
+
+
+def _same_space(first: Space[Any], second: Space[Any]) -> bool:
+    """Gymnasium's own equality is approximate, and ignores the order of keys."""
+    return _difference(walk(first, "space", "never")[1], walk(second, "space", "never")[1], "") is None
+
+
+def _prefer(ours: Space[Any], stored: Space[Any]) -> Space[Any]:
+    return ours if _same_space(ours, stored) else stored
+
+
+def form_of(spec: Spec, observation_space: Space[Any]) -> Form | None:
+    """Which form of the spec's observations the space holds, if any."""
+    if _same_space(env.observation_space(spec), observation_space):
+        return "ragged"
+    try:
+        if _same_space(env.observation_space(spec, padded=True), observation_space):
+            return "padded"
+        return "flat" if _same_space(env.flat_observation_space(spec), observation_space) else None
+    except SpecError:  # it has no fixed shape
+        return None
+
+
+class Description(NamedTuple):
+    """The content of a file's first frame. Only `schema` must agree between the files of a dataset."""
+
+    schema: bytes
+    created: int  # nanoseconds since 1970, which put the files in order
+    env_id: str | None
+    metadata: dict[Any, Any]
+
+
+def recordings_in(path: Path) -> list[Path]:
+    """The files of the dataset at `path`."""
+    return [path] if path.is_file() else [path / name for name in sorted(recording_names(path))]
+
+
+def recording_names(folder: Path) -> Iterator[str]:
+    """The names of a folder's recordings, in no order. The folder is listed only as far as they are asked for."""
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                # Some discs and Windows tools change the case of names. macOS and rsync leave some with a dot first.
+                if entry.name.lower().endswith(frames.SUFFIX) and entry.name[0] != ".":
+                    yield entry.name
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise RecordingError(f"cannot read {folder}: {error}") from error
+
+
+def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, list[Damage]]:
+    """The first intact copy and any damage before it. A file that was cut this early has neither."""
+    damage = []
+    for found in islice(frames.scan(file, path), 2 * COPIES):
+        if isinstance(found, Damage):
+            damage.append(found)
+            continue
+        offset, header = found[0], frames.parse_header(found[1])
+        try:
+            if header.kind != frames.DESCRIPTION:
+                return None, damage or [Damage(path, offset, "the file has no description")]
+            plain = values.unpack(frames.decode(frames.read_frame(file, offset, header.size)))
+            match description := Description(**plain):
+                case (bytes(), int(), str() | None, dict()):
+                    return description, damage
+            raise ValueError("a field has the wrong type")
+        except values.MALFORMED as error:
+            damage.append(Damage(path, offset, f"the description cannot be read: {error}"))
+    return None, damage
+
+
+def require_same(first: bytes, first_name: object, second: bytes, second_name: object) -> None:
+    """Raise, naming the difference, unless two packed schemas are the same."""
+    if first == second:
+        return
+    try:
+        # As this release would write them, in case another release wrote one differently.
+        difference = _difference(Schema.unpack(first).plain, Schema.unpack(second).plain, "")
+    except (*values.MALFORMED, RecordingError):
+        difference = "one of them is malformed"
+    if difference is not None:
+        raise RecordingError(
+            f"{first_name} and {second_name} cannot share a dataset: {difference} (keep them in separate folders)"
+        )
+
+
+def _difference(first: Any, second: Any, path: str) -> str | None:
+    if type(first) is type(second) is dict:
+        first, second = comparable(first), comparable(second)
+        if list(first) != list(second):
+            if first.get("type") != second.get("type"):
+                return _difference(first.get("type"), second.get("type"), f"{path}.type")
+            return _difference(list(first), list(second), f"the key order of {path}")
+        children = [(first[key], second[key], f"{path}.{key}" if path else key) for key in first]
+    elif type(first) is type(second) is list and len(first) == len(second):
+        children = [(item, second[index], f"{path}[{index}]") for index, item in enumerate(first)]
+    elif type(first) is type(second) is np.ndarray:
+        children = [
+            (first.dtype.name, second.dtype.name, f"{path}.dtype"),
+            (first.shape, second.shape, f"{path}.shape"),
+        ]
+        if first.shape == second.shape and (unequal := np.flatnonzero(first != second)).size:
+            children.append((first.item(unequal[0]), second.item(unequal[0]), f"{path}[{unequal[0]}]"))
+    elif type(first) is type(second) and first == second:
+        return None
+    elif first is None or second is None:
+        return f"only the {'second' if first is None else 'first'} has {path}"
+    else:
+        return f"{path} is {show(first)} in the first and {show(second)} in the second"
+    return next(filter(None, (_difference(*child) for child in children)), None)

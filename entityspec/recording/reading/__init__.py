@@ -1,0 +1,1 @@
+"""Datasets, their episodes, and samples and chunks of their steps."""

@@ -1,0 +1,152 @@
+"""One recorded episode, read when it is first looked into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entityspec.recording.format import frames, pieces
+from entityspec.recording.format.values import MALFORMED
+from entityspec.recording.reading import batches
+from entityspec.recording.reading.blocks import Block
+from entityspec.recording.reading.catalog import ENDED, Catalog
+from entityspec.recording.reading.infos import Infos
+
+_Value = TypeVar("_Value")
+
+
+class _lazy(Generic[_Value]):
+    """`functools.cached_property` without Python 3.11's lock, under which threads would read one at a time."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, episode: Episode | None, owner: type | None = None) -> _Value:
+        if episode is None:
+            return self  # type: ignore[return-value]
+        value = episode.__dict__[self._name] = self._compute(episode)
+        return value
+
+
+class Episode:
+    """`len(episode)` is its number of steps, T. Its length, ending and return are known without reading it.
+
+    `observations`, `infos` and `ids` have T+1 items; `actions`, `rewards`, `discounts` and `extras` have T.
+    The arrays belong to this object alone.
+    """
+
+    def __init__(self, catalog: Catalog, number: int) -> None:
+        self._catalog, self._number = catalog, number
+
+    def __len__(self) -> int:
+        return self._catalog.lengths.item(self._number)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both are one episode of one opened dataset, or of its views."""
+        return isinstance(other, Episode) and (other._catalog, other._number) == (self._catalog, self._number)
+
+    def __hash__(self) -> int:
+        return hash(self._number)
+
+    @property
+    def terminated(self) -> bool:
+        return bool(self._catalog.flags.item(self._number) & frames.TERMINATED)
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self._catalog.flags.item(self._number) & frames.TRUNCATED)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the env ended it. If not, a reset, a close, a refused step or a crash cut it short."""
+        return bool(self._catalog.flags.item(self._number) & ENDED)
+
+    @property
+    def total_reward(self) -> Any:
+        """The rewards summed in float64: a float, or an array for vector rewards."""
+        if self._catalog.flags.item(self._number) & frames.VECTOR_REWARDS:
+            return self.rewards.sum(axis=0, dtype=np.float64)
+        return self._catalog.returns.item(self._number)
+
+    @_lazy
+    def _block(self) -> Block:
+        catalog = self._catalog
+        numbers = range(catalog.bounds.item(self._number), catalog.bounds.item(self._number + 1))
+        return Block(catalog, map(catalog.read, numbers))
+
+    def _states(self, name: str) -> Any:
+        """A field that has an item for each observation, without those that two pieces share."""
+        block = self._block
+        if len(block.steps) > 1:
+            counts = np.add(block.steps, 1)
+            kept = np.delete(np.arange(counts.sum()), counts.cumsum()[:-1])
+            return batches.take(block.unpack(name), kept)
+        return block.unpack(name)
+
+    @_lazy
+    def observations(self) -> Any:
+        """As a batch: arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
+        return self._states("observations")
+
+    @_lazy
+    def actions(self) -> Any:
+        return self._block.unpack("actions")
+
+    @_lazy
+    def rewards(self) -> NDArray[Any]:
+        return self._block.unpack("rewards")  # type: ignore[no-any-return]
+
+    @_lazy
+    def discounts(self) -> NDArray[Any]:
+        """As the env gave them. Where it gave none, they are 1, and 0 at a termination."""
+        return self._block.unpack("discounts")  # type: ignore[no-any-return]
+
+    @_lazy
+    def infos(self) -> Infos:
+        return self._states("infos")  # type: ignore[no-any-return]
+
+    @_lazy
+    def ids(self) -> Infos:
+        """For each observation, the ids of each entity's rows, where the env gave them."""
+        return self._states("ids")  # type: ignore[no-any-return]
+
+    @_lazy
+    def extras(self) -> Infos:
+        return self._block.unpack("extras")  # type: ignore[no-any-return]
+
+    @_lazy
+    def _start(self) -> dict[str, Any]:
+        first = self._catalog.bounds.item(self._number)
+        if self._catalog.bounds.item(self._number + 1) > first + 1:
+            return self._catalog.start_of(self._number)
+        try:  # the only piece is kept, so that the steps need no second read
+            return pieces.unpack_start(self._block.pieces[0])
+        except MALFORMED as error:
+            raise self._catalog.malformed([first], error) from None
+
+    @property
+    def id(self) -> str | int:
+        """The id that its writer was given, or else 32 hex digits. It stays the same in every copy."""
+        given: str | int | None = self._start.get("id")
+        return self._catalog.keys_of(self._number).tobytes().hex() if given is None else given
+
+    @property
+    def seed(self) -> int | None:
+        return self._start.get("seed")
+
+    @property
+    def options(self) -> dict[Any, Any] | None:
+        return self._start.get("options")
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """The writer's metadata, overridden by this episode's."""
+        _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
+        return description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        ending = "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"
+        return f"<Episode of {len(self)} steps, {ending}>"

@@ -1,0 +1,34 @@
+"""Recorded batches in fixed shapes."""
+
+from typing import Any
+
+import numpy as np
+
+from entityspec.encoding.padding import first_slots, nearest_to_zero, scatter_rows
+from entityspec.encoding.ragged import Ragged
+from entityspec.errors import RecordingError
+from entityspec.recording.format.columns import Column, Group, Rows
+from entityspec.recording.format.description import Schema
+
+
+def pad_observations(schema: Schema, batch: Any) -> Any:
+    if schema.spec is not None and schema.form == "ragged":
+        return schema.spec.compile().pad(batch)
+    return _pad(schema.observations, batch)
+
+
+def pad_actions(schema: Schema, batch: Any) -> Any:
+    return _pad(schema.actions, batch)
+
+
+def _pad(column: Column, batch: Any) -> Any:
+    if isinstance(column, Group):
+        padded = {key: _pad(child, batch[key]) for key, child in column.children.items()}
+        return padded if column.kind is dict else tuple(padded.values())
+    if not isinstance(column, Rows) or not isinstance(batch, Ragged):
+        return batch
+    if column.max_count is None or batch.lengths.max(initial=0) > column.max_count:
+        raise RecordingError(f"{column.field} has no max_count to pad it to (leave it ragged)")
+    rows = np.full((len(batch), column.max_count, *column.shape), nearest_to_zero(column.low, column.high), batch.dtype)
+    scatter_rows(batch.values, first_slots(batch.lengths, column.max_count), rows)
+    return rows

@@ -1,0 +1,47 @@
+"""Checking every byte of a dataset."""
+
+import os
+from pathlib import Path
+
+from attrs import frozen
+
+from entityspec.recording.format.frames import Damage
+from entityspec.recording.paths import local_path
+from entityspec.recording.reading.catalog import ENDED, Catalog
+from entityspec.recording.reading.repeats import without_repeats
+
+
+@frozen
+class Verification:
+    """The counts are of what `open_dataset(path, salvage=True)` gives.
+
+    An unsealed file is still being written, or its writer crashed, or it was cut short. That is not damage:
+    it reads as the episodes before its end.
+    """
+
+    files: int
+    episodes: int
+    incomplete: int
+    duplicates: int  # repeats of an episode or of its start, which readers leave out
+    steps: int
+    unsealed: list[Path]
+    damage: list[Damage]
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+
+def verify_dataset(path: str | os.PathLike[str]) -> Verification:
+    """Read and decode every frame, and report what is unsealed or damaged."""
+    catalog = Catalog(local_path(path), thorough=True)
+    episodes = without_repeats(catalog)
+    return Verification(
+        files=catalog.file_count,
+        episodes=len(episodes),
+        incomplete=int((catalog.flags[episodes] & ENDED == 0).sum()),
+        duplicates=len(catalog.lengths) - len(episodes),
+        steps=int(catalog.lengths[episodes].sum()),
+        unsealed=catalog.unsealed,
+        damage=catalog.damage,
+    )

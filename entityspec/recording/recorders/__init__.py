@@ -1,0 +1,1 @@
+"""Wrappers that hand an env's steps to a writer."""

@@ -1,0 +1,1 @@
+"""From steps and episodes to a file, with no env."""

@@ -1,0 +1,142 @@
+"""The checks of values that wait for the end of a frame, and the check of infos against a declared space."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entityspec.encoding.structure import offsets_in
+from entityspec.env.context import ActionContext
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.errors import EncodeError, RecordingError, show, suggest
+from entityspec.recording.format.columns import Slip
+from entityspec.recording.format.description import Schema
+from entityspec.recording.format.spaces import inspect_snapshots, walk
+from entityspec.recording.format.values import Misfit, unpack
+from entityspec.recording.reading.batches import map_leaves, take
+from entityspec.spec import Spec
+
+
+class ValueCheck:
+    """Refuses what does not fit the spec or the spaces, and warns once for each field that only slips."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._entities = None if schema.spec is None else _EntityCheck(schema, schema.spec)
+        self._warned: set[str] = set()
+
+    def __call__(self, observations: Any, ids: Sequence[bytes] | None, actions: Any, steps: int) -> list[Slip]:
+        """Takes the stored forms of one piece."""
+        if self._entities is not None:
+            batch = self._entities.states(observations, ids, steps + 1)
+            slips, in_actions = [], self._entities.actions(actions, batch, steps)
+        else:
+            slips = [*self._schema.observations.check(observations, steps + 1)]
+            in_actions = [*self._schema.actions.check(actions, steps)]
+        return slips + [slip for slip in in_actions if not slip.only_dtype] if in_actions else slips
+
+    def state(self, observation: Any, ids: bytes) -> None:
+        """Takes the stored form of one observation, and raises if it is to blame."""
+        if self._entities is None:
+            list(self._schema.observations.check(observation, 1))
+        else:
+            self._entities.states(observation, [ids], 1)
+
+    def warn(self, slips: list[Slip], episode_id: object) -> None:
+        if new := [slip for slip in dict.fromkeys(slips) if slip.field not in self._warned]:
+            self._warned.update(slip.field for slip in new)
+            problems = "; ".join(f"{slip.field} {slip.problem}" for slip in new[:8])
+            warnings.warn(
+                f"episode {show(episode_id)}: {problems}. Such values are stored exactly as they are, "
+                "with no further warning.",
+                stacklevel=2,
+            )
+
+
+class _EntityCheck:
+    """Holds observations to the spec, and ids and actions to the rows that they refer to."""
+
+    def __init__(self, schema: Schema, spec: Spec) -> None:
+        self._schema, self._spec, self._encoder = schema, spec, spec.compile()
+        layouts = spec.layout.actions if schema.has_declared_actions else {}
+        self._actors = {name: each.actors for name, each in layouts.items() if each.actors}
+        self._fixed_actions = FixedActions(spec) if self._actors and schema.form != "ragged" else None
+
+    def states(self, observations: Any, ids: Sequence[bytes] | None, count: int) -> Any:
+        """Returns the observations as a ragged batch."""
+        batch = self._schema.observations.unpack([observations], count)
+        if count == 1:  # so that a message has no position in a batch
+            self._validated(map_leaves(lambda leaf: leaf[0], batch))
+        batch = self._validated(batch)
+        counts = {name: batch[name].lengths.tolist() for name in self._spec.entities} if ids else {}
+        unpacked = {packed: unpack(packed) for packed in set(ids or ())}
+        for step, packed in enumerate(ids or ()):
+            for name, given in unpacked[packed].items():
+                if name in counts and length_hint(given, -1) != (rows := counts[name][step]):
+                    raise Misfit(f"ids[{name!r}] = {show(given)}: expected {rows} ids (give one for each row)")
+        return batch
+
+    def _validated(self, observations: Any) -> Any:
+        try:
+            observations = self._schema.ragged(observations)
+            self._encoder.validate(observations)
+        except EncodeError as error:
+            raise Misfit(str(error)) from None
+        return observations
+
+    def actions(self, stored: Any, observations: Any, steps: int) -> list[Slip]:
+        column = self._schema.actions
+        if self._fixed_actions is not None:
+            with suppress(Misfit):
+                if not any(column.check(stored, steps)):
+                    return []
+            # Unused slots may hold anything, so look again with those filled in.
+            context = ActionContext(self._spec.layout, take(observations, np.arange(steps)), steps)
+            used = self._fixed_actions.unpad(column.unpack([stored], steps), context)
+            stored = column.pack(column.split(self._fixed_actions.pad(used, context)))
+        elif self._actors:
+            actions = column.unpack([stored], steps)
+            for name, actors in self._actors.items():
+                counts = zip(
+                    actions[name].lengths.tolist(), np.diff(offsets_in(observations, actors)).tolist(), strict=False
+                )
+                for given, expected in counts:
+                    if given != expected:
+                        raise Misfit(
+                            f"action[{name!r}] has {given} entries: expected {expected} "
+                            f"(give one for each {' and '.join(actors)} in the observation before it)"
+                        )
+        return list(column.check(stored, steps))
+
+
+class InfoCheck:
+    """Holds each info to a declared space. Python numbers have no dtype, so only values and shapes count."""
+
+    def __init__(self, space: Mapping[Any, spaces.Space[Any]], optional: Iterable[Any]) -> None:
+        if not isinstance(space, Mapping):
+            raise RecordingError(f"info_space = {show(space)}: expected a dict, or a Dict, of spaces")
+        self._columns = {key: walk(child, f"info[{show(key)}]", "never")[0] for key, child in space.items()}
+        optional = {optional} if isinstance(optional, str) else set(optional)
+        for key in optional - self._columns.keys():
+            raise RecordingError(f"optional_infos has the undeclared key {show(key)} ({self._remedy(key)})")
+        self._required = self._columns.keys() - optional
+
+    def _remedy(self, key: Any) -> str:
+        return suggest(key, map(str, self._columns))
+
+    def __call__(self, info: Mapping[Any, Any]) -> None:
+        if not isinstance(info, Mapping):
+            raise Misfit(f"info = {show(info)}: expected a dict that fits info_space")
+        for key in self._required - info.keys():
+            raise Misfit(f"info[{show(key)}] is missing (give it, or name it in optional_infos)")
+        for key, value in info.items():
+            if key not in self._columns:
+                raise Misfit(f"info[{show(key)}] is not in info_space (declare it; {self._remedy(key)})")
+            column = self._columns[key]
+            for slip in inspect_snapshots(column, [column.snapshot(value)]):
+                if not slip.only_dtype:
+                    raise Misfit(f"{slip.field} {slip.problem} (mend the value or info_space)")

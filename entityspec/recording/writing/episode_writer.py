@@ -1,0 +1,253 @@
+"""One episode on its way to disk: a row at each step, and a frame now and then."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgpack
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording.format import frames, pieces
+from entityspec.recording.format.columns import Slip, size_of
+from entityspec.recording.format.values import Misfit
+from entityspec.recording.writing.snapshots import NO_MOVE, Row, as_flags, transformed
+
+if TYPE_CHECKING:
+    from entityspec.recording.writing.writer import Writer
+
+Ids = Mapping[str, Sequence[int | str]]
+
+_FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
+_PIECE_BYTES = 1 << 17  # small, as sampling decodes a whole piece to get one step
+_MAX_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
+LARGE_ROW_BYTES = 1 << 18  # a row past this size is weighed at once
+
+
+class EpisodeWriter:
+    """An episode in progress, from `Writer.begin`. It is stored by the step that ends it, or by `close`.
+
+    If a step is refused, the steps before it are stored as an incomplete episode, and this one is closed.
+    `begin`, `step` and `close` take the writer's lock. The caller of any other method must hold it.
+    """
+
+    __slots__ = (
+        "_ending",
+        "_given_id",
+        "_head",
+        "_key",
+        "_ordinal",
+        "_start",
+        "_writer",
+        "_written",
+        "last",
+        "room",
+        "rows",
+    )
+
+    def __init__(self, writer: Writer, key: bytes, given_id: str | int | None) -> None:
+        self._writer, self._key, self._given_id = writer, key, given_id
+        self._start: bytes | None = None
+        self._head: int | None = None
+        self._ordinal = self._written = 0
+        self._ending = 0, 0  # the number of rows with which it ends, and the flags of that ending
+        self.rows: list[Row] = []  # empty once closed; the first is only there for its state
+        self.room = writer.first_room  # the rows are weighed when there are more than this
+        self.last: Row | None = None  # once it has ended by itself
+
+    @property
+    def id(self) -> str | int:
+        return self._key.hex() if self._given_id is None else self._given_id
+
+    @property
+    def closed(self) -> bool:
+        return not self.rows
+
+    def begin(
+        self, observation: Any, info: Any, ids: Any, seed: Any = None, options: Any = None, metadata: Any = None
+    ) -> None:
+        writer = self._writer
+        if writer.transform is not None:
+            fields = None, observation, None, False, False, info, None, ids, None, True, options
+            step = transformed(writer.transform, *fields)
+            observation, info, ids, options = step.observation, step.info, step.ids, step.options
+        with writer.lock:
+            try:
+                row = writer.snapshots.state(observation, info, ids) + NO_MOVE
+            except Misfit as misfit:
+                raise self._refusal(misfit, 0) from None
+            self.begin_at(row, seed, options, metadata)
+
+    def begin_at(self, row: Row, seed: Any = None, options: Any = None, metadata: Any = None) -> None:
+        """Start from the state in a row, such as the `last` of another episode."""
+        if not (self._given_id is seed is options is metadata is None):
+            start = {"id": self._given_id, "seed": seed, "options": options, "metadata": metadata}
+            try:
+                if not isinstance(metadata, Mapping | None):
+                    raise Misfit(f"metadata = {show(metadata)}: expected a dict")
+                given = {key: value for key, value in start.items() if value is not None}
+                self._start = self._writer.snapshots.pack(given, "reset")
+            except Misfit as misfit:
+                raise self._refusal(misfit, 0) from None
+        if self._writer.closed:
+            self._writer.require_open()
+        self._writer.open_episodes[self] = None
+        self.rows = [row]
+
+    def step(
+        self,
+        action: Any,
+        observation: Any,
+        reward: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        info: Mapping[Any, Any] | None = None,
+        discount: Any = None,
+        ids: Ids | None = None,
+        extras: Mapping[Any, Any] | None = None,
+    ) -> None:
+        """Add an action and what followed it: `episode.step(action, *env.step(action))`."""
+        writer, snapshots = self._writer, self._writer.snapshots
+        try:
+            if writer.transform is not None and self.rows:  # outside the lock, as it may be slow
+                fields = action, observation, reward, terminated, truncated, info, discount, ids, extras
+                step = transformed(writer.transform, *fields)
+                action, observation, reward, info = step.action, step.observation, step.reward, step.info
+                terminated, truncated = step.terminated, step.truncated
+                discount, ids, extras = step.discount, step.ids, step.extras
+            with writer.lock:
+                if not self.rows:
+                    self._refuse_as_over()
+                row = snapshots.state(observation, info, ids) + snapshots.move(action, reward, discount, extras)
+                if terminated is not False or truncated is not False:
+                    terminated, truncated = as_flags(terminated, truncated)
+                self.add(row, terminated, truncated)
+        except BaseException as error:
+            self.abandon(error)
+
+    def add(self, row: Row, terminated: bool, truncated: bool) -> None:
+        rows = self.rows
+        if not rows:
+            self._refuse_as_over()
+        if terminated or truncated:
+            # The ending is noted first, so that Ctrl-C cannot come between the last row and its flags.
+            flags = (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0)
+            self._ending = len(rows) + 1, flags
+            rows.append(row)
+            self._flush(flags, True)
+            self.last = row
+            return
+        rows.append(row)
+        if (
+            len(rows) > self.room
+            or len(row[1]) + len(row[6]) > LARGE_ROW_BYTES  # the info and the extras
+            or (self._writer.may_be_large and size_of(row) > LARGE_ROW_BYTES)
+        ):
+            self._write_if_full()
+
+    def _refuse_as_over(self) -> NoReturn:
+        self._writer.require_open()
+        raise RecordingError(f"episode {show(self.id)} is over (begin another)")
+
+    def _write_if_full(self) -> None:
+        rows, writer = self.rows, self._writer
+        row_bytes = size_of(rows[-1])
+        # Tiny rows would have to grow a hundredfold to matter, so they are weighed less often.
+        writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * pieces.MAX_STEPS < _PIECE_BYTES else 1)
+        most_bytes = _PIECE_BYTES if len(rows) > _FIRST_WEIGHING else _MAX_PIECE_BYTES
+        if len(rows) > pieces.MAX_STEPS or row_bytes * len(rows) > most_bytes:
+            self._flush(0, False)
+        elif len(rows) > self.room:
+            self.room = max(2 * self.room, writer.first_room)
+
+    def close(self) -> None:
+        """Store the steps so far, which are incomplete unless the last one ended it. No steps store nothing."""
+        with self._writer.lock:
+            if self.rows:
+                count, flags = self._ending
+                self._flush(flags if count == len(self.rows) else 0, True)
+
+    def abandon(self, error: BaseException) -> NoReturn:
+        """A step has happened that cannot be added, so no later one can."""
+        step = self._written + len(self.rows)
+        self.close()
+        if isinstance(error, Misfit):
+            raise self._refusal(error, step) from None
+        raise error
+
+    def _refusal(self, misfit: Misfit, step: int) -> RecordingError:
+        kept = "The steps before it are kept as an incomplete episode, and the rest" if self._written else "It"
+        return RecordingError(f"episode {show(self.id)}, step {step}: {misfit}. {kept} is not recorded.")
+
+    def _flush(self, flags: int, closing: bool) -> None:
+        writer = self._writer
+        rows, self.rows, pieces_before = self.rows[:], [], writer.file.pieces
+        try:
+            writer.is_writing = True
+            slips = self._write(rows, flags) if len(rows) > 1 else None
+            if not closing:
+                self.rows, self.room = rows[-1:], writer.first_room
+        except (KeyboardInterrupt, SystemExit):
+            writer.file.settle()
+            if len(rows) > 1 and writer.file.pieces == pieces_before:
+                self._write(rows, flags)
+            raise
+        finally:
+            writer.is_writing = False
+            if not self.rows:
+                del writer.open_episodes[self]
+            if writer.closed:  # perhaps by a signal handler, which had to leave the rest to us
+                writer.close()
+        if slips:  # only now, as warnings may be set to raise
+            writer.check.warn(slips, self.id)
+
+    def _write(self, rows: list[Row], flags: int) -> list[Slip]:
+        """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
+        writer, steps = self._writer, len(rows) - 1
+        try:
+            # Large steps are refused before they are copied. The first row's move is not stored.
+            is_large = writer.may_be_large or len(rows[-1][1]) + len(rows[-1][6]) > LARGE_ROW_BYTES
+            if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
+                raise _too_large(size)
+            piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
+            needs_check = writer.is_checked_already is None or not writer.is_checked_already()
+            slips = writer.check(piece[0], piece[2], piece[3], steps) if needs_check else []
+            content = _pack_large(piece) if is_large else writer.pack_piece(piece)
+            del piece  # one copy fewer while the frame is compressed
+            if len(content) > frames.MAX_FRAME_BYTES:
+                raise _too_large(len(content))
+        except Misfit as misfit:
+            if steps == 1:
+                raise self._blame(rows, misfit) from None
+        else:
+            flags |= frames.VECTOR_REWARDS if writer.snapshots.reward.shape else 0
+            self._head = writer.file.append(
+                frames.PIECE, content, self._key, self._head, self._ordinal, steps, flags, reward
+            )
+            self._ordinal, self._written, self._start = self._ordinal + 1, self._written + steps, None
+            return slips
+        middle = len(rows) // 2
+        return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
+
+    def _blame(self, rows: list[Row], misfit: Misfit) -> RecordingError:
+        writer = self._writer
+        for step, (observation, _, ids, *_) in enumerate(rows, self._written):
+            try:
+                writer.check.state(writer.schema.observations.pack([observation]), ids)
+            except Misfit as alone:
+                return self._refusal(alone, step)
+        return self._refusal(misfit, self._written + 1)
+
+
+def _pack_large(piece: object) -> Any:
+    """The writer's own packer would copy its buffer, and then keep it for good."""
+    packer = msgpack.Packer(autoreset=False)
+    packer.pack(piece)
+    return packer.getbuffer()
+
+
+def _too_large(size: int) -> Misfit:
+    return Misfit(
+        f"it takes {size:,} bytes with the observation before it, and the limit is "
+        f"{frames.MAX_FRAME_BYTES:,} (shrink it in transform=)"
+    )

@@ -1,0 +1,159 @@
+"""Freezing steps as they happen. This is all that recording costs between frames."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from attrs import define
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording.format import values
+from entityspec.recording.format.description import Schema
+from entityspec.recording.format.values import Misfit, copy_containers
+from entityspec.recording.reading.infos import EMPTY, EXACT_IN_FLOAT64, too_big_for_floats
+from entityspec.recording.writing.checks import InfoCheck
+
+# A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
+Row = tuple[Any, ...]
+NO_MOVE = (None, None, None, EMPTY)
+_FLAGS = {bool, np.bool_}
+
+
+@define
+class Step:
+    """What `transform` edits. Its arrays and containers are copies, so the env and the agent see no change.
+
+    A reset has `first` set, its `options`, and no action or reward.
+    """
+
+    action: Any
+    observation: Any
+    reward: Any
+    terminated: bool
+    truncated: bool
+    info: Any
+    discount: Any
+    ids: Any
+    extras: Any
+    first: bool = False
+    options: Any = None
+
+
+Transform = Callable[[Step], Step | None]
+
+
+def transformed(transform: Transform, *fields: Any) -> Step:
+    step = Step(*map(copy_containers, fields))
+    step.info = {} if step.info is None else step.info
+    result = transform(step)
+    if not isinstance(result, Step | None):
+        raise RecordingError(f"transform returned {show(result)}: expected a Step, or None to keep its own")
+    return result or step
+
+
+def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:
+    if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+        for name, flag in (("terminated", terminated), ("truncated", truncated)):
+            if flag is not None and values.as_numbers(flag, name).size != 1:
+                raise Misfit(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
+    return bool(terminated), bool(truncated)
+
+
+class Numbers:
+    """Freezes rewards, or discounts, which must keep one shape."""
+
+    def __init__(self, field: str) -> None:
+        self.field = field
+        self.shape: tuple[int, ...] | None = None  # once one is seen
+        self.usual_type: type | None = None  # scalars of this type are snapshots as they are
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) is self.usual_type:
+            return value
+        if not self.shape and isinstance(value, float | np.floating):
+            self.shape, self.usual_type = (), type(value)
+            return value
+        if not self.shape and isinstance(value, int | np.integer) and abs(int(value)) <= EXACT_IN_FLOAT64:
+            self.shape = ()
+            return float(value) if isinstance(value, int) else value
+        array = values.as_numbers(value, self.field).copy()
+        if too_big_for_floats(array):
+            raise Misfit(f"{self.field} = {show(value)}: expected numbers that are exact in float64 (scale them)")
+        if self.shape not in (None, array.shape):
+            raise Misfit(f"{self.field} has shape {array.shape}: expected {self.shape}, as before")
+        self.shape = array.shape
+        return array
+
+    def each(self, batch: Any) -> Iterable[Any]:
+        if type(batch) is np.ndarray and batch.ndim == 1 and batch.dtype.type is self.usual_type:
+            return list(batch)
+        return list(map(self, batch))
+
+
+class Snapshots:
+    """Makes rows, or raises `Misfit`. The plural methods take batches, and are quicker for each step."""
+
+    def __init__(self, schema: Schema, infos: bool, ids: bool, check_info: InfoCheck | None) -> None:
+        self._schema, self._check_info = schema, check_info
+        self._keeps_infos, self._keeps_ids = infos, ids
+        self.reads_infos = infos or check_info is not None
+        self.observation = schema.observations.snapshot
+        self.action = schema.actions.snapshot
+        self.reward, self.discount = Numbers("reward"), Numbers("discount")
+        self.pack = values.Packer()
+        # Where nothing else is to be done with infos, the bare packer will do until it fails.
+        self.quick_info = self.pack.bare if infos and check_info is None else self.info
+
+    def for_another_thread(self) -> "Snapshots":
+        """A copy with its own packer, to use without the writer's lock."""
+        twin = Snapshots(self._schema, self._keeps_infos, self._keeps_ids, self._check_info)
+        twin.reward, twin.discount = self.reward, self.discount
+        return twin
+
+    def info(self, info: Mapping[Any, Any] | None) -> bytes:
+        if self._check_info is not None:
+            self._check_info({} if info is None else info)
+        return self.pack(info, "info") if info is not None and self._keeps_infos else EMPTY
+
+    def ids(self, ids: Any) -> bytes:
+        if ids is None or not self._keeps_ids:
+            return EMPTY
+        if not isinstance(ids, dict | Mapping):
+            raise Misfit(f'ids = {show(ids)}: expected a dict (give them by entity: {{"unit": ...}})')
+        return self.pack(ids, "ids") if ids else EMPTY
+
+    def extras(self, extras: Any) -> bytes:
+        if extras is not None and not isinstance(extras, dict | Mapping):
+            raise Misfit(f'extras = {show(extras)}: expected a dict (give each a name: {{"logits": ...}})')
+        return self.pack(extras, "extras") if extras else EMPTY
+
+    def state(self, observation: Any, info: Any, ids: Any) -> Row:
+        return self.observation(observation), self.info(info), self.ids(ids)
+
+    def move(self, action: Any, reward: Any, discount: Any, extras: Any) -> Row:
+        discount = None if discount is None else self.discount(discount)
+        return self.action(action), self.reward(reward), discount, self.extras(extras)
+
+    def states(self, observations: Any, infos: Any, ids: Any) -> Iterator[Row]:
+        """`infos` and `ids` are sequences or None."""
+        packed: Iterable[bytes]
+        if infos is None:
+            packed = repeat(self.info(None))
+        else:
+            try:
+                packed = [self.quick_info({} if info is None else info) for info in infos]
+            except Exception:
+                packed = list(map(self.info, infos))
+        packed_ids = repeat(EMPTY) if ids is None else map(self.ids, ids)
+        return zip(self._schema.observations.split(observations), packed, packed_ids, strict=False)
+
+    def moves(self, actions: Any, rewards: Any, discounts: Any, extras: Any) -> Iterator[Row]:
+        """`discounts` and `extras` are sequences or None."""
+        parts = (
+            self._schema.actions.split(actions),
+            self.reward.each(rewards),
+            repeat(None) if discounts is None else self.discount.each(discounts),
+            repeat(EMPTY) if extras is None else map(self.extras, extras),
+        )
+        return zip(*parts, strict=False)
