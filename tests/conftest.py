@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
@@ -13,3 +14,20 @@ if settings().derandomize:
     # Hypothesis also draws constants from whichever of our modules are loaded, and has no setting against it.
     # That would make a seeded test depend on the tests that ran before it.
     providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skips_in_ci((yield))
+
+
+def _without_skips_in_ci(report):
+    """CI installs everything, so a skip there is a test that nobody runs."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"In CI nothing may be skipped. {report.longrepr[-1]}"
+    return report

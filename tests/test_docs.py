@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.extras import ABSENT, skip_without_extra
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONAL = re.compile(r"^ModuleNotFoundError: (?:No module named '(?!entityspec)|.* extra)", re.MULTILINE)
 
 
 def code_of(page):
@@ -21,9 +22,14 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page), "utf-8")
     run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, encoding="utf-8")
-    if run.returncode and OPTIONAL.search(run.stderr):
-        pytest.skip(run.stderr.splitlines()[-1])
+    if run.returncode and run.stderr:
+        skip_without_extra(run.stderr.splitlines()[-1])
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize(("module", "is_skipped"), [("torch", True), ("troch", False), ("torch.nnn", False)])
+def test_a_misspelt_import_is_no_reason_to_skip(module, is_skipped):
+    assert bool(ABSENT.match(f"ModuleNotFoundError: No module named {module!r}")) == is_skipped
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from functools import partial
-from time import process_time
+from time import perf_counter, process_time
 
 import gymnasium as gym
 import numpy as np
@@ -101,7 +101,7 @@ def many_envs():
 def workers():
     for mode in ("NextStep", "SameStep"):
         envs = [gym.make_vec(SNAKE, 256, autoreset_mode=mode, workers=workers) for workers in (2, 1, 0)]
-        two, one, none = (time / STEPS / 256 for time in race(*map(our_snakes, envs), rounds=5))
+        two, one, none = (time / STEPS / 256 for time in race(*map(our_snakes, envs), rounds=5, clock=perf_counter))
         for each in envs:
             each.close()
         work = f"MultiSnake, a step of one of 256 envs, `workers=2`, {mode}"
@@ -112,7 +112,7 @@ def workers_on_a_slower_game():
     """Replays one seed's legal actions, since these depend on the observation."""
     envs = [gym.make_vec("entityspec_envs:Skirmish-v0", 256, workers=workers) for workers in (2, 1)]
     actions = legal_actions(envs[0])
-    times = race(*(partial(replay, each, actions) for each in envs), rounds=5)
+    times = race(*(partial(replay, each, actions) for each in envs), rounds=5, clock=perf_counter)
     for each in envs:
         each.close()
     work = "Skirmish, a step of one of 256 envs, `workers=2`"

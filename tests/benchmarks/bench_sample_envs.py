@@ -37,10 +37,10 @@ def replay(env, method, episodes):
     seconds = 0.0
     for seed, actions in enumerate(episodes):
         env.reset(seed=seed)
-        start = time.perf_counter()
+        start = time.process_time()
         for action in actions:
             method(action)
-        seconds += time.perf_counter() - start
+        seconds += time.process_time() - start
     return seconds / sum(map(len, episodes))
 
 

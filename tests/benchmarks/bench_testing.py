@@ -15,9 +15,9 @@ def seconds(function, *arguments, runs=3):
     """The median of some runs, each with a seed of its own: the examples differ, so the best would flatter."""
     times = []
     for _ in range(runs):
-        start = time.perf_counter()
+        start = time.process_time()
         function(*arguments)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return sorted(times)[runs // 2]
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections import Counter
 from functools import partial
@@ -137,7 +138,7 @@ def start_up():
         ("import, and compile a spec", "import entityspec as es; es.Spec({}, globals=['a']).compile()", "import numpy"),
         ("import every layer", "import entityspec as es; es.Recorder", "import gymnasium"),
     ]:
-        yield Result(work, f"`{against}`", *race(python(code), python(against), rounds=7))
+        yield Result(work, f"`{against}`", *race(python(code), python(against), rounds=7, clock=time.perf_counter))
 
 
 def results():

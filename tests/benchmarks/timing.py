@@ -21,13 +21,18 @@ class Result(NamedTuple):
         return self.theirs / self.ours
 
 
-def race(*functions, rounds=9, round_seconds=0.02):
-    """The best seconds a call of each function, which take turns so that noise hits them alike."""
-    repeats = [max(1, int(round_seconds / min(_time(function, 1), _time(function, 1)))) for function in functions]
+def race(*functions, rounds=9, round_seconds=0.02, clock=time.process_time):
+    """The best seconds a call of each function, which take turns so that noise hits them alike.
+
+    The seconds are this process's CPU time. Give `clock=time.perf_counter` for work that spans processes, or
+    waits for the disk.
+    """
+    once = [min(_time(function, 1, clock), _time(function, 1, clock)) for function in functions]
+    repeats = [max(1, int(round_seconds / max(seconds, 1e-7))) for seconds in once]
     best = [float("inf")] * len(functions)
     for _ in range(rounds):
         for position, function in enumerate(functions):
-            best[position] = min(best[position], _time(function, repeats[position]))
+            best[position] = min(best[position], _time(function, repeats[position], clock))
     return best
 
 
@@ -41,8 +46,8 @@ def peak_memory(function):
         tracemalloc.stop()
 
 
-def _time(function, repeats):
-    start = time.perf_counter()
+def _time(function, repeats, clock):
+    start = clock()
     for _ in range(repeats):
         function()
-    return (time.perf_counter() - start) / repeats
+    return (clock() - start) / repeats

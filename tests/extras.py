@@ -1,0 +1,17 @@
+"""Telling an optional package that is absent from an import that is wrong."""
+
+import re
+
+import pytest
+
+# Only these may be absent, so a misspelt import fails.
+_OPTIONAL = (
+    "dm_env|duckdb|fsspec|minari|mpe2|pettingzoo|polars|pyarrow|ray|sb3_contrib|stable_baselines3|supersuit|torch"
+)
+ABSENT = re.compile(rf"ModuleNotFoundError: (No module named '({_OPTIONAL})'$|({_OPTIONAL}) is not installed)")
+
+
+def skip_without_extra(error_line):
+    """Skip the test if this last line of a traceback says that an optional package is not installed."""
+    if ABSENT.match(error_line):
+        pytest.skip(error_line)
