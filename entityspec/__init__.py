@@ -10,6 +10,7 @@ from entityspec.errors import RecordingError as RecordingError
 from entityspec.errors import SpecError as SpecError
 
 if TYPE_CHECKING:
+    from entityspec import tree as tree
     from entityspec.encoding import *  # noqa: F403
     from entityspec.env import *  # noqa: F403
     from entityspec.recording import *  # noqa: F403
@@ -22,7 +23,7 @@ else:
         if name == "__all__":
             errors = [name for name in globals() if name.endswith("Error")]
             return errors + [name for layer in _LAYERS for name in import_module(f"entityspec.{layer}").__all__]
-        if name in _LAYERS:
+        if name in (*_LAYERS, "tree"):
             return import_module(f"entityspec.{name}")
         for layer in () if name.startswith("_") else _LAYERS:
             module = import_module(f"entityspec.{layer}")

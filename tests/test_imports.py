@@ -10,7 +10,7 @@ import pytest
 import entityspec as es
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["errors", "spec", "encoding", "env", "recording", "collect", "export", "testing", "interop", "cli"]
+LAYERS = ["errors", "spec", "encoding", "tree", "env", "recording", "collect", "export", "testing", "interop", "cli"]
 
 
 def imported_by(path):
