@@ -59,7 +59,7 @@ plain_data = st.recursive(
 
 @given(plain_data)
 def test_any_plain_data_survives_packing(value):
-    assert_identical(values.unpack(values.Packer()(value, "info")), value)
+    assert_identical(values.unpack(values.ValuePacker()(value, "info")), value)
 
 
 def test_subclasses_of_dict_and_tuple_become_plain(tmp_path):
@@ -121,13 +121,13 @@ def test_a_custom_object_is_refused_with_its_path(tmp_path, culprit):
 
 @pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (x,), lambda x: {"k": x}])
 def test_whatever_nesting_is_written_can_be_read(wrap):
-    pack, value, deepest = values.Packer(), np.float32(1), None
+    pack, value, deepest = values.ValuePacker(), np.float32(1), None
     for depth in range(1100):
         value = wrap(value)
         try:
             deepest = depth, pack(value, "info")
-        except values.Misfit as misfit:
-            message = str(misfit)
+        except values.Unstorable as problem:
+            message = str(problem)
             break
     assert "nested too deeply" in message
     assert 500 < deepest[0] <= 1024
@@ -166,7 +166,7 @@ def test_a_column_tells_absent_from_none_and_nan(tmp_path):
 
 @given(st.dictionaries(keys | st.tuples(keys), plain_data, min_size=1, max_size=3))
 def test_looking_up_one_key_agrees_with_unpacking_all(info):
-    packed = values.Packer()({"outer": info}, "info")
+    packed = values.ValuePacker()({"outer": info}, "info")
     assert_identical({key: values.look_up(("outer", key), packed) for key in info}, info)
 
 

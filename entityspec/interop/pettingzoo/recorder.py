@@ -11,6 +11,8 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import numpy as np
+from gymnasium import Space
+from numpy.typing import DTypeLike
 
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
@@ -18,8 +20,11 @@ from entityspec.recording import Writer
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.values import copy_containers
 from entityspec.recording.paths import local_path
-from entityspec.recording.recorders.sources import Refusals
+from entityspec.recording.recorders.recorded_env import Refusals
 from entityspec.recording.writing.episode_writer import EpisodeWriter
+from entityspec.recording.writing.open_file import Options
+from entityspec.recording.writing.snapshots import Transform
+from entityspec.spec import Spec
 
 with needs_extra("pettingzoo"):
     from pettingzoo import ParallelEnv
@@ -38,14 +43,30 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
     """
 
     def __init__(
-        self, env: Any, path: str | os.PathLike[str], *, group: Callable[[Any], str] | None = None, **options: Any
+        self,
+        env: ParallelEnv,
+        path: str | os.PathLike[str],
+        *,
+        group: Callable[[Any], str] | None = None,
+        entity_spec: Spec | None = None,
+        infos: bool = True,
+        ids: bool | None = None,
+        info_space: Mapping[Any, Space[Any]] | None = None,
+        optional_infos: Iterable[object] = (),
+        transform: Transform | None = None,
+        reward_dtype: DTypeLike | None = None,
+        metadata: Mapping[Any, object] | None = None,
+        env_id: str | None = None,
+        fsync: bool = False,
     ) -> None:
         if not isinstance(env, ParallelEnv):
             raise RecordingError(f"{show(env)} is no PettingZoo ParallelEnv (for an AEC env, use its parallel_env)")
         super().__init__(env)
         self.path = local_path(path)
         self.paths: dict[str, Path] = {}
-        self._options = {"env_id": getattr(env, "metadata", {}).get("name"), **options}
+        env_id = env_id or getattr(env, "metadata", {}).get("name")
+        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        self._options: dict[str, Any] = options._asdict() | {"entity_spec": entity_spec}
         self._writers: dict[str, Writer] = {}
         self._descriptions: dict[tuple[int, int], tuple[bytes, Any]] = {}
         self._group_descriptions: dict[str, bytes] = {}
@@ -107,6 +128,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         return result  # type: ignore[no-any-return]
 
     def step(self, actions: Mapping[Any, Any]) -> StepResult:
+        """Step the env, and add the step to the episode of each agent."""
         if self._game is None:
             raise RecordingError("step() came before reset(), or after close(): the recorder must see a game's start")
         if self._is_behind:
@@ -170,7 +192,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
 
     def _shared(self, observations: ByAgent, infos: ByAgent) -> dict[str, Any]:
         self._seen.update(self.env.agents)
-        given = {"observations": observations, "infos": infos if self._options.get("infos", True) else {}}
+        given = {"observations": observations, "infos": infos if self._options["infos"] else {}}
         parts = {name: {key: each[key] for key in each if key not in self._seen} for name, each in given.items()}
         return {"shared": {name: part for name, part in parts.items() if part}} if any(parts.values()) else {}
 
@@ -206,6 +228,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
             raise
 
     def close(self) -> None:
+        """Store the episodes in progress as incomplete, seal the files, and close the env."""
         self._game, self._closed = None, True
         _run_all([*(writer.close for writer in self._writers.values()), self.env.close])
 

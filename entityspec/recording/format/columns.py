@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
 from entityspec.recording.format.frames import MAX_FRAME_BYTES
-from entityspec.recording.format.values import Misfit, Packer, as_numbers, parse_dtype, unpack
+from entityspec.recording.format.values import Unstorable, ValuePacker, as_numbers, parse_dtype, unpack
 from entityspec.recording.reading.infos import promote
 
 # When a value of another dtype becomes the space's. "exact": it must, unchanged, or it is refused.
@@ -34,7 +34,7 @@ _SEQUENCES = list, tuple
 _ndarray = np.ndarray  # looked up once: this is in every step
 
 
-class Slip(NamedTuple):
+class SpaceWarning(NamedTuple):
     """A value that is not quite in its space, and is stored as it is."""
 
     field: str
@@ -44,7 +44,7 @@ class Slip(NamedTuple):
 
 def as_sequence(batch: Any, field: str) -> Sequence[Any]:
     if isinstance(batch, str | Mapping) or not hasattr(batch, "__len__") or getattr(batch, "ndim", 1) == 0:
-        raise Misfit(f"{field} = {show(batch)}: expected a sequence of values")
+        raise Unstorable(f"{field} = {show(batch)}: expected a sequence of values")
     return batch  # type: ignore[no-any-return]
 
 
@@ -61,7 +61,7 @@ class Column(ABC):
 
     @abstractmethod
     def snapshot(self, value: Any) -> Any:
-        """Freeze one value. Raises `Misfit` if it has the wrong structure."""
+        """Freeze one value. Raises `Unstorable` if it has the wrong structure."""
 
     def items(self, batch: Any) -> Sequence[Any]:
         """The single values in a batch."""
@@ -80,8 +80,8 @@ class Column(ABC):
         """The stored forms of one or more frames as one batch, which must come to `count` values."""
 
     @abstractmethod
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
-        """Look at the values of one frame. Raises `Misfit` for those that cannot be kept."""
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
+        """Look at the values of one frame. Raises `Unstorable` for those that cannot be kept."""
 
 
 class _Odd(NamedTuple):
@@ -92,7 +92,7 @@ class _Odd(NamedTuple):
     rows: int
 
 
-class Array(Column):
+class ArrayColumn(Column):
     """Box, MultiDiscrete and MultiBinary. Stored as [dtype or None, bytes]."""
 
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any], convert: Convert) -> None:
@@ -114,8 +114,8 @@ class Array(Column):
             raise self._wrong_shape(array.shape, self.shape)
         return array.tobytes() if array.dtype == self.dtype else _Odd(array.dtype.str, array.tobytes(), 1)
 
-    def _wrong_shape(self, given: tuple[int, ...], expected: object) -> Misfit:
-        return Misfit(f"{self.field} has shape {given}: expected {expected} (mend the value or its space)")
+    def _wrong_shape(self, given: tuple[int, ...], expected: object) -> Unstorable:
+        return Unstorable(f"{self.field} has shape {given}: expected {expected} (mend the value or its space)")
 
     def _as_array(self, value: Any) -> NDArray[Any]:
         array = as_numbers(value, self.field)
@@ -127,7 +127,7 @@ class Array(Column):
         if not changed.any():
             return converted
         if self.convert == "exact":
-            raise Misfit(
+            raise Unstorable(
                 f"{self.field} holds {show(array[changed].flat[0])}, which is not exact in {self.dtype} "
                 f"(give {self.dtype} values)"
             )
@@ -148,7 +148,7 @@ class Array(Column):
             parts = [(self.dtype.str, each) if type(each) is bytes else each[:2] for each in snapshots]
         values = self._join([part for part in parts if part[1]] or parts)
         if values.dtype == object:
-            raise Misfit(f"{self.field} changes dtype, and none holds both exactly (give {self.dtype} values)")
+            raise Unstorable(f"{self.field} changes dtype, and none holds both exactly (give {self.dtype} values)")
         return [None if values.dtype == self.dtype else values.dtype.str, values.tobytes()]
 
     def _join(self, stored: Sequence[Any]) -> NDArray[Any]:
@@ -164,7 +164,7 @@ class Array(Column):
     def unpack(self, stored: Sequence[Any], count: int) -> Any:
         return self._join(stored).reshape(count, *self.shape)
 
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
         name, data = stored[:2]
         if not data or (name is None and self._any_value_fits):
             return
@@ -175,7 +175,7 @@ class Array(Column):
                 return
         values = np.frombuffer(data, name or self.dtype).reshape(-1, *self.shape)
         if name is not None:
-            yield Slip(self.field, f"is {values.dtype} where its space says {self.dtype}", only_dtype=True)
+            yield SpaceWarning(self.field, f"is {values.dtype} where its space says {self.dtype}", only_dtype=True)
         inside = (values >= self.low) & (values <= self.high)
         if name is not None and values.dtype.kind == "f" and self.dtype.kind != "f":
             inside &= values == np.floor(values)
@@ -186,11 +186,11 @@ class Array(Column):
                 f"{show(self.low[place[1:]])} to {show(self.high[place[1:]])}"
             )
             if self.convert == "exact":
-                raise Misfit(f"{self.field} {problem} (mend the value or its space)")
-            yield Slip(self.field, problem)
+                raise Unstorable(f"{self.field} {problem} (mend the value or its space)")
+            yield SpaceWarning(self.field, problem)
 
 
-class Integer(Array):
+class IntegerColumn(ArrayColumn):
     """Discrete, whose values are mostly Python or NumPy integers and are cheapest to check as they come."""
 
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any]) -> None:
@@ -203,7 +203,7 @@ class Integer(Array):
             value = int(value) if isinstance(value, np.integer) else self._as_integer(value)
         if self._least <= value <= self._most:
             return self._to_bytes(value)
-        raise Misfit(
+        raise Unstorable(
             f"{self.field} = {show(value)}: expected {self._least}..{self._most} (mend the value or its space)"
         )
 
@@ -216,14 +216,14 @@ class Integer(Array):
     def split(self, batch: Any) -> Sequence[Any]:
         return Column.split(self, batch.tolist() if type(batch) is np.ndarray else batch)
 
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
         return iter(())
 
 
-class Rows(Array):
+class RaggedColumn(ArrayColumn):
     """Arrays whose first axis varies, read as a `Ragged`. Stored as [dtype or None, bytes, row counts]."""
 
-    def __init__(self, row: Array, max_count: int | None) -> None:
+    def __init__(self, row: ArrayColumn, max_count: int | None) -> None:
         super().__init__(row.field, row.low, row.high, row.convert)
         self.max_count = max_count
         self.most_bytes = math.inf if max_count is None else max_count * row.most_bytes
@@ -269,13 +269,13 @@ class Rows(Array):
             raise ValueError(f"{self.field} has impossible row counts")
         return Ragged.unchecked(self._join(stored).reshape(total, *self.shape), offsets_of(lengths))
 
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
         if self.max_count is not None and (most := max(stored[2])) > self.max_count:
-            raise Misfit(f"{self.field} has {most} rows: expected at most {self.max_count} (raise max_count)")
+            raise Unstorable(f"{self.field} has {most} rows: expected at most {self.max_count} (raise max_count)")
         return super().check(stored, count)
 
 
-class Group(Column):
+class GroupColumn(Column):
     """Dict, or Tuple, whose keys are positions. Stored as a list of what its children store."""
 
     def __init__(self, field: str, children: dict[Any, Column], kind: type) -> None:
@@ -300,15 +300,15 @@ class Group(Column):
         if self.kind is tuple:
             is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
             if not is_sequence or len(value) != len(self.children):
-                raise Misfit(f"{self.field} = {show(value)}: expected a tuple of {len(self.children)} values")
+                raise Unstorable(f"{self.field} = {show(value)}: expected a tuple of {len(self.children)} values")
         elif not self.children and (value is None or (isinstance(value, tuple) and not value)):
             pass
         elif not isinstance(value, Mapping):
-            raise Misfit(f"{self.field} = {show(value)}: expected a dict with keys {show([*self.children])}")
+            raise Unstorable(f"{self.field} = {show(value)}: expected a dict with keys {show([*self.children])}")
         elif value.keys() != self.children.keys():
             key = next(key for key in [*self.children, *value] if (key in value) != (key in self.children))
             problem = "is not in the space" if key in value else "is missing"
-            raise Misfit(f"{self.field}[{show(key)}] {problem}: expected the keys {show([*self.children])}")
+            raise Unstorable(f"{self.field}[{show(key)}] {problem}: expected the keys {show([*self.children])}")
 
     def items(self, batch: Any) -> Sequence[Any]:
         if self._is_of_values(batch):
@@ -333,7 +333,7 @@ class Group(Column):
     def _zip(self, parts: list[Sequence[Any]]) -> Sequence[Any]:
         if len({len(part) for part in parts if part is not UNSIZED}) > 1:
             lengths = dict(zip(self.children, map(length_hint, parts), strict=True))
-            raise Misfit(f"the parts of {self.field} have lengths {show(lengths)}: expected one length")
+            raise Unstorable(f"the parts of {self.field} have lengths {show(lengths)}: expected one length")
         return UNSIZED if all(part is UNSIZED for part in parts) else list(zip(*parts, strict=False))
 
     def pack(self, snapshots: Sequence[Any]) -> Any:
@@ -345,17 +345,17 @@ class Group(Column):
         batch = {key: child.unpack(part, count) for (key, child), part in parts}
         return batch if self.kind is dict else tuple(batch.values())
 
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
         for child, part in zip(self.children.values(), stored, strict=True):
             yield from child.check(part, count)
 
 
-class Plain(Column):
+class PlainColumn(Column):
     """Any other space. Its values are kept whole, as plain data, and read as a list. Stored as a list."""
 
-    def __init__(self, field: str, inspect: Callable[[Any], Iterator[Slip]]) -> None:
+    def __init__(self, field: str, inspect: Callable[[Any], Iterator[SpaceWarning]]) -> None:
         self.field, self._inspect = field, inspect
-        self._pack, self._lock = Packer(), threading.RLock()
+        self._pack, self._lock = ValuePacker(), threading.RLock()
 
     def snapshot(self, value: Any) -> Any:
         with self._lock:  # a packer has one buffer
@@ -369,6 +369,6 @@ class Plain(Column):
             raise ValueError(f"{self.field} has the wrong number of values")
         return list(map(unpack, chain.from_iterable(stored)))
 
-    def check(self, stored: Any, count: int) -> Iterator[Slip]:
+    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
         for packed in dict.fromkeys(stored):  # a mission's text repeats at every step
             yield from self._inspect(unpack(packed))

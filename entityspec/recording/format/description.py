@@ -43,9 +43,9 @@ class Schema:
     @cached_property
     def packed(self) -> bytes:
         try:
-            return values.Packer()(self.plain, "the spaces")
-        except values.Misfit as misfit:
-            raise RecordingError(str(misfit)) from None
+            return values.ValuePacker()(self.plain, "the spaces")
+        except values.Unstorable as problem:
+            raise RecordingError(str(problem)) from None
 
     @property
     def has_declared_actions(self) -> bool:

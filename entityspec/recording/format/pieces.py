@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from entityspec.errors import show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.description import Schema
-from entityspec.recording.format.values import Misfit
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.reading.infos import EMPTY, Infos, promote
 from entityspec.recording.writing.snapshots import Row
 
@@ -76,7 +76,7 @@ def _narrowed(rewards: NDArray[Any], dtype: np.dtype[Any]) -> Any:
         narrowed = rewards.astype(dtype)
     lost = np.isinf(narrowed) & ~np.isinf(rewards) if dtype.kind == "f" else narrowed != rewards
     if lost.any():
-        raise Misfit(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
+        raise Unstorable(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
     return narrowed
 
 
@@ -109,7 +109,7 @@ def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
     if len(stored) > 1 and len({(part[0], *part[2:]) for part in stored}) > 1:
         parts = [unpack_numbers([part], -1) for part in stored]
         if len({part.shape[1:] for part in parts}) > 1:
-            raise Misfit(UNEVEN_REWARDS)
+            raise Unstorable(UNEVEN_REWARDS)
         return promote(parts).reshape(count, *parts[0].shape[1:])
     if (dtype := values.parse_dtype(name)).kind not in "biuf" or min(shape, default=1) < 0:
         raise ValueError("rewards are not numbers")

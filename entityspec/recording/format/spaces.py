@@ -11,17 +11,17 @@ from entityspec.env.ragged_spaces import RaggedSpace
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import (
     UNSIZED,
-    Array,
+    ArrayColumn,
     Column,
     Convert,
-    Group,
-    Integer,
-    Plain,
-    Rows,
-    Slip,
+    GroupColumn,
+    IntegerColumn,
+    PlainColumn,
+    RaggedColumn,
+    SpaceWarning,
     as_sequence,
 )
-from entityspec.recording.format.values import Misfit
+from entityspec.recording.format.values import Unstorable
 
 MAX_SPACE_NESTING = 64
 
@@ -55,7 +55,7 @@ def walk(space: Any, field: str, convert: Convert, depth: int = 0) -> tuple[Colu
         is_dict = isinstance(space, spaces.Dict)
         children: Any = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         walked = {key: inner(child, f"{field}[{show(key)}]") for key, child in children}
-        group = Group(field, {key: column for key, (column, _) in walked.items()}, dict if is_dict else tuple)
+        group = GroupColumn(field, {key: column for key, (column, _) in walked.items()}, dict if is_dict else tuple)
         described = {key: description for key, (_, description) in walked.items()}
         if is_dict:
             return group, {"type": "Dict", "spaces": described}
@@ -65,19 +65,19 @@ def walk(space: Any, field: str, convert: Convert, depth: int = 0) -> tuple[Colu
     if isinstance(space, spaces.Sequence):
         item, described = inner(space.feature_space, field)
         description = {"type": "Sequence", "space": described, "stack": bool(space.stack)}
-        if space.stack and isinstance(item, Array) and not isinstance(item, Rows):
+        if space.stack and isinstance(item, ArrayColumn) and not isinstance(item, RaggedColumn):
             max_count = getattr(space, "max_count", None)
-            return Rows(item, max_count), description | {"max_count": max_count}
-        return Plain(field, partial(_inspect_items, item, stacked=space.stack)), description
+            return RaggedColumn(item, max_count), description | {"max_count": max_count}
+        return PlainColumn(field, partial(_inspect_items, item, stacked=space.stack)), description
     if isinstance(space, spaces.OneOf):
         options, descriptions = zip(*[inner(child, f"{field}[1]") for child in space.spaces], strict=True)
         description = {"type": "OneOf", "spaces": list(descriptions)}
-        return Plain(field, partial(_inspect_one_of, field, options)), description
+        return PlainColumn(field, partial(_inspect_one_of, field, options)), description
     if isinstance(space, spaces.Graph):
         nodes, node_space = inner(space.node_space, f"{field}.nodes")
         edges, edge_space = (None, None) if space.edge_space is None else inner(space.edge_space, f"{field}.edges")
         description = {"type": "Graph", "nodes": node_space, "edges": edge_space}
-        return Plain(field, partial(_inspect_graph, field, nodes, edges)), description
+        return PlainColumn(field, partial(_inspect_graph, field, nodes, edges)), description
     return _leaf(space, field, convert)
 
 
@@ -88,24 +88,24 @@ def _leaf(space: Any, field: str, convert: Convert) -> tuple[Column, dict[str, A
         description: dict[str, Any] = {"type": "Box", "low": space.low, "high": space.high}
         if space.low.dtype.kind != "f" and not space.is_bounded():  # integers have no infinity that would show it
             description["bounded"] = np.array([space.bounded_below, space.bounded_above])
-        return Array(field, space.low, space.high, convert), description
+        return ArrayColumn(field, space.low, space.high, convert), description
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         count = space.n if isinstance(space, spaces.Discrete) else space.nvec
         low, high = np.asarray(space.start, space.dtype), np.asarray(space.start + (count - 1), space.dtype)
         if isinstance(space, spaces.Discrete):
-            return Integer(field, low, high), {"type": "Discrete", "low": low, "high": high}
-        return Array(field, low, high, "exact"), {"type": "MultiDiscrete", "low": low, "high": high}
+            return IntegerColumn(field, low, high), {"type": "Discrete", "low": low, "high": high}
+        return ArrayColumn(field, low, high, "exact"), {"type": "MultiDiscrete", "low": low, "high": high}
     if isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
         flat = not isinstance(space.n, tuple)  # Gymnasium tells MultiBinary(3) from MultiBinary([3])
-        return Array(field, low, high, "exact"), {"type": "MultiBinary", "low": low, "flat": flat}
+        return ArrayColumn(field, low, high, "exact"), {"type": "MultiBinary", "low": low, "flat": flat}
     if isinstance(space, spaces.Text):
         lengths = {"min_length": space.min_length, "max_length": space.max_length}
         description = {"type": "Text", **lengths, "charset": "".join(space.character_list)}
     else:
         name = space.name if isinstance(space, CustomSpace) else type(space).__qualname__
         description = {"type": "Custom", "name": name}
-    return Plain(field, partial(_inspect_by_contains, field, space)), description
+    return PlainColumn(field, partial(_inspect_by_contains, field, space)), description
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
@@ -161,47 +161,47 @@ _BUILDERS: dict[str, Callable[..., spaces.Space[Any]]] = {
 }
 
 
-def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[Slip]:
+def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[SpaceWarning]:
     if snapshots is UNSIZED or not snapshots:
         return iter(())
     return column.check(column.pack(snapshots), len(snapshots))
 
 
-def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[Slip]:
+def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[SpaceWarning]:
     snapshots = item.split(value) if stacked else list(map(item.snapshot, as_sequence(value, item.field)))
     return inspect_snapshots(item, snapshots)
 
 
-def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[Slip]:
+def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[SpaceWarning]:
     match value:
         case (int() | np.integer() as index, chosen) if 0 <= index < len(options):
             option = options[int(index)]
             return inspect_snapshots(option, [option.snapshot(chosen)])
-    raise Misfit(f"{field} = {show(value)}: expected (an index below {len(options)}, a value of that space)")
+    raise Unstorable(f"{field} = {show(value)}: expected (an index below {len(options)}, a value of that space)")
 
 
-def _inspect_graph(field: str, nodes: Column, edges: Column | None, value: Any) -> Iterator[Slip]:
+def _inspect_graph(field: str, nodes: Column, edges: Column | None, value: Any) -> Iterator[SpaceWarning]:
     if not isinstance(value, spaces.GraphInstance):
-        raise Misfit(f"{field} = {show(value)}: expected a gymnasium.spaces.GraphInstance")
+        raise Unstorable(f"{field} = {show(value)}: expected a gymnasium.spaces.GraphInstance")
     node_snapshots = nodes.split(value.nodes)
     yield from inspect_snapshots(nodes, node_snapshots)
     if value.edges is None and value.edge_links is None:
         return
     if edges is None:
-        raise Misfit(f"{field} has edges, and its space has none (give the Graph an edge_space)")
+        raise Unstorable(f"{field} has edges, and its space has none (give the Graph an edge_space)")
     edge_snapshots = edges.split(value.edges)
     yield from inspect_snapshots(edges, edge_snapshots)
     # A batch of empty dicts or tuples does not show how many there are.
     counted = as_sequence(value.edge_links, f"{field}.edge_links") if edge_snapshots is UNSIZED else edge_snapshots
     node_count = np.iinfo(np.int64).max if node_snapshots is UNSIZED else len(node_snapshots)
     last_node = np.full((len(counted), 2), node_count - 1)
-    links = Array(f"{field}.edge_links", np.zeros_like(last_node), last_node, "exact")
+    links = ArrayColumn(f"{field}.edge_links", np.zeros_like(last_node), last_node, "exact")
     yield from inspect_snapshots(links, [links.snapshot(value.edge_links)])
 
 
-def _inspect_by_contains(field: str, space: spaces.Space[Any], value: Any) -> Iterator[Slip]:
+def _inspect_by_contains(field: str, space: spaces.Space[Any], value: Any) -> Iterator[SpaceWarning]:
     if isinstance(space, spaces.Text) and not isinstance(value, str):
-        raise Misfit(f"{field} = {show(value)}: expected text (mend the value or its space)")
+        raise Unstorable(f"{field} = {show(value)}: expected text (mend the value or its space)")
     try:
         inside = space.contains(value)
     except NotImplementedError:
@@ -209,4 +209,4 @@ def _inspect_by_contains(field: str, space: spaces.Space[Any], value: Any) -> It
     except Exception:  # a custom space is free to choke on a value that is not in it
         inside = False
     if not inside:
-        yield Slip(field, f"holds {show(value)}, which is not in its {type(space).__name__}")
+        yield SpaceWarning(field, f"holds {show(value)}, which is not in its {type(space).__name__}")

@@ -39,7 +39,7 @@ _NO_ARRAY = (ValueError, TypeError, RuntimeError)  # from uneven lists, a sparse
 ABSENT = object()
 
 
-class Misfit(Exception):
+class Unstorable(Exception):
     """A value cannot be stored. The message starts with its field; the writer adds episode and step."""
 
 
@@ -65,7 +65,7 @@ class _Mark(int):
     """A mark as read back, which no stored value can pass for."""
 
 
-class _Unstorable(Exception):
+class _NotPlainData(Exception):
     pass
 
 
@@ -104,7 +104,7 @@ def _tag(value: Any, any_type: bool = False) -> Any:
         return _extension((_SCALAR, b"".join((_SCALAR_PREFIXES[kind], value))))
     if kind is np.ndarray and value.dtype.kind != "O" and value.dtype.isbuiltin != _FOREIGN_DTYPE:
         if value.dtype.kind not in "biufcSUMm" or not value.itemsize:
-            raise _Unstorable(value)
+            raise _NotPlainData(value)
         return _extension((_ARRAY, _array_prefix(value.dtype, value.shape) + value.tobytes()))
     if kind in _MARKS and (kind is not np.ndarray or value.dtype.kind == "O"):
         mark, parts = _MARKS[kind]
@@ -117,11 +117,11 @@ def _tag(value: Any, any_type: bool = False) -> Any:
         return value
     plain = _as_plain(value)
     if isinstance(value, Hashable) and not (any_type or isinstance(plain, Hashable)):
-        raise _Unstorable(value)
+        raise _NotPlainData(value)
     try:
         return _tag(plain)
-    except _Unstorable:
-        raise _Unstorable(value) from None
+    except _NotPlainData:
+        raise _NotPlainData(value) from None
 
 
 def _as_plain(value: Any) -> Any:
@@ -133,7 +133,7 @@ def _as_plain(value: Any) -> Any:
     if is_tensor or type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
         with suppress(*_NO_ARRAY):
             return _as_numpy(value)
-    raise _Unstorable(value)
+    raise _NotPlainData(value)
 
 
 def _as_numpy(value: Any) -> NDArray[Any]:
@@ -188,7 +188,7 @@ def _refuse_packed_unasked(root: Any) -> None:
             if value.dtype.hasobject:
                 pending.extend(value.flat)
         elif kind in _PACKED_UNASKED:
-            raise _Unstorable(value)
+            raise _NotPlainData(value)
         elif isinstance(value, _COLLECTIONS):
             if not _IMMUTABLE.issuperset(map(type, value)):
                 pending += value
@@ -197,7 +197,7 @@ def _refuse_packed_unasked(root: Any) -> None:
             pending += value.values()
 
 
-class Packer:
+class ValuePacker:
     """Turns plain data into bytes, for one thread. `bare` is quicker, and may fail with any exception."""
 
     def __init__(self) -> None:
@@ -209,11 +209,10 @@ class Packer:
         if type(value) is not dict:
             _refuse_packed_unasked(value)
             return packed
-        for key in value:  # every step's info comes this way, and most hold only numbers
-            if type(key) is not str:
-                _refuse_packed_unasked(key)
-            if type(value[key]) not in _IMMUTABLE:
-                _refuse_packed_unasked(value[key])
+        for key, item in value.items():  # every step's info comes this way, and most hold only numbers
+            if type(item) not in _IMMUTABLE or type(key) is not str:
+                _refuse_packed_unasked(value)
+                break
         return packed
 
     @cached_property
@@ -225,26 +224,26 @@ class Packer:
         try:
             try:
                 return self.bare(value)
-            except (_Unstorable, UnicodeEncodeError):
+            except (_NotPlainData, UnicodeEncodeError):
                 packed = self._pack_anything(value)
             _refuse_packed_unasked(value)
             try:
                 unpack(packed)
             except TypeError:
-                raise Misfit(
+                raise Unstorable(
                     f"{field} has a tensor or a dict as a key or in a set (make it a number or a tuple in transform=)"
                 ) from None
             return packed
-        except _Unstorable as error:
+        except _NotPlainData as error:
             culprit = error.args[0]
-            raise Misfit(
+            raise Unstorable(
                 f"{_path_to(culprit, value, field)} = {show(culprit)}: {type(culprit).__name__} is not "
                 "plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in transform=)"
             ) from None
         except BufferError:
-            raise Misfit(f"{field} has a memoryview, which is not plain data (convert it in transform=)") from None
+            raise Unstorable(f"{field} has a memoryview, which is not plain data (convert it in transform=)") from None
         except (ValueError, RecursionError) as error:
-            raise Misfit(
+            raise Unstorable(
                 f"{field} is too large, is nested too deeply or contains itself: {error} "
                 "(flatten it, or drop it, in transform=)"
             ) from None
@@ -277,7 +276,7 @@ _unpack = partial(
 
 
 def unpack(data: bytes) -> Any:
-    """The value that a `Packer` made `data` from. Raises one of `MALFORMED` for other bytes."""
+    """The value that a `ValuePacker` made `data` from. Raises one of `MALFORMED` for other bytes."""
     check_structure(data)
     return _unpack(data)
 
@@ -322,7 +321,7 @@ def as_numbers(value: Any, field: str) -> NDArray[Any]:
     except _NO_ARRAY:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or type(array) is not np.ndarray:
-        raise Misfit(f"{field} = {show(value)}: expected a number or an array of numbers (convert it)")
+        raise Unstorable(f"{field} = {show(value)}: expected a number or an array of numbers (convert it)")
     return array
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import offsets_of
 from entityspec.recording.format import frames, pieces
-from entityspec.recording.format.values import MALFORMED, Misfit
+from entityspec.recording.format.values import MALFORMED, Unstorable
 from entityspec.recording.reading import batches
 from entityspec.recording.reading.catalog import Catalog, Positions, Stored
 from entityspec.recording.reading.infos import Infos
@@ -71,7 +71,7 @@ class Block:
         ended = [flags & frames.TERMINATED != 0 for flags in self.flags] if name == "discounts" else []
         try:
             return pieces.unpack_field(name, self.catalog.schema, self.pieces, self.steps, ended)
-        except (*MALFORMED, Misfit) as error:
+        except (*MALFORMED, Unstorable) as error:
             raise self.catalog.malformed(self.numbers, error) from None
 
     def __getitem__(self, name: str) -> Any:
@@ -131,5 +131,5 @@ def gather_from_disk(catalog: Catalog, numbers: Positions, within: Positions) ->
         start, stop = in_order.searchsorted([block.numbers[0], block.numbers[-1] + 1])
         parts.append(block.gather(in_order[start:stop], within[order[start:stop]]))
     if len({(part[2].shape[1:], part[6].shape[1:]) for part in parts}) > 1:
-        raise catalog.malformed((), Misfit(pieces.UNEVEN_REWARDS))
+        raise catalog.malformed((), Unstorable(pieces.UNEVEN_REWARDS))
     return batches.take(batches.concatenate(parts), order.argsort())  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ from entityspec.recording.format.description import (
     require_same,
 )
 from entityspec.recording.format.frames import HEADER, HEADER_BYTES, Damage
-from entityspec.recording.format.values import MALFORMED, Misfit
+from entityspec.recording.format.values import MALFORMED, Unstorable
 from entityspec.recording.reading.batches import ranges
 
 Positions = NDArray[np.int64]
@@ -160,7 +160,7 @@ class Catalog:
                 content = frames.decode(frames.read_frame(file, offset, header.size))
             if header.kind == frames.PIECE:
                 pieces.decode_all(self.schema, pieces.parse(content), header.steps)
-        except (*MALFORMED, Misfit) as error:
+        except (*MALFORMED, Unstorable) as error:
             lost = "no steps are lost"
             if header.kind == frames.PIECE:
                 lost = f"{header.steps} steps of the episode with key {header.key.hex()} are lost"
@@ -222,13 +222,13 @@ class Catalog:
 
     def malformed(self, numbers: Iterable[int], error: Exception) -> RecordingError:
         """The error for pieces whose checksums hold, and which still make no sense."""
-        if isinstance(error, Misfit):
+        if isinstance(error, Unstorable):
             return RecordingError(f"{self.path}: {error}")
         for number in numbers:
             try:
                 _, header, content = self.read(number)
                 pieces.decode_all(self.schema, pieces.parse(content), header.steps)
-            except (*MALFORMED, Misfit) as cause:
+            except (*MALFORMED, Unstorable) as cause:
                 path = self.files[self.file_numbers[number]][0]
                 return Damage(path, self._offsets.item(self._rows[number]), f"a frame is malformed: {cause!r}").error()
         return RecordingError(f"{self.path} cannot be read: {error!r}")

@@ -7,7 +7,7 @@ import numpy as np
 from entityspec.encoding.padding import first_slots, nearest_to_zero, scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
-from entityspec.recording.format.columns import Column, Group, Rows
+from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
 from entityspec.recording.format.description import Schema
 
 
@@ -22,10 +22,10 @@ def pad_actions(schema: Schema, batch: Any) -> Any:
 
 
 def _pad(column: Column, batch: Any) -> Any:
-    if isinstance(column, Group):
+    if isinstance(column, GroupColumn):
         padded = {key: _pad(child, batch[key]) for key, child in column.children.items()}
         return padded if column.kind is dict else tuple(padded.values())
-    if not isinstance(column, Rows) or not isinstance(batch, Ragged):
+    if not isinstance(column, RaggedColumn) or not isinstance(batch, Ragged):
         return batch
     if column.max_count is None or batch.lengths.max(initial=0) > column.max_count:
         raise RecordingError(f"{column.field} has no max_count to pad it to (leave it ragged)")

@@ -11,7 +11,7 @@ import numpy as np
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import Misfit, Packer
+from entityspec.recording.format.values import Unstorable, ValuePacker
 from entityspec.recording.reading import batches
 from entityspec.recording.reading.catalog import ENDED, Catalog, Positions
 from entityspec.recording.reading.episode import Episode
@@ -70,7 +70,7 @@ def _different(catalog: Catalog, numbers: list[int]) -> Iterator[int]:
             continue
         try:
             digests = _digests(episode, [*stops, len(episode)])
-        except (RecordingError, Misfit):  # nothing shows that it is a repeat
+        except (RecordingError, Unstorable):  # nothing shows that it is a repeat
             yield number
             continue
         if digests[-1] not in (seen_whole if episode.complete else seen_starts):
@@ -102,7 +102,7 @@ def _as_bytes(leaf: Any) -> list[bytes]:
     if isinstance(leaf, Ragged):
         return [*_as_bytes(leaf.lengths), *_as_bytes(leaf.values)]
     if isinstance(leaf, list) or leaf.dtype == object:
-        pack = Packer()
+        pack = ValuePacker()
         return [b"".join(pack(value, "a value") for value in leaf)]
     # A later step may widen the dtype of a whole episode, so numbers are compared as float64 where that is exact.
     # Images are left as they are, since they would grow eightfold.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgpack
 
+from entityspec.errors import RecordingError
 from entityspec.recording.format import frames, pieces, values
 from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.writing.folder import new_file
@@ -12,7 +13,14 @@ from entityspec.recording.writing.folder import new_file
 
 def save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None) -> None:
     """The new file takes the metadata on which the old ones agree, and each episode takes the rest of its own."""
-    pack = values.Packer()
+    try:
+        _save(catalog, episodes, folder, env_id)
+    except values.Unstorable as problem:  # earlier releases let MessagePack's own types through
+        raise RecordingError(f"cannot save {catalog.path}: {problem}") from None
+
+
+def _save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None) -> None:
+    pack = values.ValuePacker()
     sources = set(catalog.file_numbers[catalog.bounds[episodes]].tolist()) or range(len(catalog.files))
     metadata = {number: catalog.files[number][1].metadata for number in sources}
     packed = [{key: pack(value, "metadata") for key, value in each.items()} for each in metadata.values()]

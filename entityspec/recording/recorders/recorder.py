@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import DTypeLike
 
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import Misfit, copy_containers
+from entityspec.recording.format.values import Unstorable, copy_containers
 from entityspec.recording.reading.infos import EMPTY
-from entityspec.recording.recorders.sources import Source, layers_of, wrong_kind_of_env
-from entityspec.recording.writing.episode_writer import LARGE_ROW_BYTES, EpisodeWriter
-from entityspec.recording.writing.snapshots import as_flags
+from entityspec.recording.recorders.recorded_env import RecordedEnv, layers_of, wrong_kind_of_env
+from entityspec.recording.writing.episode_writer import EpisodeWriter
+from entityspec.recording.writing.open_file import Options
+from entityspec.recording.writing.snapshots import Transform
+from entityspec.spec import Spec
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
@@ -26,16 +30,32 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     A finished episode is written, though not fsynced, before `step` returns. Closing the recorder closes the env.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], path: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(
+        self,
+        env: gymnasium.Env[Any, Any],
+        path: str | os.PathLike[str],
+        *,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+        entity_spec: Spec | None = None,
+        infos: bool = True,
+        ids: bool | None = None,
+        info_space: Mapping[Any, Space[Any]] | None = None,
+        optional_infos: Iterable[object] = (),
+        transform: Transform | None = None,
+        reward_dtype: DTypeLike | None = None,
+        metadata: Mapping[Any, object] | None = None,
+        env_id: str | None = None,
+        fsync: bool = False,
+    ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise wrong_kind_of_env(env, "gymnasium.Env")
         super().__init__(env)
-        self._source = Source(env, (env.observation_space, env.action_space), path, options)
-        self.writer = self._source.writer
+        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
+        self.writer = self._recorded.writer
         self._snapshots = self.writer.snapshots.for_another_thread()
-        self._freeze = self._snapshots.observation
-        self._small_bytes = -1 if self.writer.may_be_large else LARGE_ROW_BYTES
-        self._knows_more = self._source.entities is not None or self.writer.schema.spec is not None
+        self._knows_more = self._recorded.entities is not None or self.writer.schema.spec is not None
         self._autoreset: Any = next(
             (layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.Autoreset)), None
         )
@@ -62,65 +82,48 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         episode_id: str | int | None = None,
         metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
-        """`episode_id` is random by default. Readers leave out an episode that repeats another's id and steps."""
+        """Reset the env and begin an episode, whose `episode_id` is random by default."""
         self._is_behind = True
         episode = self._renew(episode_id)
         kept_options = options and copy_containers(options)  # envs pop and edit their options
         metadata = None if metadata is None else copy_containers(metadata)
         observation, info = result = self.env.reset(seed=seed, options=options)
         try:
-            episode.begin(observation, info, self._source.ids(observation), seed, kept_options, metadata)
+            episode.begin(observation, info, self._recorded.ids(observation), seed, kept_options, metadata)
         except BaseException as error:
             self._abandon(error)
         self._is_behind = False
         return result
 
-    def step(self, action: Any, extras: Mapping[Any, Any] | None = None) -> StepResult:
-        """`extras` is plain data to keep beside the action, such as the policy's logits."""
+    def step(self, action: object, extras: Mapping[Any, object] | None = None) -> StepResult:
+        """Step the env. `extras` is plain data to keep beside the action, such as the policy's logits."""
         episode, snapshots = self._episode, self._snapshots
-        if self._is_behind or self._careful or not (rows := episode.rows):
+        if self._is_behind or self._careful or not episode.rows:
             return self._step_carefully(action, extras)
         try:  # beforehand, as envs clip actions in place
             frozen_action = snapshots.action(action)
             packed_extras = EMPTY if extras is None else snapshots.extras(extras)
-        except Misfit:
+        except Unstorable:
             return self._step_carefully(action, extras)
-        position = self._source.refusals.position() if self._knows_more else None
+        position = self._recorded.refusals.position() if self._knows_more else None
         self._is_behind = True
         try:
-            observation, reward, terminated, truncated, info = result = self.env.step(action)
+            result = self.env.step(action)
         except BaseException as error:
             self._after_env_error(error, position)
             raise
-        discount, ids = None, EMPTY
-        try:  # as `EpisodeWriter.step` does, with fewer calls
+        try:
             if self._knows_more:
-                reward, discount, given_ids = self._more(observation, reward, terminated)
-                if discount is not None and type(discount) is not snapshots.discount.usual_type:
-                    discount = snapshots.discount(discount)
-                ids = snapshots.ids(given_ids) if given_ids else EMPTY
-            try:
-                packed_info = snapshots.quick_info(info)
-            except Exception:
-                packed_info = snapshots.info(info)
-            if type(reward) is not snapshots.reward.usual_type:
-                reward = snapshots.reward(reward)
-            row = self._freeze(observation), packed_info, ids, frozen_action, reward, discount, packed_extras
-            if terminated is not False or truncated is not False:
-                terminated, truncated = as_flags(terminated, truncated)
-            size = len(packed_info) if extras is None else len(packed_info) + len(packed_extras)
-            if not (terminated or truncated) and size <= self._small_bytes and len(rows) < episode.room:
-                rows.append(row)  # needs no lock: another thread can only close the episode, and it takes a copy
+                episode.record(snapshots, frozen_action, packed_extras, *self._more(*result))
             else:
-                with self.writer.lock:
-                    episode.add(row, terminated, truncated)
+                episode.record(snapshots, frozen_action, packed_extras, result, None, None)
         except BaseException as error:
             self._abandon(error)
         self._is_behind = False
         return result
 
     def _after_env_error(self, error: BaseException, position: object) -> None:
-        if self._source.refusals.moved_nothing(error, position):
+        if self._recorded.refusals.moved_nothing(error, position):
             self._is_behind = False
         else:
             self._episode.close()
@@ -134,17 +137,17 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._is_behind = False
             raise
 
-    def _more(self, observation: Any, reward: Any, terminated: Any) -> tuple[Any, Any, Any]:
-        """The reward in the env's own dtype and its discount, where no wrapper has overruled them; and the ids."""
-        source = self._source
+    def _more(self, observation: Any, reward: Any, terminated: Any, *rest: Any) -> tuple[Any, Any, Any]:
+        """The result, discount and ids, with the env's own reward and discount unless a wrapper overruled them."""
+        source = self._recorded
         if source.entities is None or (time_step := source.entities.last_time_step) is None:
-            return reward, None, source.ids(observation)
+            return (observation, reward, terminated, *rest), None, source.ids(observation)
         _, typed, discount, _, _, _ = time_step
         if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
             reward = typed
         if not source.is_plain and not np.array_equal(terminated, time_step.terminated):
             discount = None
-        return reward, discount, source.ids(observation)
+        return (observation, reward, terminated, *rest), discount, source.ids(observation)
 
     def _step_carefully(self, action: Any, extras: Any) -> StepResult:
         if not self._was_reset:
@@ -156,13 +159,13 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             episode = self._renew(None)
             observation, *_, info = result = self.env.step(action)
             try:
-                episode.begin(observation, info, self._source.ids(observation))
+                episode.begin(observation, info, self._recorded.ids(observation))
             except BaseException as error:
                 self._abandon(error)
             self._is_behind = False
             return result
         kept_action, kept_extras = copy_containers(action), copy_containers(extras)
-        position, self._is_behind = self._source.refusals.position(), True
+        position, self._is_behind = self._recorded.refusals.position(), True
         if (last := self._episode.last) is not None:  # stepping on past an ending
             with self.writer.lock:
                 self._renew(None).begin_at(last)
@@ -175,7 +178,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise
         try:
             if not was_refused:
-                reward, discount, ids = self._more(observation, reward, terminated)
+                (_, reward, *_), discount, ids = self._more(*result)
                 episode.step(kept_action, observation, reward, terminated, truncated, info, discount, ids, kept_extras)
         except BaseException as error:
             self._abandon(error)
@@ -189,6 +192,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._episode
 
     def close(self) -> None:
+        """Store the episode in progress as incomplete, seal the file, and close the env."""
         try:
             self.writer.close()
         finally:

@@ -10,13 +10,15 @@ from itertools import islice
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from numpy.typing import DTypeLike
 
 from entityspec.env import EntityVectorEnv
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import Column
-from entityspec.recording.format.values import Misfit, copy_containers
-from entityspec.recording.recorders.sources import Source, wrong_kind_of_env
+from entityspec.recording.format.values import Unstorable, copy_containers
+from entityspec.recording.recorders.recorded_env import RecordedEnv, wrong_kind_of_env
 from entityspec.recording.recorders.sub_envs import SubEnvs
 from entityspec.recording.recorders.vector_infos import (
     is_identical,
@@ -26,6 +28,9 @@ from entityspec.recording.recorders.vector_infos import (
     without_finals,
 )
 from entityspec.recording.writing.episode_writer import EpisodeWriter
+from entityspec.recording.writing.open_file import Options
+from entityspec.recording.writing.snapshots import Transform
+from entityspec.spec import Spec
 
 # Does something to the episode of the env with the given number. Unlike a list of arguments for each env,
 # it gives the garbage collector nothing to walk.
@@ -44,16 +49,28 @@ class VectorRecorder(VectorWrapper):
         path: str | os.PathLike[str],
         *,
         autoreset_mode: AutoresetMode | str | None = None,
-        **options: Any,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+        entity_spec: Spec | None = None,
+        infos: bool = True,
+        ids: bool | None = None,
+        info_space: Mapping[Any, Space[Any]] | None = None,
+        optional_infos: Iterable[object] = (),
+        transform: Transform | None = None,
+        reward_dtype: DTypeLike | None = None,
+        metadata: Mapping[Any, object] | None = None,
+        env_id: str | None = None,
+        fsync: bool = False,
     ) -> None:
         if not isinstance(env, VectorEnv):
             raise wrong_kind_of_env(env, "Gymnasium vector env")
         super().__init__(env)
         inner = env.unwrapped
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
-        self._source = Source(env, (env.single_observation_space, env.single_action_space), path, options)
-        self.writer = self._source.writer
-        self._entities: Any = self._source.entities
+        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
+        self.writer = self._recorded.writer
+        self._entities: Any = self._recorded.entities
         self._is_direct: bool = type(env) is EntityVectorEnv  # so its own infos are the ones to record
         self._sub_envs = SubEnvs(env, self._mode)
         self._episodes = [self.writer.new_episode() for _ in range(env.num_envs)]
@@ -66,6 +83,7 @@ class VectorRecorder(VectorWrapper):
         self._nothing = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the envs, or those in `options["reset_mask"]`, and begin their episodes."""
         self._prepare()
         kept_options, seeds = copy_containers(options), list(self._seeds(seed))
         mask = kept_options.pop("reset_mask", None) if kept_options else None
@@ -87,7 +105,7 @@ class VectorRecorder(VectorWrapper):
             self._never_reset.difference_update(numbers)
             self._waiting.difference_update(numbers)
             self._unseen |= doubtful
-            own_infos, ids = self._infos(infos) or self._nothing, self._source.ids(observations) or self._nothing
+            own_infos, ids = self._infos(infos) or self._nothing, self._recorded.ids(observations) or self._nothing
 
             def begin(episode: EpisodeWriter, number: int, *start: Any) -> None:
                 episode.begin(items[number], own_infos[number], ids[number], *start)
@@ -120,11 +138,11 @@ class VectorRecorder(VectorWrapper):
     @contextmanager
     def _moving(self) -> Iterator[None]:
         """Around a call to the env and the recording of its result."""
-        position, self._is_behind = self._source.refusals.position(), True
+        position, self._is_behind = self._recorded.refusals.position(), True
         try:
             yield
         except Exception as error:
-            if self._source.refusals.moved_nothing(error, position):
+            if self._recorded.refusals.moved_nothing(error, position):
                 self._is_behind = False
             else:
                 self._lose_track()
@@ -147,8 +165,10 @@ class VectorRecorder(VectorWrapper):
             return self._nothing
         return range(int(seed), int(seed) + self.num_envs)
 
-    def step(self, actions: Any, extras: Mapping[Any, Any] | Sequence[Any] | None = None) -> Any:
-        """`extras` is plain data to keep beside the actions: a dict of batches, or a dict for each env."""
+    def step(
+        self, actions: object, extras: Mapping[Any, object] | Sequence[object] | None = None
+    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Step the envs. `extras` is kept beside the actions: a dict of batches, or a dict for each env."""
         self._prepare()
         if self._never_reset:
             raise RecordingError("step() came before reset(): the recorder must see every env's reset")
@@ -169,7 +189,7 @@ class VectorRecorder(VectorWrapper):
         if self._entities is None:
             return None
         time_step = self._entities.last_time_step
-        if self._source.is_plain or (own := time_step.terminated.tolist()) == terminated:
+        if self._recorded.is_plain or (own := time_step.terminated.tolist()) == terminated:
             return time_step.discount
         return [each if own[number] == terminated[number] else None for number, each in enumerate(time_step.discount)]
 
@@ -178,7 +198,7 @@ class VectorRecorder(VectorWrapper):
         endings = np.asarray(terminated, bool).tolist(), np.asarray(truncated, bool).tolist()
         ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
-        states = observations, self._infos(infos), self._source.ids(observations)
+        states = observations, self._infos(infos), self._recorded.ids(observations)
         moves = actions, rewards, self._discounts(endings[0]), extras
         step, begin = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
         waiting, unseen, self._unseen = self._waiting, self._unseen, set()
@@ -202,7 +222,7 @@ class VectorRecorder(VectorWrapper):
             starts = rows.copy()
             for number, final in finals.items():
                 rows[number] = snapshots.state(*final) + rows[number][3:]
-        except Misfit:
+        except Unstorable:
             return None
         terminated, truncated = endings
         return (
@@ -248,8 +268,8 @@ class VectorRecorder(VectorWrapper):
     def _items(self, column: Column, batch: Any) -> Sequence[Any]:
         try:
             items = column.items(batch)
-        except Misfit as misfit:
-            raise RecordingError(f"in the vector env's batch, {misfit}") from None
+        except Unstorable as problem:
+            raise RecordingError(f"in the vector env's batch, {problem}") from None
         if operator.length_hint(items, self.num_envs) != self.num_envs:
             raise RecordingError(f"the {column.field} batch has {len(items)} items: expected {self.num_envs}")
         return list(islice(items, self.num_envs))  # a batch of empty dicts has no end
@@ -278,11 +298,12 @@ class VectorRecorder(VectorWrapper):
             info, ids = split[number].get("final_info"), None
             if self._entities is not None and number in self._entities.final_steps:
                 _, original, ids = self._entities.final_steps[number]
-                info, ids = restore_types(info, original), ids if self._source.trusts_ids else None
+                info, ids = restore_types(info, original), ids if self._recorded.trusts_ids else None
             finals[number] = split[number]["final_obs"], info, ids
         return finals
 
-    def close(self, **keywords: Any) -> None:
+    def close(self, **keywords: object) -> None:
+        """Store the episodes in progress as incomplete, seal the file, and close the envs."""
         try:
             self.writer.close()
         finally:

@@ -13,31 +13,31 @@ from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.errors import EncodeError, RecordingError, show, suggest
-from entityspec.recording.format.columns import Slip
+from entityspec.recording.format.columns import SpaceWarning
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.spaces import inspect_snapshots, walk
-from entityspec.recording.format.values import Misfit, unpack
+from entityspec.recording.format.values import Unstorable, unpack
 from entityspec.recording.reading.batches import map_leaves, take
 from entityspec.spec import Spec
 
 
 class ValueCheck:
-    """Refuses what does not fit the spec or the spaces, and warns once for each field that only slips."""
+    """Refuses what does not fit the spec or the spaces, and warns once for each field that only found."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._entities = None if schema.spec is None else _EntityCheck(schema, schema.spec)
         self._warned: set[str] = set()
 
-    def __call__(self, observations: Any, ids: Sequence[bytes] | None, actions: Any, steps: int) -> list[Slip]:
+    def __call__(self, observations: Any, ids: Sequence[bytes] | None, actions: Any, steps: int) -> list[SpaceWarning]:
         """Takes the stored forms of one piece."""
         if self._entities is not None:
             batch = self._entities.states(observations, ids, steps + 1)
-            slips, in_actions = [], self._entities.actions(actions, batch, steps)
+            found, in_actions = [], self._entities.actions(actions, batch, steps)
         else:
-            slips = [*self._schema.observations.check(observations, steps + 1)]
+            found = [*self._schema.observations.check(observations, steps + 1)]
             in_actions = [*self._schema.actions.check(actions, steps)]
-        return slips + [slip for slip in in_actions if not slip.only_dtype] if in_actions else slips
+        return found + [warning for warning in in_actions if not warning.only_dtype] if in_actions else found
 
     def state(self, observation: Any, ids: bytes) -> None:
         """Takes the stored form of one observation, and raises if it is to blame."""
@@ -46,10 +46,10 @@ class ValueCheck:
         else:
             self._entities.states(observation, [ids], 1)
 
-    def warn(self, slips: list[Slip], episode_id: object) -> None:
-        if new := [slip for slip in dict.fromkeys(slips) if slip.field not in self._warned]:
-            self._warned.update(slip.field for slip in new)
-            problems = "; ".join(f"{slip.field} {slip.problem}" for slip in new[:8])
+    def warn(self, found: list[SpaceWarning], episode_id: object) -> None:
+        if new := [warning for warning in dict.fromkeys(found) if warning.field not in self._warned]:
+            self._warned.update(warning.field for warning in new)
+            problems = "; ".join(f"{warning.field} {warning.problem}" for warning in new[:8])
             warnings.warn(
                 f"episode {show(episode_id)}: {problems}. Such values are stored exactly as they are, "
                 "with no further warning.",
@@ -77,7 +77,7 @@ class _EntityCheck:
         for step, packed in enumerate(ids or ()):
             for name, given in unpacked[packed].items():
                 if name in counts and length_hint(given, -1) != (rows := counts[name][step]):
-                    raise Misfit(f"ids[{name!r}] = {show(given)}: expected {rows} ids (give one for each row)")
+                    raise Unstorable(f"ids[{name!r}] = {show(given)}: expected {rows} ids (give one for each row)")
         return batch
 
     def _validated(self, observations: Any) -> Any:
@@ -85,13 +85,13 @@ class _EntityCheck:
             observations = self._schema.ragged(observations)
             self._encoder.validate(observations)
         except EncodeError as error:
-            raise Misfit(str(error)) from None
+            raise Unstorable(str(error)) from None
         return observations
 
-    def actions(self, stored: Any, observations: Any, steps: int) -> list[Slip]:
+    def actions(self, stored: Any, observations: Any, steps: int) -> list[SpaceWarning]:
         column = self._schema.actions
         if self._fixed_actions is not None:
-            with suppress(Misfit):
+            with suppress(Unstorable):
                 if not any(column.check(stored, steps)):
                     return []
             # Unused slots may hold anything, so look again with those filled in.
@@ -106,7 +106,7 @@ class _EntityCheck:
                 )
                 for given, expected in counts:
                     if given != expected:
-                        raise Misfit(
+                        raise Unstorable(
                             f"action[{name!r}] has {given} entries: expected {expected} "
                             f"(give one for each {' and '.join(actors)} in the observation before it)"
                         )
@@ -130,13 +130,13 @@ class InfoCheck:
 
     def __call__(self, info: Mapping[Any, Any]) -> None:
         if not isinstance(info, Mapping):
-            raise Misfit(f"info = {show(info)}: expected a dict that fits info_space")
+            raise Unstorable(f"info = {show(info)}: expected a dict that fits info_space")
         for key in self._required - info.keys():
-            raise Misfit(f"info[{show(key)}] is missing (give it, or name it in optional_infos)")
+            raise Unstorable(f"info[{show(key)}] is missing (give it, or name it in optional_infos)")
         for key, value in info.items():
             if key not in self._columns:
-                raise Misfit(f"info[{show(key)}] is not in info_space (declare it; {self._remedy(key)})")
+                raise Unstorable(f"info[{show(key)}] is not in info_space (declare it; {self._remedy(key)})")
             column = self._columns[key]
-            for slip in inspect_snapshots(column, [column.snapshot(value)]):
-                if not slip.only_dtype:
-                    raise Misfit(f"{slip.field} {slip.problem} (mend the value or info_space)")
+            for warning in inspect_snapshots(column, [column.snapshot(value)]):
+                if not warning.only_dtype:
+                    raise Unstorable(f"{warning.field} {warning.problem} (mend the value or info_space)")

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import msgpack
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import frames, pieces
-from entityspec.recording.format.columns import Slip, size_of
-from entityspec.recording.format.values import Misfit
-from entityspec.recording.writing.snapshots import NO_MOVE, Row, as_flags, transformed
-
-if TYPE_CHECKING:
-    from entityspec.recording.writing.writer import Writer
+from entityspec.recording.format.columns import SpaceWarning, size_of
+from entityspec.recording.format.values import Unstorable
+from entityspec.recording.reading.infos import EMPTY
+from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, OpenFile
+from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, as_flags, transformed
 
 Ids = Mapping[str, Sequence[int | str]]
 
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
 _PIECE_BYTES = 1 << 17  # small, as sampling decodes a whole piece to get one step
 _MAX_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
-LARGE_ROW_BYTES = 1 << 18  # a row past this size is weighed at once
 
 
 class EpisodeWriter:
@@ -45,7 +43,7 @@ class EpisodeWriter:
         "rows",
     )
 
-    def __init__(self, writer: Writer, key: bytes, given_id: str | int | None) -> None:
+    def __init__(self, writer: OpenFile, key: bytes, given_id: str | int | None) -> None:
         self._writer, self._key, self._given_id = writer, key, given_id
         self._start: bytes | None = None
         self._head: int | None = None
@@ -57,10 +55,12 @@ class EpisodeWriter:
 
     @property
     def id(self) -> str | int:
+        """The id that was given, or else 32 random hex digits."""
         return self._key.hex() if self._given_id is None else self._given_id
 
     @property
     def closed(self) -> bool:
+        """Whether the episode takes no more steps."""
         return not self.rows
 
     def begin(
@@ -74,8 +74,8 @@ class EpisodeWriter:
         with writer.lock:
             try:
                 row = writer.snapshots.state(observation, info, ids) + NO_MOVE
-            except Misfit as misfit:
-                raise self._refusal(misfit, 0) from None
+            except Unstorable as problem:
+                raise self._refusal(problem, 0) from None
             self.begin_at(row, seed, options, metadata)
 
     def begin_at(self, row: Row, seed: Any = None, options: Any = None, metadata: Any = None) -> None:
@@ -84,11 +84,11 @@ class EpisodeWriter:
             start = {"id": self._given_id, "seed": seed, "options": options, "metadata": metadata}
             try:
                 if not isinstance(metadata, Mapping | None):
-                    raise Misfit(f"metadata = {show(metadata)}: expected a dict")
+                    raise Unstorable(f"metadata = {show(metadata)}: expected a dict")
                 given = {key: value for key, value in start.items() if value is not None}
                 self._start = self._writer.snapshots.pack(given, "reset")
-            except Misfit as misfit:
-                raise self._refusal(misfit, 0) from None
+            except Unstorable as problem:
+                raise self._refusal(problem, 0) from None
         if self._writer.closed:
             self._writer.require_open()
         self._writer.open_episodes[self] = None
@@ -96,15 +96,15 @@ class EpisodeWriter:
 
     def step(
         self,
-        action: Any,
-        observation: Any,
-        reward: Any,
+        action: object,
+        observation: object,
+        reward: object,
         terminated: bool = False,
         truncated: bool = False,
-        info: Mapping[Any, Any] | None = None,
-        discount: Any = None,
+        info: Mapping[Any, object] | None = None,
+        discount: object = None,
         ids: Ids | None = None,
-        extras: Mapping[Any, Any] | None = None,
+        extras: Mapping[Any, object] | None = None,
     ) -> None:
         """Add an action and what followed it: `episode.step(action, *env.step(action))`."""
         writer, snapshots = self._writer, self._writer.snapshots
@@ -118,12 +118,35 @@ class EpisodeWriter:
             with writer.lock:
                 if not self.rows:
                     self._refuse_as_over()
-                row = snapshots.state(observation, info, ids) + snapshots.move(action, reward, discount, extras)
-                if terminated is not False or truncated is not False:
-                    terminated, truncated = as_flags(terminated, truncated)
-                self.add(row, terminated, truncated)
+                result = observation, reward, terminated, truncated, info
+                self.record(snapshots, snapshots.action(action), snapshots.extras(extras), result, discount, ids)
         except BaseException as error:
             self.abandon(error)
+
+    def record(self, snapshots: Snapshots, action: Any, extras: bytes, result: Any, discount: Any, ids: Any) -> None:
+        """Add what `env.step` returned, after the snapshots of its action and extras.
+
+        A caller with `snapshots` of its own needs no lock. This runs at every step, so it makes few calls.
+        """
+        observation, reward, terminated, truncated, info = result
+        try:
+            packed_info = snapshots.quick_info({} if info is None else info)
+        except Exception:
+            packed_info = snapshots.info(info)
+        if type(reward) is not snapshots.reward.usual_type:
+            reward = snapshots.reward(reward)
+        if discount is not None and type(discount) is not snapshots.discount.usual_type:
+            discount = snapshots.discount(discount)
+        ids = EMPTY if ids is None else snapshots.ids(ids)
+        row, rows = (snapshots.observation(observation), packed_info, ids, action, reward, discount, extras), self.rows
+        if terminated is not False or truncated is not False:
+            terminated, truncated = as_flags(terminated, truncated)
+        is_small = len(packed_info) + len(extras) <= LARGE_ROW_BYTES and not self._writer.may_be_large
+        if is_small and not (terminated or truncated) and 0 < len(rows) < self.room:
+            rows.append(row)  # needs no lock: another thread can only close the episode, and it takes a copy
+        else:
+            with self._writer.lock:
+                self.add(row, terminated, truncated)
 
     def add(self, row: Row, terminated: bool, truncated: bool) -> None:
         rows = self.rows
@@ -171,20 +194,20 @@ class EpisodeWriter:
         """A step has happened that cannot be added, so no later one can."""
         step = self._written + len(self.rows)
         self.close()
-        if isinstance(error, Misfit):
+        if isinstance(error, Unstorable):
             raise self._refusal(error, step) from None
         raise error
 
-    def _refusal(self, misfit: Misfit, step: int) -> RecordingError:
+    def _refusal(self, problem: Unstorable, step: int) -> RecordingError:
         kept = "The steps before it are kept as an incomplete episode, and the rest" if self._written else "It"
-        return RecordingError(f"episode {show(self.id)}, step {step}: {misfit}. {kept} is not recorded.")
+        return RecordingError(f"episode {show(self.id)}, step {step}: {problem}. {kept} is not recorded.")
 
     def _flush(self, flags: int, closing: bool) -> None:
         writer = self._writer
         rows, self.rows, pieces_before = self.rows[:], [], writer.file.pieces
         try:
             writer.is_writing = True
-            slips = self._write(rows, flags) if len(rows) > 1 else None
+            found = self._write(rows, flags) if len(rows) > 1 else None
             if not closing:
                 self.rows, self.room = rows[-1:], writer.first_room
         except (KeyboardInterrupt, SystemExit):
@@ -198,10 +221,10 @@ class EpisodeWriter:
                 del writer.open_episodes[self]
             if writer.closed:  # perhaps by a signal handler, which had to leave the rest to us
                 writer.close()
-        if slips:  # only now, as warnings may be set to raise
-            writer.check.warn(slips, self.id)
+        if found:  # only now, as warnings may be set to raise
+            writer.check.warn(found, self.id)
 
-    def _write(self, rows: list[Row], flags: int) -> list[Slip]:
+    def _write(self, rows: list[Row], flags: int) -> list[SpaceWarning]:
         """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
         writer, steps = self._writer, len(rows) - 1
         try:
@@ -211,32 +234,32 @@ class EpisodeWriter:
                 raise _too_large(size)
             piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
             needs_check = writer.is_checked_already is None or not writer.is_checked_already()
-            slips = writer.check(piece[0], piece[2], piece[3], steps) if needs_check else []
+            found = writer.check(piece[0], piece[2], piece[3], steps) if needs_check else []
             content = _pack_large(piece) if is_large else writer.pack_piece(piece)
             del piece  # one copy fewer while the frame is compressed
             if len(content) > frames.MAX_FRAME_BYTES:
                 raise _too_large(len(content))
-        except Misfit as misfit:
+        except Unstorable as problem:
             if steps == 1:
-                raise self._blame(rows, misfit) from None
+                raise self._blame(rows, problem) from None
         else:
             flags |= frames.VECTOR_REWARDS if writer.snapshots.reward.shape else 0
             self._head = writer.file.append(
                 frames.PIECE, content, self._key, self._head, self._ordinal, steps, flags, reward
             )
             self._ordinal, self._written, self._start = self._ordinal + 1, self._written + steps, None
-            return slips
+            return found
         middle = len(rows) // 2
         return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
 
-    def _blame(self, rows: list[Row], misfit: Misfit) -> RecordingError:
+    def _blame(self, rows: list[Row], problem: Unstorable) -> RecordingError:
         writer = self._writer
         for step, (observation, _, ids, *_) in enumerate(rows, self._written):
             try:
                 writer.check.state(writer.schema.observations.pack([observation]), ids)
-            except Misfit as alone:
+            except Unstorable as alone:
                 return self._refusal(alone, step)
-        return self._refusal(misfit, self._written + 1)
+        return self._refusal(problem, self._written + 1)
 
 
 def _pack_large(piece: object) -> Any:
@@ -246,8 +269,8 @@ def _pack_large(piece: object) -> Any:
     return packer.getbuffer()
 
 
-def _too_large(size: int) -> Misfit:
-    return Misfit(
+def _too_large(size: int) -> Unstorable:
+    return Unstorable(
         f"it takes {size:,} bytes with the observation before it, and the limit is "
         f"{frames.MAX_FRAME_BYTES:,} (shrink it in transform=)"
     )

@@ -14,7 +14,7 @@ def new_file(
     folder: Path, schema: bytes, env_id: str | None, metadata: Mapping[Any, Any] | None, fsync: bool
 ) -> frames.FrameWriter:
     """Start a file with its description, unless the folder holds recordings of something else."""
-    pack = values.Packer()
+    pack = values.ValuePacker()
     if not isinstance(metadata, Mapping | None) or not isinstance(env_id, str | None):
         raise RecordingError(f"metadata = {show(metadata)}, env_id = {show(env_id)}: expected a dict and text")
     if folder.is_file():
@@ -26,7 +26,7 @@ def new_file(
         pack(metadata, "metadata")  # alone first, for the path in the message
         content = pack(Description(schema, file.created, env_id, metadata)._asdict(), "the description")
         if len(content) > frames.MAX_FRAME_BYTES:
-            raise values.Misfit(f"the spaces and metadata take over {frames.MAX_FRAME_BYTES:,} bytes, the limit")
+            raise values.Unstorable(f"the spaces and metadata take over {frames.MAX_FRAME_BYTES:,} bytes, the limit")
         file.append(frames.DESCRIPTION, content)
         if not is_settled:  # of two writers that start at once, at least one sees the other here
             _require_agreement(folder, schema)
@@ -34,7 +34,7 @@ def new_file(
             file.append(frames.DESCRIPTION, content)
     except BaseException as error:
         file.discard()
-        if isinstance(error, values.Misfit):
+        if isinstance(error, values.Unstorable):
             raise RecordingError(str(error)) from None
         raise
     return file

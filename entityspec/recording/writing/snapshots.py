@@ -10,7 +10,7 @@ from attrs import define
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
-from entityspec.recording.format.values import Misfit, copy_containers
+from entityspec.recording.format.values import Unstorable, copy_containers
 from entityspec.recording.reading.infos import EMPTY, EXACT_IN_FLOAT64, too_big_for_floats
 from entityspec.recording.writing.checks import InfoCheck
 
@@ -56,7 +56,7 @@ def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:
     if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
         for name, flag in (("terminated", terminated), ("truncated", truncated)):
             if flag is not None and values.as_numbers(flag, name).size != 1:
-                raise Misfit(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
+                raise Unstorable(f"{name} = {show(flag)}: expected one bool (say whether the whole episode ends)")
     return bool(terminated), bool(truncated)
 
 
@@ -79,9 +79,9 @@ class Numbers:
             return float(value) if isinstance(value, int) else value
         array = values.as_numbers(value, self.field).copy()
         if too_big_for_floats(array):
-            raise Misfit(f"{self.field} = {show(value)}: expected numbers that are exact in float64 (scale them)")
+            raise Unstorable(f"{self.field} = {show(value)}: expected numbers that are exact in float64 (scale them)")
         if self.shape not in (None, array.shape):
-            raise Misfit(f"{self.field} has shape {array.shape}: expected {self.shape}, as before")
+            raise Unstorable(f"{self.field} has shape {array.shape}: expected {self.shape}, as before")
         self.shape = array.shape
         return array
 
@@ -92,7 +92,7 @@ class Numbers:
 
 
 class Snapshots:
-    """Makes rows, or raises `Misfit`. The plural methods take batches, and are quicker for each step."""
+    """Makes rows, or raises `Unstorable`. The plural methods take batches, and are quicker for each step."""
 
     def __init__(self, schema: Schema, infos: bool, ids: bool, check_info: InfoCheck | None) -> None:
         self._schema, self._check_info = schema, check_info
@@ -101,7 +101,7 @@ class Snapshots:
         self.observation = schema.observations.snapshot
         self.action = schema.actions.snapshot
         self.reward, self.discount = Numbers("reward"), Numbers("discount")
-        self.pack = values.Packer()
+        self.pack = values.ValuePacker()
         # Where nothing else is to be done with infos, the bare packer will do until it fails.
         self.quick_info = self.pack.bare if infos and check_info is None else self.info
 
@@ -120,20 +120,16 @@ class Snapshots:
         if ids is None or not self._keeps_ids:
             return EMPTY
         if not isinstance(ids, dict | Mapping):
-            raise Misfit(f'ids = {show(ids)}: expected a dict (give them by entity: {{"unit": ...}})')
+            raise Unstorable(f'ids = {show(ids)}: expected a dict (give them by entity: {{"unit": ...}})')
         return self.pack(ids, "ids") if ids else EMPTY
 
     def extras(self, extras: Any) -> bytes:
         if extras is not None and not isinstance(extras, dict | Mapping):
-            raise Misfit(f'extras = {show(extras)}: expected a dict (give each a name: {{"logits": ...}})')
+            raise Unstorable(f'extras = {show(extras)}: expected a dict (give each a name: {{"logits": ...}})')
         return self.pack(extras, "extras") if extras else EMPTY
 
     def state(self, observation: Any, info: Any, ids: Any) -> Row:
         return self.observation(observation), self.info(info), self.ids(ids)
-
-    def move(self, action: Any, reward: Any, discount: Any, extras: Any) -> Row:
-        discount = None if discount is None else self.discount(discount)
-        return self.action(action), self.reward(reward), discount, self.extras(extras)
 
     def states(self, observations: Any, infos: Any, ids: Any) -> Iterator[Row]:
         """`infos` and `ids` are sequences or None."""

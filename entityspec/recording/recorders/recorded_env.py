@@ -15,7 +15,9 @@ from gymnasium.error import ResetNeeded
 from entityspec import env as entity_env
 from entityspec.errors import ActionError, RecordingError, show
 from entityspec.recording.format.description import form_of
+from entityspec.recording.writing.open_file import Options
 from entityspec.recording.writing.writer import Writer
+from entityspec.spec import Spec
 
 # These hand on observations and actions untouched, as does a wrapper that inherits one of them, or they encode
 # and check. They are known by identity, as a name or a `__module__` can be copied.
@@ -109,26 +111,29 @@ class Refusals:
         return True
 
 
-class Source:
+class RecordedEnv:
     """Opens the writer for an env. `entities` is the entity env underneath, if there is one."""
 
     def __init__(
         self,
         env: Any,
-        spaces: tuple[Space[Any], Space[Any]],
         path: str | os.PathLike[str],
-        options: dict[str, Any],
+        observation_space: Space[Any] | None,
+        action_space: Space[Any] | None,
+        entity_spec: Spec | None,
+        options: Options,
     ) -> None:
-        layers = layers_of(env)
-        options = {
-            "observation_space": spaces[0],
-            "action_space": spaces[1],
-            "env_id": getattr(layers[-1].spec, "id", None),
-        } | options
+        layers, prefix = layers_of(env), "single_" if isinstance(env, gymnasium.vector.VectorEnv) else ""
+        spaces = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+        as_given = [
+            own if given is None else given
+            for own, given in zip(spaces, (observation_space, action_space), strict=True)
+        ]
         spec = next((layer.entity_spec for layer in layers if hasattr(layer, "entity_spec")), None)
-        if spec is not None and form_of(spec, options["observation_space"]):
-            options.setdefault("entity_spec", spec)
-        self.writer = writer = Writer(path, **options)
+        if entity_spec is None and spec is not None and form_of(spec, as_given[0]):
+            entity_spec = spec
+        keywords = options._replace(env_id=options.env_id or getattr(layers[-1].spec, "id", None))._asdict()
+        self.writer = writer = Writer(path, *as_given, entity_spec=entity_spec, **keywords)
 
         is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | entity_env.EntityVectorEnv)
         self.entities: Any = layers[-1] if is_entity_env else None
@@ -137,9 +142,8 @@ class Source:
         self._with_ids: Any = None
         self._doubted: Any = None
         self._origin: Any = None  # of the ids
-        if writer.schema.spec is not None and options.get("ids", True):
-            self._find_ids(layers, vouched="ids" in options)
-        as_given = (writer.schema.observation_space, writer.schema.action_space)
+        if writer.schema.spec is not None and (options.ids is None or options.ids):
+            self._find_ids(layers, vouched=options.ids is not None)
         unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
         if is_entity_env and unchanged and self.is_plain:
             # Only the encoder's own code makes these values, so checking their ranges would repeat its work.

@@ -1,0 +1,139 @@
+"""A recording's file while it is written, with all that its open episodes share."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from itertools import count
+from typing import Any, NamedTuple, Protocol, Self
+
+import msgpack
+import numpy as np
+from gymnasium import Space
+from numpy.typing import DTypeLike
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording.format.description import Schema
+from entityspec.recording.paths import local_path
+from entityspec.recording.writing.checks import InfoCheck, ValueCheck
+from entityspec.recording.writing.folder import new_file
+from entityspec.recording.writing.snapshots import Snapshots, Transform
+from entityspec.spec.arrays import DType
+
+LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
+
+_open_files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
+_exiting = threading.Event()
+
+
+class Options(NamedTuple):
+    """The keywords that `Writer` and all recorders take. `Writer` describes them."""
+
+    infos: bool
+    ids: bool | None
+    info_space: Mapping[Any, Space[Any]] | None
+    optional_infos: Iterable[object]
+    transform: Transform | None
+    reward_dtype: DTypeLike | None
+    metadata: Mapping[Any, object] | None
+    env_id: str | None
+    fsync: bool
+
+
+class Unfinished(Protocol):
+    def close(self) -> None:
+        """Store the steps that are still in memory."""
+
+
+class OpenFile:
+    """It stays whole under threads, forks, signal handlers and the end of the program."""
+
+    def __init__(self, path: str | os.PathLike[str], schema: Schema, options: Options) -> None:
+        self.closed = True
+        self.lock = threading.RLock()  # held for every use of the snapshots, the open episodes and the file
+        self.is_writing = False
+        self.path, self.schema, self.transform = local_path(path), schema, options.transform
+        if not (self.transform is None or callable(self.transform)):
+            raise RecordingError(f"transform = {show(self.transform)}: expected a function that takes a Step")
+        self.reward_dtype = None if options.reward_dtype is None else _check_reward_dtype(options.reward_dtype)
+        check_info = None if options.info_space is None else InfoCheck(options.info_space, options.optional_infos)
+        self.snapshots = Snapshots(schema, options.infos, options.ids is None or options.ids, check_info)
+        self.check = ValueCheck(schema)
+        self.is_checked_already: Callable[[], bool] | None = None  # if set, it is asked for each piece
+        self.pack_piece: Callable[[Any], bytes] = msgpack.Packer().pack
+        self.first_room = 1  # nothing is known of the size of a step yet
+        self.may_be_large = schema.observations.most_bytes + schema.actions.most_bytes > LARGE_ROW_BYTES
+        self.open_episodes: dict[Unfinished, None] = {}
+        self.keys = count(secrets.randbits(127))  # for the episodes that are given no id
+        self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, options.fsync)
+        self.closed = self._is_sealed = False
+        _open_files[id(self)] = self
+
+    def require_open(self) -> None:
+        """Raise `RecordingError` if the recording is closed."""
+        if self.closed:
+            if _exiting.is_set() and threading.current_thread().daemon:
+                raise SystemExit  # ends the thread quietly; one that prints a traceback now can abort Python
+            raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+
+    def close(self) -> None:
+        """Store open episodes as incomplete, and seal the file."""
+        self.closed = True  # before waiting for the lock, so that busy threads stop taking it
+        with self.lock:
+            # A signal handler can get here in the middle of a write, which then closes the writer as it ends.
+            if self._is_sealed or self.is_writing:
+                return
+            self._is_sealed = True
+            with ExitStack() as stack:  # which runs them all, last first, whatever fails
+                stack.callback(self.file.close)
+                if not self.file.inherited:
+                    for episode in reversed(self.open_episodes):
+                        stack.callback(episode.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if not getattr(self, "closed", True):
+            self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise RecordingError("a recording in progress cannot be copied or pickled (make one in each process)")
+
+
+def _live_files() -> list[OpenFile]:
+    # `valuerefs` copies in one go, where iterating would fail if another thread made a writer.
+    return [writer for reference in _open_files.valuerefs() if (writer := reference()) is not None]
+
+
+@atexit.register
+def _close_forgotten() -> None:
+    _exiting.set()
+    with ExitStack() as stack:
+        for writer in _live_files():
+            stack.callback(writer.close)
+
+
+def _renew_locks() -> None:
+    """A lock that another thread held at a fork would never be released in the child."""
+    for writer in _live_files():
+        writer.lock, writer.is_writing = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _check_reward_dtype(given: DTypeLike) -> DType:
+    with suppress(TypeError, ValueError):
+        if (dtype := np.dtype(given)).kind in "iuf":
+            return dtype
+    raise RecordingError(f"reward_dtype = {show(given)}: expected a float or integer dtype")
