@@ -182,11 +182,11 @@ def test_a_retried_episode_shows_its_best_attempt(tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "difference"),
     [
-        (BOX, gym.spaces.Box(-1000, 1000.001, (2,)), r"high\[0\] is 1000.0 in the first"),
-        (BOX, gym.spaces.Box(-1000, 1000, (2,), np.float64), "'float32' in the first and 'float64'"),
-        (BOX, gym.spaces.Box(-1000, 1000, (3,)), r"shape is \(2,\)"),
-        (BOX, gym.spaces.Text(2), "'Box' in the first and 'Text'"),
-        (gym.spaces.Dict([("a", TWO), ("b", TWO)]), gym.spaces.Dict([("b", TWO), ("a", TWO)]), "key order"),
+        (BOX, gym.spaces.Box(-1000, 1000.001, (2,)), r"'high'\]\[0\] is 1000.00.* instead of 1000.0"),
+        (BOX, gym.spaces.Box(-1000, 1000, (2,), np.float64), "dtype float64 instead of float32"),
+        (BOX, gym.spaces.Box(-1000, 1000, (3,)), r"shape \(3,\) instead of \(2,\)"),
+        (BOX, gym.spaces.Text(2), r"\['Text'\] instead of \['Box'\]"),
+        (gym.spaces.Dict([("a", TWO), ("b", TWO)]), gym.spaces.Dict([("b", TWO), ("a", TWO)]), r"\['b', 'a'\] instead"),
     ],
 )
 def test_other_spaces_are_refused_before_anything_is_written(tmp_path, first, second, difference):

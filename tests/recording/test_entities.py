@@ -164,7 +164,7 @@ def test_samples_can_be_padded(tmp_path):
 def test_specs_that_differ_only_in_label_order_do_not_share_a_folder(tmp_path):
     record(Hive(), tmp_path / "a")
     other = Hive(make_spec(["bee", "ant"]))
-    difference = r"labels\[0\] is 'ant' in the first and 'bee' in the second"
+    difference = r"second, .*labels'\]\[0\] is 'bee' instead of 'ant'"
     with pytest.raises(es.RecordingError, match=difference):
         es.Recorder(other, tmp_path / "a")
     assert len(list((tmp_path / "a").iterdir())) == 1

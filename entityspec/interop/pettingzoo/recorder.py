@@ -14,11 +14,11 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import DTypeLike
 
+from entityspec import tree
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
 from entityspec.recording import Writer
 from entityspec.recording.format.description import Schema
-from entityspec.recording.format.values import copy_containers
 from entityspec.recording.paths import local_path
 from entityspec.recording.recorders.recorded_env import Refusals
 from entityspec.recording.writing.episode_writer import EpisodeWriter
@@ -116,7 +116,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         self._end_episodes()
         self._seen, self._steps = set(getattr(self.env, "possible_agents", ())), 0
         self._is_behind = True
-        kept_options = copy_containers(options)  # envs pop their options
+        kept_options = tree.copy(options)  # envs pop their options
         observations, infos = result = self.env.reset(seed=seed, options=options)
         self._game = {
             "id": secrets.token_hex(16) if game_id is None else game_id,
@@ -138,7 +138,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         for agent, episode in self._episodes.items():
             if agent not in actions and not episode.closed:
                 raise RecordingError(f"the agent {show(agent)} has no action to record (give one for each agent)")
-        kept = copy_containers(dict(actions))  # envs clip in place
+        kept = tree.copy(dict(actions))  # envs clip in place
         was_behind, position = self._is_behind, self._refusals.position()
         self._is_behind, self._steps = True, self._steps + 1
         try:

@@ -9,10 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
-import numpy as np
 from gymnasium import Space
 
-from entityspec import env
+from entityspec import env, tree
 from entityspec.errors import RecordingError, SpecError, show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.frames import Damage
@@ -79,7 +78,8 @@ class Schema:
 
 def _same_space(first: Space[Any], second: Space[Any]) -> bool:
     """Gymnasium's own equality is approximate, and ignores the order of keys."""
-    return _difference(walk(first, "space", "never")[1], walk(second, "space", "never")[1], "") is None
+    described = [comparable(walk(each, "space", "never")[1]) for each in (first, second)]
+    return tree.difference(described[0], described[1], ordered=True) is None
 
 
 def _prefer(ours: Space[Any], stored: Space[Any]) -> Space[Any]:
@@ -153,36 +153,16 @@ def require_same(first: bytes, first_name: object, second: bytes, second_name: o
         return
     try:
         # As this release would write them, in case another release wrote one differently.
-        difference = _difference(Schema.unpack(first).plain, Schema.unpack(second).plain, "")
+        difference = _difference(Schema.unpack(first).plain, Schema.unpack(second).plain)
     except (*values.MALFORMED, RecordingError):
-        difference = "one of them is malformed"
+        difference = "or in the first, the spaces are malformed"
     if difference is not None:
         raise RecordingError(
-            f"{first_name} and {second_name} cannot share a dataset: {difference} (keep them in separate folders)"
+            f"{first_name} and {second_name} cannot share a dataset: in the second, {difference} "
+            "(keep them in separate folders)"
         )
 
 
-def _difference(first: Any, second: Any, path: str) -> str | None:
-    if type(first) is type(second) is dict:
-        first, second = comparable(first), comparable(second)
-        if list(first) != list(second):
-            if first.get("type") != second.get("type"):
-                return _difference(first.get("type"), second.get("type"), f"{path}.type")
-            return _difference(list(first), list(second), f"the key order of {path}")
-        children = [(first[key], second[key], f"{path}.{key}" if path else key) for key in first]
-    elif type(first) is type(second) is list and len(first) == len(second):
-        children = [(item, second[index], f"{path}[{index}]") for index, item in enumerate(first)]
-    elif type(first) is type(second) is np.ndarray:
-        children = [
-            (first.dtype.name, second.dtype.name, f"{path}.dtype"),
-            (first.shape, second.shape, f"{path}.shape"),
-        ]
-        if first.shape == second.shape and (unequal := np.flatnonzero(first != second)).size:
-            children.append((first.item(unequal[0]), second.item(unequal[0]), f"{path}[{unequal[0]}]"))
-    elif type(first) is type(second) and first == second:
-        return None
-    elif first is None or second is None:
-        return f"only the {'second' if first is None else 'first'} has {path}"
-    else:
-        return f"{path} is {show(first)} in the first and {show(second)} in the second"
-    return next(filter(None, (_difference(*child) for child in children)), None)
+def _difference(first: dict[str, Any], second: dict[str, Any]) -> str | None:
+    found = (tree.difference(comparable(second[key]), comparable(first[key]), key, ordered=True) for key in first)
+    return next(filter(None, found), None)

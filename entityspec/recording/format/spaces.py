@@ -113,16 +113,22 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     return _BUILDERS[description["type"]](**{key: description[key] for key in description.keys() - {"type"}})
 
 
-def comparable(description: dict[Any, Any]) -> dict[Any, Any]:
-    """One level of a description, without the details in which the files of a dataset may differ.
+def comparable(description: object) -> object:
+    """A description without the details in which the files of a dataset may differ.
 
     They do not change which values are in the space, and files of the first release lack them.
     """
     match description:
-        case {"type": "Text", "charset": str(charset)}:
-            return description | {"charset": "".join(sorted(set(charset)))}
-        case {"type": "Box", "bounded": _}:
-            return {key: value for key, value in description.items() if key != "bounded"}
+        case {"type": "Text", "charset": str(charset), **rest}:
+            return {"Text": {"charset": "".join(sorted(set(charset))), **rest}}
+        case {"type": "Box", "low": low, "high": high}:
+            return {"Box": {"low": low, "high": high}}
+        case {"type": str(kind), **rest}:  # under its type, so that two types show as such
+            return {kind: comparable(rest)}
+        case dict():
+            return {key: comparable(value) for key, value in description.items()}
+        case list():
+            return list(map(comparable, description))
     return description
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import Ragged
 from entityspec.errors import show
-from entityspec.spec.arrays import as_array, is_tensor
+from entityspec.spec.arrays import as_array
 
 # What parsing bytes that we did not write can raise, from MessagePack, NumPy, Gymnasium or our own code.
 MALFORMED = (
@@ -323,19 +322,3 @@ def as_numbers(value: Any, field: str) -> NDArray[Any]:
     if array.dtype.kind not in "biuf" or type(array) is not np.ndarray:
         raise Unstorable(f"{field} = {show(value)}: expected a number or an array of numbers (convert it)")
     return array
-
-
-def copy_containers(value: Any) -> Any:
-    """A copy of every array, tensor and container in `value`. Other objects are shared."""
-    kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if isinstance(value, np.ndarray | Ragged | set | bytearray):
-        return value.copy()
-    if isinstance(value, dict | Mapping):
-        return {key: copy_containers(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return list(map(copy_containers, value))
-    if isinstance(value, tuple):
-        return getattr(kind, "_make", tuple)(map(copy_containers, value))
-    return value.detach().clone() if is_tensor(value) else value

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.recording.format.values import copy_containers
 from entityspec.recording.reading.infos import Infos, promote
 
 
@@ -29,7 +29,7 @@ def take(batch: Any, positions: NDArray[np.int64]) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.take(positions, axis=0)
         if isinstance(leaf, list):
-            return [copy_containers(leaf[position]) for position in positions.tolist()]
+            return [tree.copy(leaf[position]) for position in positions.tolist()]
         return leaf[positions]
 
     return map_leaves(take_leaf, batch)

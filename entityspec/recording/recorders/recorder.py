@@ -12,8 +12,9 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
+from entityspec import tree
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import Unstorable, copy_containers
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.reading.infos import EMPTY
 from entityspec.recording.recorders.recorded_env import RecordedEnv, layers_of, wrong_kind_of_env
 from entityspec.recording.writing.episode_writer import EpisodeWriter
@@ -85,8 +86,8 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Reset the env and begin an episode, whose `episode_id` is random by default."""
         self._is_behind = True
         episode = self._renew(episode_id)
-        kept_options = options and copy_containers(options)  # envs pop and edit their options
-        metadata = None if metadata is None else copy_containers(metadata)
+        kept_options = options and tree.copy(options)  # envs pop and edit their options
+        metadata = None if metadata is None else tree.copy(metadata)
         observation, info = result = self.env.reset(seed=seed, options=options)
         try:
             episode.begin(observation, info, self._recorded.ids(observation), seed, kept_options, metadata)
@@ -164,7 +165,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
                 self._abandon(error)
             self._is_behind = False
             return result
-        kept_action, kept_extras = copy_containers(action), copy_containers(extras)
+        kept_action, kept_extras = tree.copy(action), tree.copy(extras)
         position, self._is_behind = self._recorded.refusals.position(), True
         if (last := self._episode.last) is not None:  # stepping on past an ending
             with self.writer.lock:

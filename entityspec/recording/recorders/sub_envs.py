@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from entityspec import tree
 from entityspec.env import EntityVectorEnv
-from entityspec.recording.format.values import copy_containers
 from entityspec.recording.recorders.vector_infos import is_identical, split_infos, without_finals
 
 _RESETS_THAT_FOLLOW_MASKS = {SyncVectorEnv.reset, AsyncVectorEnv.reset, EntityVectorEnv.reset}
@@ -56,13 +56,13 @@ class SubEnvs:
             attributes.update(shadowed)
 
     def _reset(self, reset: Callable[..., Any], **keywords: Any) -> Any:
-        self._masks.append(copy_containers((keywords.get("options") or {}).get("reset_mask")))
+        self._masks.append(tree.copy((keywords.get("options") or {}).get("reset_mask")))
         return reset(**keywords)
 
     def _add_info(self, add_info: Callable[..., Any], vector_infos: Any, env_info: Any, env_num: int) -> Any:
         if self._is_adding or not env_info:  # it calls itself for each dict in an info
             return add_info(vector_infos, env_info, env_num)
-        own = copy_containers(env_info)
+        own = tree.copy(env_info)
         if self._same_step and "final_obs" in own:
             self._final_observations[env_num] = env_info["final_obs"], own["final_obs"]
             self._finals[env_num] = {"final_info": own.get("final_info")}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.values import copy_containers
 from entityspec.spec.arrays import as_array
 
 
@@ -36,10 +36,10 @@ def split_extras(extras: Any, size: int, field: str = "extras") -> list[Any]:
         columns = {key: split_extras(column, size, f"{field}[{show(key)}]") for key, column in extras.items()}
         return [{key: column[number] for key, column in columns.items()} for number in range(size)]
     if not _is_batch(extras):
-        return [copy_containers(extras)] * size
+        return [tree.copy(extras)] * size
     if len(extras) != size:
         raise RecordingError(f"{field} has {len(extras)} items: expected one for each of {size} envs")
-    return list(copy_containers(extras))
+    return list(tree.copy(extras))
 
 
 def _is_batch(value: Any) -> bool:

@@ -14,10 +14,11 @@ from gymnasium import Space
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import DTypeLike
 
+from entityspec import tree
 from entityspec.env import EntityVectorEnv
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import Column
-from entityspec.recording.format.values import Unstorable, copy_containers
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.recorders.recorded_env import RecordedEnv, wrong_kind_of_env
 from entityspec.recording.recorders.sub_envs import SubEnvs
 from entityspec.recording.recorders.vector_infos import (
@@ -85,7 +86,7 @@ class VectorRecorder(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset the envs, or those in `options["reset_mask"]`, and begin their episodes."""
         self._prepare()
-        kept_options, seeds = copy_containers(options), list(self._seeds(seed))
+        kept_options, seeds = tree.copy(options), list(self._seeds(seed))
         mask = kept_options.pop("reset_mask", None) if kept_options else None
         if mask is not None:
             kept_options = kept_options or None
@@ -128,7 +129,7 @@ class VectorRecorder(VectorWrapper):
     def _keep_observations(self, observations: Any) -> None:
         """For `_left_alone`, where there is no better sign of what a reset did."""
         if self._mode == AutoresetMode.DISABLED and not self._sub_envs.shows_resets:
-            self._latest_observations = self._items(self.writer.schema.observations, copy_containers(observations))
+            self._latest_observations = self._items(self.writer.schema.observations, tree.copy(observations))
 
     def _prepare(self) -> None:
         self.writer.require_open()
@@ -173,7 +174,7 @@ class VectorRecorder(VectorWrapper):
         if self._never_reset:
             raise RecordingError("step() came before reset(): the recorder must see every env's reset")
         extras = None if extras is None else split_extras(extras, self.num_envs)
-        kept, errors = copy_containers(actions), list[Exception]()
+        kept, errors = tree.copy(actions), list[Exception]()
         with self._moving():
             with self._sub_envs.watching():
                 result = self.env.step(actions)

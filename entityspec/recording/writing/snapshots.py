@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from attrs import define
 
+from entityspec import tree
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
-from entityspec.recording.format.values import Unstorable, copy_containers
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.reading.infos import EMPTY, EXACT_IN_FLOAT64, too_big_for_floats
 from entityspec.recording.writing.checks import InfoCheck
 
@@ -44,7 +45,7 @@ Transform = Callable[[Step], Step | None]
 
 
 def transformed(transform: Transform, *fields: Any) -> Step:
-    step = Step(*map(copy_containers, fields))
+    step = Step(*map(tree.copy, fields))
     step.info = {} if step.info is None else step.info
     result = transform(step)
     if not isinstance(result, Step | None):
