@@ -37,7 +37,7 @@ class BatchBuilder:
         self,
         encoders: Mapping[str, EntityEncoder],
         masks: Sequence[MaskEncoder],
-        check_keys: Callable[[Any, str], None],
+        check_keys: Callable[[object, str], None],
         prefix: Prefix,
         expected_size: int,
     ) -> None:
@@ -132,19 +132,6 @@ class _RowsBuilder:
     because NumPy's fixed cost would otherwise be paid for each observation.
     """
 
-    __slots__ = (
-        "arrays",
-        "capacity",
-        "counts",
-        "deferred",
-        "encoder",
-        "filled",
-        "least",
-        "open_capacity",
-        "packers",
-        "prefix",
-    )
-
     def __init__(self, encoder: EntityEncoder, prefix: Prefix, least_capacity: int) -> None:
         self.encoder = encoder
         self.packers = encoder.packers
@@ -156,7 +143,7 @@ class _RowsBuilder:
         self.least = least_capacity
         self.open_capacity = 0  # `capacity`, or 0 while deferred rows must be written first
 
-    def add(self, given: Any) -> None:
+    def add(self, given: object) -> None:
         table: Any = self._table(given, len(self.counts))
         count = count_of(table)
         if count > self.encoder.max_count:
@@ -204,7 +191,7 @@ class _RowsBuilder:
             return self.arrays
         return {key: array[: self.filled].copy() for key, array in self.arrays.items()}
 
-    def _table(self, given: Any, number: int) -> Table:
+    def _table(self, given: object, number: int) -> Table:
         try:
             return self.encoder.table(given)
         except EncodeError as error:
@@ -244,7 +231,7 @@ class _RowsBuilder:
         self.open_capacity = self.capacity
 
 
-def _copy_of_arrays(given: Any) -> Any:
+def _copy_of_arrays(given: object) -> Array | Arrays | None:
     """A copy of an array or of a dict of arrays. None for other forms, and for arrays that refer to objects."""
     if type(given) is np.ndarray:
         return None if given.dtype.hasobject else given.copy()

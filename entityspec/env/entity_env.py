@@ -2,19 +2,25 @@
 
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import gymnasium
 import numpy as np
 
+from entityspec import tree
+from entityspec.encoding.encoder import Observation
 from entityspec.encoding.inputs import Rows
-from entityspec.env.actions import ActionReader, Ids, Illegal
+from entityspec.env.actions import ActionReader, Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
 from entityspec.errors import EncodeError, SpecError, show
+from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec, check_spec_argument
+
+Options: TypeAlias = dict[str, Any]  # as `reset` takes them
+OnIllegal: TypeAlias = Literal["ignore", "raise"]
 
 ILLEGAL_ACTIONS = "illegal_actions"
 
@@ -23,7 +29,7 @@ def _needing_reset(render: Callable[..., Any]) -> Callable[..., Any]:
     """Make a `render` method raise `ResetNeeded` before the first reset, when the game has no state to draw."""
 
     @wraps(render)
-    def checked(self: "EntityEnv", *args: Any, **kwargs: Any) -> Any:
+    def checked(self: "EntityEnv", *args: object, **kwargs: object) -> object:
         if not self._has_begun:
             raise gymnasium.error.ResetNeeded("call reset before render")
         return render(self, *args, **kwargs)
@@ -32,7 +38,7 @@ def _needing_reset(render: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
+class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
     """Subclass this with `begin` and `act`, which deal in raw entities; `reset` and `step` encode and check.
 
     `step` takes a dict with an entry for each action: an array with a value for each row of the acting
@@ -46,14 +52,12 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     _has_begun = False
     render = _needing_reset(gymnasium.Env.render)
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.render, "needs_reset"):
             cls.render = _needing_reset(cls.render)
 
-    def __init__(
-        self, spec: Spec, *, on_illegal: Literal["ignore", "raise"] = "ignore", render_mode: str | None = None
-    ) -> None:
+    def __init__(self, spec: Spec, *, on_illegal: OnIllegal = "ignore", render_mode: str | None = None) -> None:
         check_spec_argument(spec)
         check_on_illegal(on_illegal)
         if render_mode is not None and render_mode not in (modes := self.metadata.get("render_modes", [])):
@@ -69,21 +73,23 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self._action_reader = ActionReader(spec.layout)
         self._context: ActionContext | None = None
         # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
-        self._untouched: dict[str, Any] | None = None
+        self._untouched: Observation | None = None
 
-    def begin(self, options: dict[str, Any]) -> TimeStep:
+    def begin(self, options: Options) -> TimeStep:
         """Start an episode, drawing from `self.np_random`, and return `restart(raw observation)`."""
         raise NotImplementedError(f"{type(self).__name__} must define begin(self, options)")
 
-    def act(self, actions: dict[str, Any]) -> TimeStep:
+    def act(self, actions: Actions) -> TimeStep:
         """Apply checked, legal actions, and return a `transition`, `termination` or `truncation`."""
         raise NotImplementedError(f"{type(self).__name__} must define act(self, actions)")
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict[str, Any], Info]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Observation, Info]:
+        """Call `begin`, and encode its observation."""
         step = self._publish(self._begin(seed, options))
         return step.observation, step.info
 
-    def step(self, action: dict[str, Any]) -> tuple[dict[str, Any], Any, bool, bool, Info]:
+    def step(self, action: Actions) -> tuple[Observation, float | Array, bool, bool, Info]:
+        """Check the action, call `act`, and encode its observation. A bad action raises `ActionError` first."""
         if self._context is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
         actions, illegal = self._action_reader.read(action, self._context, 0, self.last_ids, self.on_illegal == "raise")
@@ -94,7 +100,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
 
     # The vector env calls these two as well, and encodes for all of its envs at once.
 
-    def _begin(self, seed: int | None, options: dict[str, Any] | None) -> TimeStep:
+    def _begin(self, seed: int | None, options: Options | None) -> TimeStep:
         self._context = None
         if not hasattr(self, "_encode"):
             raise SpecError(f"{type(self).__name__} has no spec (call super().__init__(spec) in its __init__)")
@@ -107,15 +113,15 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self.last_ids = ids_of(step.observation)
         return step
 
-    def _act(self, actions: dict[str, Any], illegal: Illegal) -> TimeStep:
+    def _act(self, actions: Actions, illegal: Illegal) -> TimeStep:
         self._context = None
         step = self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(reward, observation)")
         self.last_ids = ids_of(step.observation)
-        return report_illegal(step, illegal) if illegal else step
+        return step._replace(info={**step.info, ILLEGAL_ACTIONS: illegal}) if illegal else step
 
-    def _check_result(self, step: Any, method: str, expected: str) -> None:
+    def _check_result(self, step: object, method: str, expected: str) -> None:
         place = f"{type(self).__name__}.{method}"
         if not isinstance(step, TimeStep) or (step.step_type == FIRST) != (method == "begin"):
             raise EncodeError(f"{place} returned {show(step)}: expected {expected}")
@@ -127,13 +133,11 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         observation = self._encode(entities)
         self._context = ActionContext(self.entity_spec.layout, observation)
         if self.last_ids:
-            self._untouched = copied(observation)
-        step = self.last_time_step = tuple.__new__(
-            TimeStep, (step_type, reward, discount, observation, info, truncated)
-        )
-        return step
+            self._untouched = tree.copy(observation)
+        self.last_time_step = tuple.__new__(TimeStep, (step_type, reward, discount, observation, info, truncated))
+        return self.last_time_step
 
-    def _sample_actions(self, rng: np.random.Generator) -> dict[str, Any] | None:
+    def _sample_actions(self, rng: np.random.Generator) -> Actions | None:
         if self._context is None or self.last_time_step is None:
             return None
         return legal_actions(self.entity_spec.layout, self._context, rng, [self.last_time_step.step_type == LAST])
@@ -143,20 +147,13 @@ class EntityEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self.action_space = sampling_with(self.action_space, self._sample_actions)
 
 
-def copied(observation: dict[str, Any]) -> dict[str, Any]:
-    return {key: value.copy() for key, value in observation.items()}
-
-
 def check_on_illegal(on_illegal: object) -> None:
     if on_illegal not in ("ignore", "raise"):
         raise SpecError(f'on_illegal = {show(on_illegal)}: expected "ignore" or "raise"')
 
 
-def report_illegal(step: TimeStep, illegal: Illegal) -> TimeStep:
-    return step._replace(info={**step.info, ILLEGAL_ACTIONS: illegal})
-
-
-def ids_of(raw: Any) -> Ids:
+def ids_of(raw: object) -> Ids:
+    """The ids of each entity that a raw observation gives as `Rows`."""
     ids = {}
     if type(raw) is dict or isinstance(raw, Mapping):  # anything else is the encoder's to refuse
         for name in raw:

@@ -9,16 +9,17 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
+from entityspec.env.makers import Env
 from entityspec.errors import SpecError, show
 
-GivenPolicy: TypeAlias = Callable[..., Any] | str
+GivenPolicy: TypeAlias = Callable[..., object] | str
 
 SEEDS = 2**32  # some envs hand their seed to libraries that take no more
 _SUPPLIED = ("self", "game", "env", "rng")
 
 
 class Policy:
-    """From "random", "scripted", "module:function" or a function of the observation.
+    """A policy given as "random", "scripted", "module:function" or a function of the observation.
 
     A parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's generator.
     The first other one gets the observation.
@@ -31,8 +32,8 @@ class Policy:
         elif not isinstance(given, str) or given not in ("random", "scripted"):
             raise SpecError(f'policy = {show(given)}: expected "random", "scripted", "module:function" or a function')
 
-    def for_env(self, env: gymnasium.Env[Any, Any]) -> Callable[[int], Callable[[Any], Any]]:
-        """From an episode's seed to a function of the observation alone."""
+    def for_env(self, env: Env) -> Callable[[int], Callable[[Any], object]]:
+        """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
         if callable(self._function):
             return partial(self._bound, self._function, env)
         if self._function == "random":
@@ -41,19 +42,19 @@ class Policy:
             raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
         return Policy(env.get_wrapper_attr("scripted_policy")).for_env(env)
 
-    def _bound(self, function: Callable[..., Any], env: gymnasium.Env[Any, Any], seed: int) -> Callable[[Any], Any]:
-        def value(name: str) -> Any:
+    def _bound(self, function: Callable[..., object], env: Env, seed: int) -> Callable[[Any], object]:
+        def value(name: str) -> object:
             return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
 
         return partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
 
 
 def _own_seed(seed: int) -> int:
-    """So that the policy does not draw the numbers that the env draws."""
+    """A seed apart from the env's, so that the policy does not draw the same numbers."""
     return seed + SEEDS
 
 
-def _sampler(space: gymnasium.Space[Any], seed: int) -> Callable[[Any], Any]:
+def _sampler(space: gymnasium.Space[Any], seed: int) -> Callable[[Any], object]:
     space.seed(_own_seed(seed))
     return lambda observation: space.sample()
 
@@ -65,8 +66,8 @@ def _imported(name: str) -> Any:
         raise SpecError(f"the policy {show(name)} cannot be imported: {error}") from error
 
 
-def _supplied_parameters(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
-    """Those before the observation, and those after it."""
+def _supplied_parameters(function: Callable[..., object]) -> tuple[list[str], list[str]]:
+    """The parameters that we fill in: those before the observation, and those after it."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # compiled functions may have no signature
@@ -79,7 +80,7 @@ def _supplied_parameters(function: Callable[..., Any]) -> tuple[list[str], list[
     return before, after
 
 
-def require_call(function: Callable[..., Any], role: str, expected: str, positional: int, *keywords: str) -> None:
+def require_call(function: Callable[..., object], role: str, expected: str, positional: int, *keywords: str) -> None:
     """Raise unless the function takes this many positional arguments and these keywords."""
     try:
         signature = inspect.signature(function)

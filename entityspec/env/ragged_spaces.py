@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import utils as vector_utils
-from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.sampling import sample_count, sample_rows
 from entityspec.errors import EncodeError, SpecError
+from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 
 
@@ -29,7 +29,7 @@ class RowsSpace(spaces.Sequence):
         self.max_count = max_count
         self.features = features
 
-    def sample(self, mask: Any = None, probability: Any = None) -> NDArray[Any]:
+    def sample(self, mask: Any = None, probability: Any = None) -> Array:
         """As for any `Sequence`, `mask=(count, None)` fixes the number of rows."""
         rng, row = self.np_random, self.feature_space
         lengths, row_mask = (mask if mask is not None else probability) or (None, None)
@@ -43,7 +43,7 @@ class RowsSpace(spaces.Sequence):
     def contains(self, x: Any) -> bool:
         return self.holds_rows(x) and (self.max_count is None or len(x) <= self.max_count)
 
-    def holds_rows(self, rows: Any) -> bool:
+    def holds_rows(self, rows: object) -> bool:
         """Like `contains`, for any number of rows."""
         row = self.feature_space
         if not isinstance(rows, np.ndarray) or rows.ndim == 0 or rows.shape[1:] != row.shape:
@@ -93,7 +93,7 @@ class RaggedSpace(spaces.Space[Ragged]):
         self.rows.seed(int(self.np_random.integers(2**63)))
         return Ragged.from_arrays(self.rows.sample(mask, probability) for _ in range(self.size))
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: object) -> bool:
         if not isinstance(x, Ragged) or len(x) != self.size:
             return False
         return self.rows.holds_rows(x.values) and x.lengths.max(initial=0) <= (self.rows.max_count or math.inf)
@@ -117,12 +117,12 @@ def batch_equal_spaces(given: Sequence[spaces.Space[Any]]) -> spaces.Space[Any]:
     return vector_utils.batch_space(given[0], len(given))
 
 
-def _no_rows(space: RowsSpace, n: int = 1, fn: Any = np.zeros) -> Ragged:
+def _no_rows(space: RowsSpace, n: int = 1, fn: object = np.zeros) -> Ragged:
     row = space.feature_space
     return Ragged.unchecked(np.empty((0, *row.shape), row.dtype), np.zeros(n + 1, np.int64))
 
 
-def _refuse_shared_memory(space: RowsSpace, n: int = 1, ctx: Any = None) -> None:
+def _refuse_shared_memory(space: RowsSpace, n: int = 1, ctx: object = None) -> None:
     raise SpecError(
         "shared memory has a fixed size, and these observations do not "
         "(wrap each env in PadEntities, or pass shared_memory=False)"
@@ -133,14 +133,14 @@ def _flatten_space(space: RowsSpace) -> RowsSpace:
     return RowsSpace(spaces.flatten_space(space.feature_space), space.max_count, space.features)
 
 
-def _flatten(space: RowsSpace, rows: NDArray[Any]) -> NDArray[Any]:
+def _flatten(space: RowsSpace, rows: Array) -> Array:
     row = space.feature_space
     if isinstance(row, spaces.Discrete):
         return np.asarray(np.asarray(rows)[:, None] == np.arange(row.n), row.dtype)
     return np.array(rows, row.dtype).reshape(len(rows), math.prod(row.shape))
 
 
-def _unflatten(space: RowsSpace, rows: NDArray[Any]) -> NDArray[Any]:
+def _unflatten(space: RowsSpace, rows: Array) -> Array:
     row = space.feature_space
     if isinstance(row, spaces.Discrete):
         return np.asarray(rows.argmax(1), row.dtype)

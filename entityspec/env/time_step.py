@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import evolve
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from entityspec.encoding.encoder import RawObservation
 from entityspec.errors import EncodeError, SpecError, show
 from entityspec.spec.checks import BadValue, check_shape
 from entityspec.spec.number_arrays import NumberArray
@@ -19,6 +20,8 @@ Info: TypeAlias = dict[Any, Any]
 
 
 class StepType(IntEnum):
+    """Where in its episode a step lies."""
+
     FIRST = 0
     MID = 1
     LAST = 2
@@ -28,7 +31,7 @@ FIRST, MID, LAST = StepType
 
 
 class TimeStep(NamedTuple):
-    """`reward` and `discount` are NumPy scalars, or arrays for several agents, in the chosen dtypes."""
+    """One step's result. `reward` and `discount` are NumPy scalars, or arrays for several agents."""
 
     step_type: StepType
     reward: Any
@@ -38,12 +41,13 @@ class TimeStep(NamedTuple):
     truncated: bool = False
 
     @property
-    def terminated(self) -> Any:
-        return (self.step_type == LAST) > self.truncated  # also right for the arrays of a vector env
+    def terminated(self) -> bool:
+        """Whether the game is over, and not merely cut short. A vector env has a bool for each env."""
+        return (self.step_type == LAST) > self.truncated
 
 
-class _Quantity:
-    """The rule of a reward or a discount."""
+class _NumberFormat:
+    """The shape, dtype and range of a reward or a discount."""
 
     def __init__(self, name: str, option: str, shape: tuple[int, ...], given: Any, bounds: tuple[float, float]):
         try:
@@ -82,29 +86,29 @@ class _Quantity:
 
 
 @lru_cache(maxsize=256, typed=True)
-def _cached_quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
+def _cached_formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_NumberFormat, _NumberFormat]:
     shape = () if shape == () else check_shape(shape, "reward")
-    reward = _Quantity("reward", "dtype", shape, dtype, (-np.inf, np.inf))
+    reward = _NumberFormat("reward", "dtype", shape, dtype, (-np.inf, np.inf))
     discount_dtype = dtype if discount_dtype is None else discount_dtype
-    return reward, _Quantity("discount", "discount_dtype", shape, discount_dtype, (0, 1))
+    return reward, _NumberFormat("discount", "discount_dtype", shape, discount_dtype, (0, 1))
 
 
 _FLOAT32: Any = np.float32
 _ONE_AGENT = ()
-_DEFAULTS = _cached_quantities((), _FLOAT32, None)
+_DEFAULTS = _cached_formats((), _FLOAT32, None)
 
 
-def _quantities(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Quantity, _Quantity]:
+def _formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_NumberFormat, _NumberFormat]:
     if dtype is _FLOAT32 and discount_dtype is None and shape is _ONE_AGENT:
         return _DEFAULTS
-    return _cached_quantities(tuple(shape) if isinstance(shape, (list, np.ndarray)) else shape, dtype, discount_dtype)
+    return _cached_formats(tuple(shape) if isinstance(shape, (list, np.ndarray)) else shape, dtype, discount_dtype)
 
 
 _new = tuple.__new__  # skips the Python-level constructor of a NamedTuple
 
 
 def restart(
-    observation: Any,
+    observation: RawObservation,
     info: Info | None = None,
     *,
     shape: Shape = (),
@@ -116,17 +120,19 @@ def restart(
     In all four constructors `shape` and `dtype` are those of the reward and the discount, and
     `discount_dtype` gives the discount a dtype of its own. One number serves every agent of a shape.
     Values are rounded to the dtype; one that it cannot hold raises `EncodeError`.
+
+    >>> restart({}, shape=2).discount
+    array([1., 1.], dtype=float32)
     """
-    rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(
-        TimeStep, (FIRST, rewards.typed(0), discounts.typed(1), observation, {} if info is None else info, False)
-    )
+    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    info = {} if info is None else info
+    return _new(TimeStep, (FIRST, rewards.typed(0), discounts.typed(1), observation, info, False))
 
 
 def transition(
-    reward: Any,
-    observation: Any,
-    discount: Any = 1,
+    reward: ArrayLike,
+    observation: RawObservation,
+    discount: ArrayLike = 1,
     *,
     info: Info | None = None,
     shape: Shape = (),
@@ -134,16 +140,14 @@ def transition(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """A step after which the episode goes on. The discount lies in 0..1."""
-    rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(
-        TimeStep,
-        (MID, rewards.typed(reward), discounts.typed(discount), observation, {} if info is None else info, False),
-    )
+    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    info = {} if info is None else info
+    return _new(TimeStep, (MID, rewards.typed(reward), discounts.typed(discount), observation, info, False))
 
 
 def termination(
-    reward: Any,
-    observation: Any,
+    reward: ArrayLike,
+    observation: RawObservation,
     *,
     info: Info | None = None,
     shape: Shape = (),
@@ -151,16 +155,15 @@ def termination(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The game is over: discount 0."""
-    rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(
-        TimeStep, (LAST, rewards.typed(reward), discounts.typed(0), observation, {} if info is None else info, False)
-    )
+    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    info = {} if info is None else info
+    return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(0), observation, info, False))
 
 
 def truncation(
-    reward: Any,
-    observation: Any,
-    discount: Any = 1,
+    reward: ArrayLike,
+    observation: RawObservation,
+    discount: ArrayLike = 1,
     *,
     info: Info | None = None,
     shape: Shape = (),
@@ -168,8 +171,6 @@ def truncation(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The episode is cut short, by a time limit or the like, though the game could go on."""
-    rewards, discounts = _quantities(shape, dtype, discount_dtype)
-    return _new(
-        TimeStep,
-        (LAST, rewards.typed(reward), discounts.typed(discount), observation, {} if info is None else info, True),
-    )
+    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    info = {} if info is None else info
+    return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(discount), observation, info, True))

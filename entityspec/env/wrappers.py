@@ -1,18 +1,20 @@
 """Wrappers: fixed shapes for trainers, entities for outside envs, and views that hide part of the world."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, SupportsFloat
+from typing import Any, SupportsFloat, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
-from numpy.typing import NDArray
 
-from entityspec.env.actions import ActionReader, Ids
+from entityspec import tree
+from entityspec.encoding.encoder import Batch, Observation, RawObservation
+from entityspec.env.actions import ActionReader, Actions, Ids
 from entityspec.env.context import ActionContext
-from entityspec.env.entity_env import ILLEGAL_ACTIONS, check_on_illegal, copied, ids_of
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal, ids_of
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
+from entityspec.env.makers import Env
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import (
     ObservationSpace,
@@ -23,13 +25,14 @@ from entityspec.env.spaces import (
 )
 from entityspec.env.time_step import Info
 from entityspec.errors import SpecError
+from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_switch
 from entityspec.spec.spec import Spec, check_spec_argument
 
-Step = tuple[Any, SupportsFloat, bool, bool, Info]
+Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, Info]
 
 
-def _spec_of(env: gymnasium.Env[Any, Any], wrapper: object) -> Spec:
+def _spec_of(env: Env, wrapper: object) -> Spec:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise SpecError(f"{type(wrapper).__name__} wraps one env (for fixed shapes, give make_vec padded=True)")
     space = env.observation_space
@@ -44,7 +47,7 @@ def _spec_of(env: gymnasium.Env[Any, Any], wrapper: object) -> Spec:
 class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Follows the observations, to read and sample actions. Without declared actions it passes them through."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], spec: Spec, actions: gymnasium.Space[Any]) -> None:
+    def __init__(self, env: Env, spec: Spec, actions: gymnasium.Space[Any]) -> None:
         super().__init__(env)
         self.entity_spec = spec
         self._encoder = spec.compile()
@@ -56,12 +59,13 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _observe(self, observation: Any) -> Any:
         raise NotImplementedError
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Any, Info]:
+        """Reset the env, and convert its observation."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._ended = False
         return self._observe(observation), info
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._ended = terminated or truncated
         return self._observe(observation), reward, terminated, truncated, info
@@ -90,7 +94,7 @@ class PadEntities(_ActingWrapper, RecordConstructorArgs):
     `Choice` without actors.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], *, discrete: bool = False) -> None:
+    def __init__(self, env: Env, *, discrete: bool = False) -> None:
         RecordConstructorArgs.__init__(self, discrete=discrete)
         spec = _spec_of(env, self)
         self._actions = DiscreteAction(spec) if check_switch(discrete, "discrete") else FixedActions(spec)
@@ -100,18 +104,19 @@ class PadEntities(_ActingWrapper, RecordConstructorArgs):
     def _space(self) -> gymnasium.Space[Any]:
         return observation_space(self.entity_spec, padded=True)
 
-    def _convert(self, observation: Any) -> Any:
+    def _convert(self, observation: Observation) -> Observation | Array:
         return self._encoder.pad(observation)
 
-    def _observe(self, observation: Any) -> Any:
+    def _observe(self, observation: Observation) -> Observation | Array:
         converted = self._convert(observation)
         self._context = ActionContext(self.entity_spec.layout, observation)
         return converted
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Actions | Array | int) -> Step:
+        """Step with an action of the fixed form."""
         return self._step(self._actions.unpad(action, self._current_context()) if self._actions.layouts else action)
 
-    def action_masks(self) -> NDArray[np.bool_]:
+    def action_masks(self) -> Array:
         """The legal choices of every discrete slot, end to end, as sb3-contrib's MaskablePPO takes them."""
         return self._actions.masks(self._current_context())
 
@@ -125,7 +130,7 @@ class FlattenEntities(PadEntities):
     def _space(self) -> gymnasium.Space[Any]:
         return flat_observation_space(self.entity_spec)
 
-    def _convert(self, observation: Any) -> Any:
+    def _convert(self, observation: Observation) -> Array:
         return self._encoder.flatten(observation)
 
 
@@ -138,12 +143,12 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
 
     def __init__(
         self,
-        env: gymnasium.Env[Any, Any],
+        env: Env,
         spec: Spec,
-        observe: Callable[[Any], Mapping[str, Any]] | None = None,
-        act: Callable[[dict[str, Any]], Any] | None = None,
+        observe: Callable[[Any], RawObservation] | None = None,
+        act: Callable[[Actions], object] | None = None,
         *,
-        on_illegal: Literal["ignore", "raise"] = "ignore",
+        on_illegal: OnIllegal = "ignore",
     ) -> None:
         RecordConstructorArgs.__init__(
             self, spec=spec, observe=observe, act=act, on_illegal=on_illegal, _disable_deepcopy=True
@@ -159,15 +164,16 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         self._to_raw, self._to_action = observe, act
         self._action_reader = ActionReader(spec.layout)
 
-    def _observe(self, observation: Any) -> Any:
+    def _observe(self, observation: Any) -> Observation:
         self._context = None
         raw = observation if self._to_raw is None else self._to_raw(observation)
         encoded = self._encoder.encode(raw)
         self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
-        self._untouched = copied(encoded) if self.last_ids else None
+        self._untouched = tree.copy(encoded) if self.last_ids else None
         return encoded
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
+        """Check and convert the action, if the spec declares any, and step."""
         if self._to_action is None:
             return self._step(action)
         strict = self.on_illegal == "raise"
@@ -180,30 +186,33 @@ class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstruc
     """Keeps only some entities and features: `keep={"food": None, "unit": ["x", "y"], "global": None}`.
 
     None keeps every feature. Declared order stays. An entity that acts or is a target must be kept, if only
-    with no features. `full_observation` has the latest observation unfiltered, for a critic, and
-    `observation(full)` filters any observation or batch.
+    with no features. `full_observation` has the latest observation unfiltered, for a critic.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], keep: Mapping[str, Iterable[str] | None] | Iterable[str]) -> None:
+    def __init__(self, env: Env, keep: Mapping[str, Iterable[str] | None] | Iterable[str]) -> None:
         self._filter = Filter(_spec_of(env, self), keep)
         RecordConstructorArgs.__init__(self, keep=self._filter.keep)
         super().__init__(env)
         self.entity_spec = self._filter.spec
         self.observation_space = observation_space(self.entity_spec)
-        self.full_observation: dict[str, Any] | None = None
+        self.full_observation: Observation | None = None
 
-    def observation(self, observation: Any) -> dict[str, Any]:
+    def observation(self, observation: Observation | Batch) -> Observation | Batch:
+        """Filter any observation or batch."""
         return self._filter.apply(observation)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Info]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Observation, Info]:
+        """Reset the env, and filter its observation."""
         self.full_observation, info = self.env.reset(seed=seed, options=options)
         return self.observation(self.full_observation), info
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
+        """Step the env, and filter its observation."""
         self.full_observation, reward, terminated, truncated, info = self.env.step(action)
         return self.observation(self.full_observation), reward, terminated, truncated, info
 
     @property
     def last_ids(self) -> Ids:
+        """The ids of the entities that are kept."""
         ids = self.env.get_wrapper_attr("last_ids")
         return {name: each for name, each in ids.items() if name in self.entity_spec.entities}

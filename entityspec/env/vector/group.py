@@ -6,18 +6,17 @@ from itertools import compress, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import define
 from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
 
-from entityspec.encoding.encoder import Encoder
+from entityspec import tree
+from entityspec.encoding.encoder import Batch, Encoder, RawObservation
 from entityspec.encoding.ragged import Ragged
-from entityspec.env.actions import Ids, Illegal
+from entityspec.env.actions import Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
-from entityspec.env.entity_env import EntityEnv
+from entityspec.env.entity_env import EntityEnv, Options
 from entityspec.env.time_step import FIRST, LAST, Info
-from entityspec.env.vector.infos import copy_of, snapshot
 from entityspec.errors import ActionError, EncodeError, SpecError
+from entityspec.spec.arrays import Array, Shape
 from entityspec.spec.spec import Spec
 
 _LAST = int(LAST)  # NumPy is slow to compare with an Enum
@@ -27,39 +26,34 @@ _ndarray = np.ndarray  # looked up once: this is in every env's step
 class Observed(NamedTuple):
     """The observations of some envs, with each one's info and ids."""
 
-    batch: dict[str, Any]
+    batch: Batch
     infos: list[Info]
     ids: list[Ids]
 
 
-@define
-class Outcome:
-    """Of the envs that were stepped or reset, in order."""
+class Outcome(NamedTuple):
+    """The result of stepping or resetting some envs, in their order."""
 
-    step_types: NDArray[np.int8]
-    terminated: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
-    rewards: NDArray[Any] | None  # of the steps that are not FIRST, if there are any
-    discounts: NDArray[Any] | None
-    restart: tuple[Any, Any] | None  # the reward and discount of a FIRST step, if there is one
+    flags: tuple[Array, Array, Array]  # step types, terminated and truncated
+    moves: tuple[Array, Array] | None  # the rewards and discounts of the steps that are not FIRST, if there are any
+    restart: tuple[Array, Array] | None  # the reward and discount of one FIRST step, as a batch of one
     observed: Observed
     finals: Observed | None  # of the envs that ended and were reset in the same step
 
 
-class _Observations:
+class _Collector:
     """Takes what a game returns before the next game moves, since games may share their buffers."""
 
     def __init__(self, encoder: Encoder, first: int, expected_size: int) -> None:
-        places: list[int] = []
-        self.places = places
+        self.places = places = list[int]()
         self.builder = encoder.batch_builder(lambda position: f"env {first + places[position]}: ", expected_size)
         self.infos: list[Info] = []
         self.ids: list[Ids] = []
 
-    def add(self, place: int, raw: Any, info: Info, ids: Ids) -> None:
+    def add(self, place: int, raw: RawObservation, info: Info, ids: Ids) -> None:
         self.places.append(place)
         self.builder.add(raw)
-        self.infos.append(snapshot(info))
+        self.infos.append(tree.copy(info))
         self.ids.append(ids)
 
     def finish(self) -> Observed:
@@ -73,20 +67,23 @@ def _outcome(events: list[Any], observed: Observed, finals: Observed | None = No
     """
     codes, rewards, discounts, restart = bytearray(events[0::4]), events[1::4], events[2::4], None
     if (first := codes.find(FIRST)) >= 0:
-        restart = rewards[first], discounts[first]
+        restart = np.array([rewards[first]]), np.array([discounts[first]])
         rewards, discounts = [*compress(rewards, codes)], [*compress(discounts, codes)]
+    try:
+        moves = (np.array(rewards), np.array(discounts)) if rewards else None
+    except ValueError:
+        raise different_reward_shapes(map(np.shape, rewards)) from None
     step_types, truncated = np.frombuffer(codes, np.int8), np.frombuffer(bytearray(events[3::4]), bool)
-    terminated = (step_types == _LAST) > truncated
-    return Outcome(step_types, terminated, truncated, _stack(rewards), _stack(discounts), restart, observed, finals)
+    return Outcome((step_types, (step_types == _LAST) > truncated, truncated), moves, restart, observed, finals)
 
 
 class Group:
-    """`first` is the number, in the whole vector env, of this group's first env."""
+    """The envs of one process. `first` is the number of its first env in the whole vector env."""
 
     def __init__(
-        self, makers: Sequence[Callable[[], Any]], first: int, mode: AutoresetMode, max_episode_steps: int | None
+        self, makers: Sequence[Callable[[], object]], first: int, mode: AutoresetMode, max_episode_steps: int | None
     ) -> None:
-        self.envs = [_plain(make()) for make in makers]
+        self.envs = [_bare_env(make()) for make in makers]
         if len(set(map(id, self.envs))) < len(self.envs):
             raise SpecError("the same env was returned twice (give a function that makes a new one at each call)")
         self.first = first
@@ -105,15 +102,15 @@ class Group:
         specs = list(dict.fromkeys(env.entity_spec for env in self.envs))
         return specs, dict(self.envs[0].metadata), self.envs[0].render_mode
 
-    def reset(self, seeds: dict[int, int | None], options: dict[str, Any] | None) -> Outcome:
+    def reset(self, seeds: dict[int, int | None], options: Options | None) -> Outcome:
         """Reset the envs that `seeds` names, by their place in this group."""
         events: list[Any] = []
-        observations = _Observations(self.encoder, self.first, len(seeds))
+        observations = _Collector(self.encoder, self.first, len(seeds))
         for place, seed in seeds.items():
             env = self.envs[place]
             self.lengths[place], self.ended[place] = 0, False
-            step = env._begin(seed, copy_of(options))
-            events += FIRST, copy_of(step.reward), copy_of(step.discount), False
+            step = env._begin(seed, tree.copy(options))
+            events += FIRST, tree.copy(step.reward), tree.copy(step.discount), False
             observations.add(place, step.observation, step.info, env.last_ids)
         observed = observations.finish()
         context = ActionContext(self.layout, observed.batch, len(seeds))
@@ -121,7 +118,7 @@ class Group:
             self.contexts[place], self.places_in_context[place] = context, place_in_context
         return _outcome(events, observed)
 
-    def check(self, actions: dict[str, Any]) -> None:
+    def check(self, actions: Actions) -> None:
         """Read every env's actions and drop them, so that one bad action is refused before any env moves."""
         read = 0
         try:
@@ -130,9 +127,9 @@ class Group:
         except ActionError as error:
             raise ActionError(f"env {self.first + read}: {error}") from None
 
-    def _read(self, actions: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Illegal] | None]:
+    def _read(self, actions: Actions) -> Iterator[tuple[Actions, Illegal] | None]:
         """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
-        columns = [(name, iter(_items(values))) for name, values in actions.items()]
+        columns = [(name, _items(values)) for name, values in actions.items()]
         for env, context, place, ended in zip(
             self.envs, self.contexts, self.places_in_context, self.ended, strict=True
         ):
@@ -144,10 +141,10 @@ class Group:
             else:
                 yield env._action_reader.read(given, context, place, env.last_ids, env.on_illegal == "raise")
 
-    def step(self, given: dict[str, Any]) -> Outcome:
+    def step(self, given: Actions) -> Outcome:
         """Play actions that are known to fit."""
         events: list[Any] = []
-        observations, finals = _Observations(self.encoder, self.first, len(self.envs)), None
+        observations, finals = _Collector(self.encoder, self.first, len(self.envs)), None
         lengths, out_of_time, max_length, same_step = self.lengths, [], self.max_episode_steps, self.same_step
         for place, env, actions in zip(count(), self.envs, self._read(given)):
             if actions is None:
@@ -161,26 +158,27 @@ class Group:
             if length >= max_length:
                 out_of_time.append(place)
             if same_step and (step_type == _LAST or length >= max_length):
-                finals = finals or _Observations(self.encoder, self.first, len(lengths) // 4)
+                finals = finals or _Collector(self.encoder, self.first, len(lengths) // 4)
                 finals.add(place, raw, info, env.last_ids)
                 step, length = env._begin(None, None), 0
                 raw, info = step.observation, step.info
             lengths[place] = length
             observations.add(place, raw, info, env.last_ids)
         outcome = _outcome(events, observations.finish(), finals.finish() if finals else None)
+        step_types, _, truncations = outcome.flags
         if out_of_time:
-            outcome.truncated[out_of_time], outcome.step_types[out_of_time] = True, _LAST
-        if not self.same_step:
-            self.ended = (outcome.step_types == _LAST).tolist()
+            truncations[out_of_time], step_types[out_of_time] = True, _LAST
+        if not same_step:
+            self.ended = (step_types == _LAST).tolist()
         self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(lengths))] * len(lengths)
-        self.places_in_context = list(range(len(lengths)))
+        self.places_in_context = [*range(len(lengths))]
         return outcome
 
-    def call(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+    def call(self, name: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> list[object]:
         found = [getattr(env, name) for env in self.envs]
         return [each(*arguments, **keywords) if callable(each) else each for each in found]
 
-    def set_attr(self, name: str, values: Sequence[Any]) -> None:
+    def set_attr(self, name: str, values: Sequence[object]) -> None:
         for env, value in zip(self.envs, values, strict=True):
             setattr(env, name, value)
 
@@ -189,15 +187,15 @@ class Group:
             env.close()
 
 
-def _items(values: Any) -> Iterable[Any]:
+def _items(values: Iterable[object]) -> Iterator[object]:
     """Each env's part of one action. Choices are quickest to read from lists."""
     if type(values) is Ragged and values.values.ndim == 1 and values.dtype.kind in "iu":
         flat = values.values.tolist()
         return (flat[start:stop] for start, stop in pairwise(values.offsets.tolist()))
-    return list(values)
+    return iter(values)
 
 
-def _plain(env: Any) -> EntityEnv:
+def _bare_env(env: object) -> EntityEnv:
     """The group calls `begin` and `act` itself, so whatever else `step` and `reset` would do is refused."""
     if not isinstance(env, EntityEnv):
         problem = f"{env} is not a bare EntityEnv"
@@ -215,22 +213,6 @@ def _is_overridden(env: EntityEnv, method: str) -> bool:
     return getattr(getattr(env, method), "__func__", None) is not getattr(EntityEnv, method)
 
 
-def _stack(values: Sequence[Any]) -> NDArray[Any] | None:
-    try:
-        return np.array(values) if values else None
-    except ValueError:
-        raise different_reward_shapes(map(np.shape, values)) from None
-
-
-def different_reward_shapes(shapes: Iterable[tuple[int, ...]]) -> EncodeError:
+def different_reward_shapes(shapes: Iterable[Shape]) -> EncodeError:
     found = " and ".join(map(str, dict.fromkeys(shapes)))
     return EncodeError(f"the rewards differ in shape: {found} (give every time step of every env the same shape=)")
-
-
-def join_batches(batches: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    if len(batches) == 1:
-        return batches[0]
-    return {
-        key: (Ragged.concatenate if type(first) is Ragged else np.concatenate)([batch[key] for batch in batches])
-        for key, first in batches[0].items()
-    }

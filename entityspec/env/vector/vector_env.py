@@ -1,31 +1,34 @@
 """The vector env: what `gymnasium.make_vec` gives for an `EntityEnv`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from numpy.typing import NDArray
 
+from entityspec import tree
+from entityspec.encoding.encoder import Batch, Observation
 from entityspec.encoding.ragged import Ragged
-from entityspec.env.actions import ActionReader, Ids
+from entityspec.env.actions import ActionReader, Actions, Ids
 from entityspec.env.context import ActionContext
-from entityspec.env.entity_env import EntityEnv, copied
+from entityspec.env.entity_env import EntityEnv, Options
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, Info, TimeStep
-from entityspec.env.vector.group import Group, Outcome, different_reward_shapes, join_batches
-from entityspec.env.vector.infos import objects, vector_infos
+from entityspec.env.vector.group import Group, Observed, Outcome, different_reward_shapes
+from entityspec.env.vector.infos import spread, vector_infos
 from entityspec.env.vector.workers import InProcess, Workers
 from entityspec.errors import ActionError, SpecError, show
+from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_count, check_switch
 
 _MAX_ENVS = 1_000_000
+_Tree = TypeVar("_Tree")
 
 
 class EntityVectorEnv(VectorEnv[Any, Any, Any]):
@@ -37,6 +40,11 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
 
     `last_time_step` has the latest step's arrays, discounts included. `last_infos` and `last_ids` have each
     env's own dict. In same-step mode `final_steps` has (observation, info, ids) for each env that just ended.
+
+    >>> from entityspec_envs.multi_snake import MultiSnake
+    >>> batch, infos = EntityVectorEnv(MultiSnake, 3).reset(seed=0)
+    >>> batch["head"].lengths.tolist(), infos["num_snakes"].tolist()
+    ([2, 2, 2], [2, 2, 2])
     """
 
     def __init__(
@@ -73,11 +81,11 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.last_time_step: TimeStep | None = None
         self.last_infos: list[Info] = [{} for _ in makers]
         self.last_ids: list[Ids] = [{} for _ in makers]
-        self.final_steps: dict[int, tuple[dict[str, Any], Info, Ids]] = {}
-        self._untouched: dict[str, Any] | None = None  # the latest batch, for partial resets and recorders
+        self.final_steps: dict[int, tuple[Observation, Info, Ids]] = {}
+        self._untouched: Batch | None = None  # the latest batch, for partial resets and recorders
         self._context: ActionContext | None = None
         self._ended = np.zeros(self.num_envs, bool)
-        self._moves: tuple[NDArray[Any], NDArray[Any]] | None = None  # the latest rewards and discounts of real steps
+        self._moves: tuple[Array, Array] | None = None  # the latest rewards and discounts of real steps
 
     def _describe(self, padded: bool) -> None:
         descriptions = self._call_all("describe")
@@ -95,9 +103,9 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = sampling_with(batch_space(self.single_action_space, self.num_envs), self._sample_actions)
 
     def reset(
-        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, Info]:
-        """Env `i` gets `seed + i` and its own copy of `options`.
+        self, *, seed: int | Sequence[int | None] | None = None, options: Options | None = None
+    ) -> tuple[Batch, Info]:
+        """Start new episodes. Env `i` gets `seed + i` and its own copy of `options`.
 
         `options={"reset_mask": bools}` resets only those envs. The seed also seeds this vector env's `np_random`.
         """
@@ -108,8 +116,8 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
                 raise ActionError(f"reset_mask = {show(chosen)}: expected {self.num_envs} bools")
         numbers = chosen.nonzero()[0].tolist()
-        previous = self._untouched if len(numbers) < self.num_envs else None
-        if previous is None and len(numbers) < self.num_envs:
+        previous = Observed(self._untouched or {}, self.last_infos, self.last_ids)
+        if self._untouched is None and not chosen.all():
             raise ResetNeeded("reset every env first, without a reset_mask")
         self._untouched = None
         arguments = [
@@ -121,67 +129,49 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             super().reset(seed=int(seed))
         elif given := [int(seeds[number]) for number in numbers if seeds[number] is not None]:
             self.np_random = np.random.default_rng(given)
-        batch = join_batches([*([previous] if previous else []), *(outcome.observed.batch for outcome in outcomes)])
-        if previous:
+        observed = _joined(outcome.observed for outcome in outcomes)
+        info = vector_infos(observed.infos, chosen.nonzero()[0], self.num_envs)
+        step_types = np.full(self.num_envs, FIRST, np.int8)
+        events: tuple[Array, ...] = step_types, *self._rewards(step_types, outcomes), ~chosen
+        if not chosen.all() and (last := self.last_time_step):  # the other envs keep their part of the last step
             order = np.where(chosen, self.num_envs + chosen.cumsum() - 1, np.arange(self.num_envs))
-            batch = {key: value[order] for key, value in batch.items()}
-        infos = dict(zip(numbers, (info for outcome in outcomes for info in outcome.observed.infos), strict=True))
-        ids = dict(zip(numbers, (each for outcome in outcomes for each in outcome.observed.ids), strict=True))
-        self.last_infos = [infos.get(number, old) for number, old in enumerate(self.last_infos)]
-        self.last_ids = [ids.get(number, old) for number, old in enumerate(self.last_ids)]
+            observed = tree.take(tree.concatenate([previous, observed]), order)
+            events = tuple(map(np.array, (last.step_type, last.reward, last.discount, last.truncated)))
+            events[0][chosen], events[1][chosen], events[2][chosen], events[3][chosen] = FIRST, 0, 1, False
         self.final_steps = {}
-        self._ended &= ~chosen
-        step = self._restarted(
-            chosen, outcomes, self._observe(batch), vector_infos(numbers, list(infos.values()), self.num_envs)
-        )
-        self.last_time_step = step
-        return step.observation, step.info
+        self._ended = self._ended & ~chosen
+        return self._publish(observed, info, *events), info
 
-    def _restarted(self, chosen: NDArray[np.bool_], outcomes: list[Outcome], observation: Any, info: Info) -> TimeStep:
-        """The other envs keep their part of the last time step."""
-        last = self.last_time_step
-        if last is None or chosen.all():
-            step_types = np.full(self.num_envs, FIRST, np.int8)
-            return TimeStep(step_types, *self._stack(step_types, outcomes), observation, info, ~chosen)  # type: ignore[arg-type]
-        step_types, rewards, discounts = np.array(last.step_type), last.reward.copy(), last.discount.copy()
-        step_types[chosen], rewards[chosen], discounts[chosen] = FIRST, 0, 1
-        return TimeStep(step_types, rewards, discounts, observation, info, last.truncated & ~chosen)  # type: ignore[arg-type]
-
-    def _seeds(self, seed: Any) -> Sequence[Any]:
+    def _seeds(self, seed: object) -> Sequence[Any]:
         if seed is None or isinstance(seed, int | np.integer):
             return [None if seed is None else int(seed) + number for number in range(self.num_envs)]
         if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
             raise ActionError(f"seed = {show(seed)}: expected one integer, or {self.num_envs} of them")
         return list(seed)
 
-    def step(self, actions: Any) -> tuple[Any, NDArray[Any], NDArray[np.bool_], NDArray[np.bool_], Info]:
-        """A bad action for any env raises `ActionError` before any env moves."""
+    def step(self, actions: Actions | Array) -> tuple[Batch, Array, Array, Array, Info]:
+        """Move every env. A bad action for any of them raises `ActionError` before any env moves."""
         context = self._current_context()
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
             ended = show(self._ended.nonzero()[0].tolist())
             raise ResetNeeded(f'the envs {ended} have ended (call reset(options={{"reset_mask": ended}}))')
-        actions = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, context))
-        arguments = [(actions,)]
+        named = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, context))
+        arguments = [(named,)]
         if len(self._parts) > 1:
-            arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
-        if not self._action_reader.plainly_fit(actions, context):
+            arguments = [({name: each[part] for name, each in named.items()},) for part in self._parts]
+        if not self._action_reader.plainly_fit(named, context):
             self._groups.call("check", arguments)
         self._untouched = None  # if a game raises now, only a full reset makes the envs agree again
         outcomes = self._groups.call("step", arguments)
-        step_types, terminated, truncated = (
-            np.concatenate([getattr(outcome, name) for outcome in outcomes])
-            for name in ("step_types", "terminated", "truncated")
-        )
-        rewards, discounts = self._stack(step_types, outcomes)
+        step_types, terminated, truncated = _joined(outcome.flags for outcome in outcomes)
+        rewards, discounts = self._rewards(step_types, outcomes)
         ended = terminated | truncated
         if self.autoreset_mode != AutoresetMode.SAME_STEP:
             self._ended = ended
-        self.last_infos = [*chain.from_iterable(outcome.observed.infos for outcome in outcomes)]
-        self.last_ids = [*chain.from_iterable(outcome.observed.ids for outcome in outcomes)]
-        info = vector_infos(range(self.num_envs), self.last_infos, self.num_envs) | self._finals(outcomes, ended)
-        observation = self._observe(join_batches([outcome.observed.batch for outcome in outcomes]))
+        observed = _joined(outcome.observed for outcome in outcomes)
+        info = vector_infos(observed.infos, np.arange(self.num_envs), self.num_envs) | self._finals(outcomes, ended)
         # A game that ends just as time runs out is both to Gymnasium, and a termination as a time step.
-        self.last_time_step = TimeStep(step_types, rewards, discounts, observation, info, truncated > terminated)  # type: ignore[arg-type]
+        observation = self._publish(observed, info, step_types, rewards, discounts, truncated > terminated)
         return observation, rewards.copy(), terminated, truncated, info
 
     def _current_context(self) -> ActionContext:
@@ -189,7 +179,7 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
             raise ResetNeeded("call reset first, and again after a game or its encoding raised")
         return self._context
 
-    def _by_name(self, actions: Any) -> Mapping[str, Any]:
+    def _by_name(self, actions: Any) -> Actions:
         self._action_reader.check_names(actions)
         for name, values in actions.items():
             if not (isinstance(values, Ragged | list | tuple) or np.ndim(values)) or len(values) != self.num_envs:
@@ -199,75 +189,70 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
                 )
         return actions  # type: ignore[no-any-return]
 
-    def _stack(self, step_types: NDArray[np.int8], outcomes: list[Outcome]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _rewards(self, step_types: Array, outcomes: list[Outcome]) -> tuple[Array, Array]:
         """Rewards and discounts. Restarts take the dtypes and shape of real steps, once there has been one."""
-        rewards = [outcome.rewards for outcome in outcomes if outcome.rewards is not None]
-        discounts = [outcome.discounts for outcome in outcomes if outcome.discounts is not None]
-        shapes = [part.shape[1:] for part in (*(self._moves or ())[:1], *rewards)]
+        moves = [outcome.moves for outcome in outcomes if outcome.moves]
+        shapes = [rewards.shape[1:] for rewards, _ in filter(None, [self._moves, *moves])]
         if len(set(shapes)) > 1:
             raise different_reward_shapes(shapes)
-        if rewards:
-            self._moves = np.concatenate(rewards), np.concatenate(discounts)
-            if len(self._moves[0]) == self.num_envs:
-                return self._moves
-        like = self._moves or [np.array([value]) for value in next(filter(None, (each.restart for each in outcomes)))]
-        all_rewards = np.zeros((self.num_envs, *like[0].shape[1:]), like[0].dtype)
-        all_discounts = np.ones(all_rewards.shape, like[1].dtype)
-        if rewards:
-            moved = step_types != FIRST.value
-            all_rewards[moved], all_discounts[moved] = like
-        return all_rewards, all_discounts
+        if moves:
+            self._moves = _joined(moves)
+        restarts = (outcome.restart for outcome in outcomes if outcome.restart)
+        rewards, discounts = self._moves or next(restarts, (np.zeros(0, np.float32),) * 2)
+        moved = step_types.nonzero()[0]
+        all_discounts = np.ones((self.num_envs, *discounts.shape[1:]), discounts.dtype)
+        all_discounts[moved] = discounts[: len(moved)]
+        return spread(rewards[: len(moved)], moved, self.num_envs), all_discounts
 
-    def _finals(self, outcomes: list[Outcome], ended: NDArray[np.bool_]) -> Info:
-        parts = [outcome.finals for outcome in outcomes if outcome.finals is not None]
+    def _finals(self, outcomes: list[Outcome], ended: Array) -> Info:
         self.final_steps = {}
-        if not parts:
+        if not (parts := [outcome.finals for outcome in outcomes if outcome.finals]):
             return {}
-        batch = join_batches([part.batch for part in parts])
-        observations = _unbatch(batch if self._fixed_actions is None else self._encoder.pad(batch))
-        infos, ids = [info for part in parts for info in part.infos], [ids for part in parts for ids in part.ids]
-        numbers = ended.nonzero()[0].tolist()
-        self.final_steps = dict(zip(numbers, zip(observations, infos, ids, strict=True), strict=True))
+        (batch, infos, ids), numbers = _joined(parts), ended.nonzero()[0]
+        observations = tree.unbatch(batch if self._fixed_actions is None else self._encoder.pad(batch))
+        self.final_steps = dict(zip(numbers.tolist(), zip(observations, infos, ids, strict=True), strict=True))
         return {
-            "final_obs": objects(numbers, observations, self.num_envs),
+            "final_obs": spread(np.fromiter(observations, object), numbers, self.num_envs),
             "_final_obs": ended.copy(),
-            "final_info": vector_infos(numbers, infos, self.num_envs),
+            "final_info": vector_infos(infos, numbers, self.num_envs),
             "_final_info": ended.copy(),
         }
 
-    def _observe(self, batch: dict[str, Any]) -> Any:
+    def _publish(self, observed: Observed, info: Info, *events: Any) -> Batch:
+        """Keep the step, whose `events` are its types, rewards, discounts and truncations. Returns its observation."""
+        batch, self.last_infos, self.last_ids = observed
         self._context = ActionContext(self.entity_spec.layout, batch, self.num_envs)
-        if self._fixed_actions is not None:
-            self._untouched = batch
-            return self._encoder.pad(batch)
-        self._untouched = copied(batch)
-        return batch
+        observation = batch if self._fixed_actions is None else self._encoder.pad(batch)
+        self._untouched = tree.copy(batch) if observation is batch else batch
+        self.last_time_step = TimeStep._make((*events[:3], observation, info, events[3]))
+        return observation
 
-    def _sample_actions(self, rng: np.random.Generator) -> Any:
+    def _sample_actions(self, rng: np.random.Generator) -> Actions | Array | None:
         if self._context is None:
             return None
         actions = legal_actions(self.entity_spec.layout, self._context, rng, self._ended)
         return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._context)
 
-    def action_masks(self) -> NDArray[np.bool_]:
+    def action_masks(self) -> Array:
         """With `padded`, each env's `PadEntities.action_masks()`, stacked."""
         if self._fixed_actions is None:
             raise SpecError("action_masks needs padded=True (a ragged batch has its masks under '<action>_mask')")
         return self._fixed_actions.masks(self._current_context())
 
-    def _call_all(self, method: str, *arguments: Any) -> list[Any]:
+    def _call_all(self, method: str, *arguments: object) -> list[Any]:
         return self._groups.call(method, [arguments] * len(self._parts))
 
-    def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+    def call(self, name: str, *arguments: object, **keywords: object) -> tuple[Any, ...]:
         """Call a method of every env, or get an attribute that is not one."""
         if name in ("reset", "step", "close"):
             raise SpecError(f"call({name!r}) would put the envs out of step (use the vector env's own {name})")
         return tuple(result for results in self._call_all("call", name, arguments, keywords) for result in results)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
+        """An attribute of every env."""
         return self.call(name)
 
-    def set_attr(self, name: str, values: Any) -> None:
+    def set_attr(self, name: str, values: object) -> None:
         """Give each env its item of a list or tuple, or all of them any other value."""
         values = values if isinstance(values, list | tuple) else [values] * self.num_envs
         if len(values) != self.num_envs:
@@ -275,14 +260,16 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self._groups.call("set_attr", [(name, values[part]) for part in self._parts])
 
     @property
-    def np_random_seed(self) -> Any:
-        """That of each env, as in Gymnasium's own vector envs."""
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """The seed of each env, as in Gymnasium's own vector envs."""
         return self.get_attr("np_random_seed")
 
     def render(self) -> tuple[Any, ...]:
+        """Each env's frame."""
         return self.call("render")
 
-    def close_extras(self, **kwargs: Any) -> None:
+    def close_extras(self, **kwargs: object) -> None:
+        """Close the envs, and end the workers."""
         self._groups.close()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -290,17 +277,13 @@ class EntityVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = sampling_with(self.action_space, self._sample_actions)
 
 
-def _unbatch(batch: dict[str, Any]) -> list[dict[str, Any]]:
-    size = len(next(iter(batch.values())))
-    observations: list[dict[str, Any]] = [{} for _ in range(size)]
-    for key, value in batch.items():
-        items = value if type(value) is Ragged or value.ndim > 1 else map(np.array, value)
-        for observation, item in zip(observations, items, strict=True):
-            observation[key] = item
-    return observations
+def _joined(parts: Iterable[_Tree]) -> _Tree:
+    """What the groups gave, end to end. The part of a lone group is not copied."""
+    first, *others = parts
+    return tree.concatenate([first, *others]) if others else first
 
 
-def _makers(make_env: Any, num_envs: int | None) -> list[Callable[[], EntityEnv]]:
+def _makers(make_env: object, num_envs: int | None) -> list[Callable[[], EntityEnv]]:
     if callable(make_env):
         return [make_env] * check_count(num_envs, "num_envs", _MAX_ENVS)
     makers = list(make_env) if isinstance(make_env, Sequence) else []

@@ -18,10 +18,12 @@ from entityspec.errors import EntitySpecError
 
 
 class InProcess:
+    """One group of envs in this process, behind the interface of `Workers`."""
+
     def __init__(self, make_group: Callable[[], Group]) -> None:
         self.group = make_group()
 
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def call(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
         """Call a method of every group, each with its own arguments."""
         return [getattr(self.group, method)(*arguments[0])]
 
@@ -30,7 +32,7 @@ class InProcess:
 
 
 class Workers:
-    """An exception in a worker is raised again here. If a worker dies or a call is interrupted, all are closed."""
+    """A subprocess for each group. Their errors are raised here; a death or an interrupt closes them all."""
 
     def __init__(self, make_groups: Sequence[Callable[[], Group]]) -> None:
         self.workers: list[Worker] = []
@@ -43,7 +45,7 @@ class Workers:
             self.close()
             raise
 
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def call(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
         if not self.close.alive:
             raise EntitySpecError("the workers of this vector env are closed (make a new one)")
         dumps = _dumps if method == "step" else cloudpickle.dumps  # a script's classes must go by value
@@ -57,12 +59,10 @@ class Workers:
             stop(self.workers, 0)
             self.close()
             raise
-        results = []
         for succeeded, result in replies:
             if not succeeded:
                 raise result
-            results.append(result)
-        return results
+        return [result for _, result in replies]
 
     def _replies(self) -> list[tuple[bool, Any]]:
         waiting: dict[Any, Worker] = {worker.connection: worker for worker in self.workers}
@@ -74,7 +74,7 @@ class Workers:
         return [replies[worker] for worker in self.workers]
 
 
-def _dumps(message: Any) -> bytes:
+def _dumps(message: object) -> bytes:
     try:
         return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError):  # a class that came by value; cloudpickle is twice as slow
