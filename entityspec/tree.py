@@ -25,7 +25,7 @@ _Value = TypeVar("_Value")
 
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64})
-_EXACT_IN_FLOAT64 = 2**53
+EXACT_IN_FLOAT64 = 2**53
 
 
 class Leaf(Protocol):
@@ -162,9 +162,14 @@ def common_dtype(arrays: Sequence[Array]) -> DType:
     if len({"number" if dtype.kind in "biufc" else dtype.kind for dtype in dtypes}) > 1:
         return np.dtype(object)
     dtype = np.result_type(*dtypes)
-    integers = [array for array in arrays if array.dtype.kind in "iu" and array.size] if dtype.kind in "fc" else []
-    rounds = any(max(-int(array.min()), int(array.max())) > _EXACT_IN_FLOAT64 for array in integers)
-    return np.dtype(object) if rounds else dtype
+    return np.dtype(object) if dtype.kind in "fc" and any(builtins.map(too_big_for_floats, arrays)) else dtype
+
+
+def too_big_for_floats(array: Array) -> bool:
+    """Whether it holds an integer that float64 may round."""
+    if array.dtype.kind not in "iu" or not array.size:
+        return False
+    return max(-int(array.min()), int(array.max())) > EXACT_IN_FLOAT64
 
 
 def copy(value: _Value, *, deep: bool = False) -> _Value:

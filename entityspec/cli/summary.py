@@ -12,19 +12,18 @@ from entityspec.recording import Dataset
 from entityspec.recording.format.description import recordings_in
 from entityspec.recording.reading.chunks import (
     Chunk,
-    KeyPath,
     by_path,
     chunks_of,
     declared_actions,
     distinct,
     dotted,
-    leaves,
     rows_of,
 )
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import extremes
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
+from entityspec.tree import KeyPath, leaves_by_path
 
 Facts = dict[str, Any]
 
@@ -95,8 +94,8 @@ class _Tally:
                 (self._count if column.categories else self._widen)(("feature", name, number), part)
         for name, layout in self.declared.items():
             (self._count if layout.is_discrete else self._widen)(("action", name), rows_of(chunk.actions[name]))
-        others = [] if spec else list(leaves(chunk.observations, ("observation",)))
-        others += [] if self.declared else leaves(chunk.actions, ("action",))
+        others = [] if spec else list(leaves_by_path(chunk.observations, ("observation",)).items())
+        others += [] if self.declared else leaves_by_path(chunk.actions, ("action",)).items()
         for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
             if not isinstance(leaf, list):
                 self.arrays[path] = None

@@ -10,7 +10,7 @@ from entityspec.recording import Episode
 from entityspec.recording.format.description import recordings_in
 from entityspec.recording.format.pieces import key_of
 from entityspec.recording.reading.catalog import Catalog
-from entityspec.recording.reading.comparison import difference
+from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in each process

@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
-from entityspec.export.common import Names
-from entityspec.recording.reading.chunks import KeyPath, dotted, json_text
-from entityspec.recording.reading.infos import too_big_for_floats
+from entityspec.export.common import Names, number_dtype
+from entityspec.recording.reading.chunks import dotted, json_text
+from entityspec.spec.arrays import Array, DType
+from entityspec.tree import KeyPath
 
 Column = Any  # a pyarrow.Array
 
 # Told from plain text by its type alone. Parquet stores both the same way.
 JSON = pa.large_string()
-_MOST_LIST_NESTING = 8
+_MAX_LIST_NESTING = 8
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
-class Unfit(Exception):
+class NoArrowType(Exception):
     """No Arrow type holds these values exactly."""
 
 
-def from_batch(batch: NDArray[Any] | Ragged | list[Any]) -> Column:
+def from_batch(batch: Array | Ragged | list[Any]) -> Column:
     """A value for each item of an array, a `Ragged` or a list. Further axes become lists."""
     if isinstance(batch, list):
         return from_values(batch)
@@ -36,17 +36,17 @@ def from_batch(batch: NDArray[Any] | Ragged | list[Any]) -> Column:
         if isinstance(batch, Ragged):
             return _lists(batch.offsets, _from_array(batch.values))
         return _from_array(batch)
-    except Unfit:
+    except NoArrowType:
         return from_values(list(batch))
 
 
-def _lists(offsets: NDArray[Any], items: Column) -> Column:
+def _lists(offsets: Array, items: Column) -> Column:
     return pa.LargeListArray.from_arrays(offsets, items)
 
 
-def _from_array(array: NDArray[Any]) -> Column:
+def _from_array(array: Array) -> Column:
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
-        raise Unfit
+        raise NoArrowType
     if array.ndim > 1:
         items = array.reshape(len(array) * array.shape[1], *array.shape[2:])
         return _lists(np.arange(len(array) + 1) * array.shape[1], _from_array(items))
@@ -58,7 +58,7 @@ def from_values(values: list[Any]) -> Column:
     """In a type that holds them all exactly, or else as JSON text."""
     try:
         return _from_values(values, 0)
-    except (Unfit, OverflowError, UnicodeError):
+    except (NoArrowType, OverflowError, UnicodeError):
         return as_json(values)
 
 
@@ -75,30 +75,20 @@ def _from_values(values: list[Any], depth: int) -> Column:
         return spread(_from_values([values[position] for position in positions], depth), positions, len(values))
     if len(kinds) == 1 and (kind := next(iter(kinds))) in _SCALARS:
         return pa.array(values, _SCALARS[kind])
-    if kinds <= {list, tuple} and depth < _MOST_LIST_NESTING:
+    if kinds <= {list, tuple} and depth < _MAX_LIST_NESTING:
         return _lists(offsets_of(list(map(len, values))), _from_values(list(chain.from_iterable(values)), depth + 1))
     if all(issubclass(kind, str) for kind in kinds):
         return pa.array(list(map(str, values)), pa.string())
     if not all(issubclass(kind, int | float | np.number | np.bool_ | np.ndarray) for kind in kinds):
-        raise Unfit
+        raise NoArrowType
     if len(kinds) == 1 and np.ndarray not in kinds:
         return _from_array(np.array(values))
     arrays = list(map(np.asarray, values))
-    dtype = _common_dtype({array.dtype for array in arrays})
-    if len({(array.ndim, array.shape[1:]) for array in arrays}) > 1:
-        raise Unfit
-    if dtype.kind == "f" and any(map(too_big_for_floats, arrays)):
-        raise Unfit
+    if (dtype := number_dtype(arrays)) is None or len({(array.ndim, array.shape[1:]) for array in arrays}) > 1:
+        raise NoArrowType
     if not arrays[0].ndim:
         return _from_array(np.array(arrays, dtype))
     return _lists(offsets_of(list(map(len, arrays))), _from_array(np.concatenate(arrays, dtype=dtype)))
-
-
-def _common_dtype(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
-    kinds = {dtype.kind for dtype in dtypes}
-    if kinds != {"b"} and not kinds <= set("iuf"):
-        raise Unfit
-    return np.result_type(*dtypes)
 
 
 def spread(column: Column, positions: list[int], length: int) -> Column:
@@ -117,11 +107,11 @@ def _common_type(types: set[Any]) -> Any:
     if all(map(pa.types.is_large_list, types)):
         return pa.large_list(_common_type({each.value_type for each in types}))
     if not all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in types):
-        raise Unfit
-    return pa.from_numpy_dtype(_common_dtype(set(map(_dtype_of, types))))
+        raise NoArrowType
+    return pa.from_numpy_dtype(np.result_type(*map(_dtype_of, types)))
 
 
-def _dtype_of(number_type: Any) -> np.dtype[Any]:
+def _dtype_of(number_type: Any) -> DType:
     """Arrow's own `to_pandas_dtype` needs pandas."""
     kind = "f" if pa.types.is_floating(number_type) else "i" if pa.types.is_signed_integer(number_type) else "u"
     return np.dtype(f"{kind}{number_type.bit_width // 8}")
@@ -213,7 +203,7 @@ class TableFile:
             common = _common_type(types)
             for table in self._row_groups(name) if len(types - {pa.null()}) > 1 else ():
                 table[name].cast(common)  # which refuses an integer that a float would round
-        except (Unfit, pa.ArrowInvalid):
+        except (NoArrowType, pa.ArrowInvalid):
             return JSON
         return common
 

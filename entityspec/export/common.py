@@ -2,20 +2,22 @@
 
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from entityspec.errors import RecordingError
 from entityspec.recording import Dataset
+from entityspec.spec.arrays import Array, DType
+from entityspec.tree import common_dtype
 
 _DRAFT = ".partial-"
 _IGNORED = (_DRAFT, "lost+found")  # what a killed export leaves, and what a new volume comes with
 
 
 class Export(NamedTuple):
-    """`notes` has a line for each thing that the format could not hold as it was."""
+    """What an export wrote. `notes` has a line for each thing that the format could not hold as it was."""
 
     path: Path
     episodes: int
@@ -51,6 +53,12 @@ def new_folder(path: Path) -> Iterator[Path]:
             draft.rename(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def number_dtype(arrays: Sequence[Array]) -> DType | None:
+    """A dtype that holds these numbers exactly, if there is one. Bools do not mix with other numbers."""
+    dtype = common_dtype(arrays)
+    return dtype if dtype.kind in "biufc" and len({array.dtype == bool for array in arrays}) == 1 else None
 
 
 class Names:

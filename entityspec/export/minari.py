@@ -12,25 +12,24 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from entityspec import env
+from entityspec import env, tree
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.errors import RecordingError, needs_extra, show
-from entityspec.export.common import Export, Names, new_folder, require_episodes
+from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes
 from entityspec.recording import Dataset, Episode
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.chunks import (
-    KeyPath,
     by_path,
     chunks_of,
     declared_actions,
     distinct,
     dotted,
     json_text,
-    leaves,
 )
-from entityspec.recording.reading.infos import EMPTY, too_big_for_floats
+from entityspec.recording.reading.infos import EMPTY
+from entityspec.spec.arrays import Array, DType, Shape
+from entityspec.tree import KeyPath
 
 with needs_extra("minari"):
     import minari
@@ -105,21 +104,21 @@ class _Converter:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
-    def buffers(self, progress: Callable[[int], object]) -> Iterator[Any]:
+    def buffers(self, progress: Callable[[int], object]) -> Iterator[EpisodeBuffer]:
         done = 0
         for number, episode in enumerate(self.data):
             yield self._buffer(number, episode)
             done += len(episode)
             progress(done)
 
-    def _buffer(self, number: int, episode: Episode) -> Any:
+    def _buffer(self, number: int, episode: Episode) -> EpisodeBuffer:
         observations, actions = episode.observations, episode.actions
         if self._spec and self._actions:
-            before = batches.map_leaves(lambda leaf: leaf[:-1], observations)
+            before = tree.take(observations, slice(-1))
             actions = self._pad_actions(actions, ActionContext(self._spec.layout, before, len(episode)), episode)
         if self._spec:
             observations = self._spec.compile().pad(observations)
-        for path, leaf in (*leaves(observations, ("observation",)), *leaves(actions, ("action",))):
+        for path, leaf in tree.leaves_by_path({"observation": observations, "action": actions}).items():
             if isinstance(leaf, list) and _NOT_FOR_HDF5.search("".join(leaf)):
                 raise RecordingError(
                     f"episode {show(episode.id)}: {dotted(path)} holds a NUL or a lone surrogate, which HDF5 cannot "
@@ -143,7 +142,7 @@ class _Converter:
             infos=self._infos.of(episode) if self._infos else {},
         )
 
-    def _pad_actions(self, actions: Any, context: ActionContext, episode: Episode) -> Any:
+    def _pad_actions(self, actions: tree.Tree, context: ActionContext, episode: Episode) -> tree.Tree:
         assert self._actions
         for name, layout in self._actions.layouts.items():
             if layout.actors and not np.array_equal(actions[name].offsets, context.actor_offsets(layout)):
@@ -172,7 +171,7 @@ def _checked(space: spaces.Space[Any], place: str) -> spaces.Space[Any]:
     return space
 
 
-def _hdf5_name(key: Any) -> str:
+def _hdf5_name(key: object) -> str:
     name = _NOT_FOR_HDF5.sub("_", str(key)).replace("/", "_")
     return "_" if name in ("", ".") else name
 
@@ -182,13 +181,13 @@ class _InfoArrays:
 
     def __init__(self, data: Dataset, notes: dict[str, None]) -> None:
         self._notes = notes
-        kinds: dict[KeyPath, set[Any]] = {}
+        kinds: dict[KeyPath, dict[object, Array | str]] = {}
         counts: dict[KeyPath, int] = {}
         for chunk in chunks_of(data):
             dicts, which = distinct(chunk.states("infos"))
             repeats = np.bincount(which)
             for path, (positions, values) in by_path(dicts).items():
-                kinds.setdefault(path, set()).update(map(_kind, values))
+                kinds.setdefault(path, {}).update(map(_kind, values))
                 counts[path] = counts.get(path, 0) + int(repeats[positions].sum())
             if len(kinds) > MAX_INFO_PATHS:
                 raise RecordingError(
@@ -196,13 +195,13 @@ class _InfoArrays:
                 )
         self._names: dict[tuple[KeyPath, str], str] = {}
         self._free_names: dict[KeyPath, Names] = {}
-        self._columns = {path: (self._place(path), _common_kind(each)) for path, each in kinds.items()}
+        self._columns = {path: (self._place(path), _common_kind([*each.values()])) for path, each in kinds.items()}
         self._masks = {}
         for path, (place, kind) in self._columns.items():
             name = f"infos[{']['.join(map(repr, place))}]"
             if place != path:
                 notes[f"the info {show(path)} is {name}"] = None
-            if kind in ("text", "json"):
+            if isinstance(kind, str):
                 notes[f"{name} is {'JSON ' * (kind == 'json')}text, which Minari reads as UTF-8 bytes"] = None
             if counts[path] < data.total_steps + len(data):
                 self._masks[path] = mask = (*place[:-1], self._free_names[path[:-1]].take(f"_{place[-1]}"))
@@ -227,7 +226,7 @@ class _InfoArrays:
             level = arrays
             for name in place[:-1]:
                 level = level.setdefault(name, {})
-            if kind in ("text", "json"):
+            if isinstance(kind, str):
                 texts = dict(zip(positions, map(str if kind == "text" else json_text, values), strict=True))
                 level[place[-1]] = [texts.get(position, "") for position in range(size)]
             else:
@@ -240,28 +239,22 @@ class _InfoArrays:
         return arrays
 
 
-def _kind(value: Any) -> Any:
-    """Either "text" or "json", or else a dtype, a shape and whether a float would round it."""
-    if isinstance(value, str):
-        return "json" if _NOT_FOR_HDF5.search(value) else "text"
-    if isinstance(value, list | tuple) and set(map(type, value)) not in ({int}, {float}, {bool}):
-        return "json"
-    if not isinstance(value, int | float | complex | np.generic | np.ndarray | list | tuple):
-        return "json"
-    array = np.asarray(value)
-    if array.dtype.kind not in "biufc" or not array.size:
-        return "json"
-    if isinstance(value, list | tuple) and array.tolist() != list(value):  # NumPy makes floats of [-1, 2**63]
-        return "json"
-    return array.dtype, array.shape, too_big_for_floats(array)
+def _kind(value: object) -> tuple[object, Array | str]:
+    """A key that values share if they are stored alike, and either "text", "json" or the value as an array."""
+    if isinstance(value, str) and not _NOT_FOR_HDF5.search(value):
+        return "text", "text"
+    is_list = isinstance(value, list | tuple) and set(map(type, value)) in ({int}, {float}, {bool})
+    if is_list or isinstance(value, int | float | complex | np.generic | np.ndarray):
+        array = np.asarray(value)
+        # NumPy makes floats of [-1, 2**63].
+        if array.dtype.kind in "biufc" and array.size and not (is_list and array.tolist() != [*value]):  # type: ignore[misc]
+            return (array.dtype, array.shape, tree.too_big_for_floats(array)), array
+    return "json", "json"
 
 
-def _common_kind(kinds: set[Any]) -> Any:
-    if kinds & {"text", "json"}:
-        return "text" if kinds == {"text"} else "json"
-    dtypes, shapes, large = map(set, zip(*kinds, strict=True))
-    dtype = np.result_type(*dtypes)
-    mixes_bools = len(dtypes) > 1 and np.dtype(bool) in dtypes
-    if len(shapes) > 1 or mixes_bools or (True in large and dtype.kind not in "iu"):
-        return "json"
-    return dtype, shapes.pop()
+def _common_kind(examples: list[Array | str]) -> str | tuple[DType, Shape]:
+    arrays = [example for example in examples if isinstance(example, np.ndarray)]
+    if len(arrays) < len(examples):
+        return str(examples[0]) if len(examples) == 1 else "json"
+    dtype = number_dtype(arrays)
+    return "json" if dtype is None or len({array.shape for array in arrays}) > 1 else (dtype, arrays[0].shape)

@@ -12,30 +12,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset
 from entityspec.recording.paths import local_path
+from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.chunks import (
     Chunk,
-    KeyPath,
-    Positions,
     by_path,
     chunks_of,
     distinct,
     json_text,
-    leaves,
     rows_of,
     valid_text,
 )
 from entityspec.recording.reading.infos import Infos
 from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import Array
 from entityspec.spec.categories import Categories
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL
+from entityspec.tree import KeyPath, Tree, leaves_by_path
 
 with needs_extra("parquet"):
     import pyarrow as pa
@@ -81,7 +80,7 @@ class _Tables:
         if data.env_id:
             self._metadata["env_id"] = valid_text(data.env_id)
 
-    def write(self, name: str, keys: dict[str, Any], columns: Columns) -> None:
+    def write(self, name: str, keys: dict[str, Column], columns: Columns) -> None:
         if name not in self.files:
             stem = self._file_names.take(re.sub(r"[^\w-]", "_", name)[:60])
             if stem != name:
@@ -140,17 +139,17 @@ class _Tables:
                 self.write(f"action_{name}", _row_keys(chunk.step_keys, values), action)
         self.write("steps", _keys(chunk.step_keys), columns)
 
-    def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: NDArray[Any]) -> Columns:
+    def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: Array) -> Columns:
         parts = layout.tabulate(values)
         columns = self._columns(layout.table_columns(), parts)
         if layout.targets and (ids := _target_ids(chunk, layout, *parts)) is not None:
             columns[f"{layout.name}_id",] = ids
         return columns
 
-    def _columns(self, described: list[TableColumn], parts: list[NDArray[Any]]) -> Columns:
+    def _columns(self, described: list[TableColumn], parts: list[Array]) -> Columns:
         return {(each.name,): self._column(each, values) for each, values in zip(described, parts, strict=True)}
 
-    def _column(self, described: TableColumn, values: NDArray[Any]) -> Column:
+    def _column(self, described: TableColumn, values: Array) -> Column:
         categories = described.categories
         if isinstance(values, np.ma.MaskedArray):
             absent = np.ma.getmaskarray(values).any(tuple(range(1, values.ndim)))
@@ -262,15 +261,15 @@ def _dictionary(categories: Categories) -> tuple[Column, bool]:
 _ONE_TYPE = [{str}, {int}, {float}, {bool}]
 
 
-def _keys(keys: Keys) -> dict[str, Any]:
+def _keys(keys: Keys) -> dict[str, Column]:
     return {"_episode": keys[0], "_step": keys[1]}
 
 
-def _row_keys(keys: Keys, rows: Ragged) -> dict[str, Any]:
+def _row_keys(keys: Keys, rows: Ragged) -> dict[str, Column]:
     lengths = rows.lengths
     numbers = np.arange(len(rows.values)) - rows.offsets[:-1].repeat(lengths)
     return _keys((keys[0].repeat(lengths), keys[1].repeat(lengths))) | {"_row": numbers}
 
 
-def _leaf_columns(batch: Any, name: str) -> Columns:
-    return {path: from_batch(leaf) for path, leaf in leaves(batch, (name,))}
+def _leaf_columns(batch: Tree, name: str) -> Columns:
+    return {path: from_batch(leaf) for path, leaf in leaves_by_path(batch, (name,)).items()}

@@ -12,10 +12,10 @@ import gymnasium
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
+from entityspec import tree
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
-from entityspec.recording.reading.comparison import snapshot
 from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.players import Player
 from entityspec.testing.source import Source
@@ -168,7 +168,7 @@ class _Search:
         follow = self.policy.for_env(trial.env)(trial.seed) if self.policy else None
         for drawn_action in () if trial.ended else islice(action_draws, self.max_steps):
             if follow is not None and drawn_action is None:
-                trial.step(snapshot(follow(snapshot(trial.moments[-1].observation))))
+                trial.step(tree.copy(follow(tree.copy(trial.results[-1].observation, deep=True)), deep=True))
             else:
                 trial.step(trial.make_legal(drawn_action))
             if trial.ended:

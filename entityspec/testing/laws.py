@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
+from entityspec import tree
 from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
 from entityspec.errors import EncodeError, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.recording.reading.comparison import Moment, difference, item_of, recording_difference
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
+from entityspec.testing.step_result import StepResult, recording_difference
 from entityspec.testing.strategies.actions import Choices
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
 from entityspec.testing.strategies.observations import Raw, raw_batches, raw_observations
 from entityspec.testing.strategies.values import values_of
+from entityspec.tree import difference
 
 Findings = Iterator[str | None]  # None for each thing that was as it should be
 
@@ -88,7 +90,7 @@ def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Findings:
     batch = encoder.encode_batch(raws)
     yield difference({key: len(part) for key, part in batch.items()}, dict.fromkeys(encoder.fields, len(raws)), "sizes")
     for number, raw in enumerate(raws):
-        yield difference(item_of(batch, number), encoder.encode(raw), f"item {number} of the batch")
+        yield difference(tree.take(batch, number), encoder.encode(raw), f"item {number} of the batch")
 
 
 def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Findings:
@@ -99,7 +101,7 @@ def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Findings:
         name, converted = convert.__name__, convert(batch)
         yield difference(restore(converted), batch, f"un{name}({name}(batch))")
         for number, observation in enumerate(map(encoder.encode, raws)):
-            yield difference(convert(observation), item_of(converted, number), f"{name}(observation {number})")
+            yield difference(convert(observation), tree.take(converted, number), f"{name}(observation {number})")
             yield difference(restore(convert(observation)), observation, f"un{name}({name}(observation {number}))")
 
 
@@ -141,10 +143,10 @@ def _reads_back(spec: Spec, episode: GeneratedEpisode) -> Findings:
                 env.step(action)
         dataset = open_dataset(folder)
         steps = zip(episode.observations, [0.0, *episode.rewards], episode.infos, strict=True)
-        moments = [Moment(observation, reward, False, False, info) for observation, reward, info in steps]
-        moments[-1] = moments[-1]._replace(terminated=episode.terminated, truncated=episode.truncated)
+        results = [StepResult(observation, reward, False, False, info) for observation, reward, info in steps]
+        results[-1] = results[-1]._replace(terminated=episode.terminated, truncated=episode.truncated)
         yield None if dataset.entity_spec == spec else f"the recording's spec is {dataset.entity_spec!r}"
-        yield recording_difference(dataset, episode.seed, moments, episode.actions)
+        yield recording_difference(dataset, episode.seed, results, episode.actions)
         batch = spec.compile().encode_batch(episode.raw_observations)
         yield difference(dataset[0].observations, batch, "episode.observations")
 

@@ -11,14 +11,16 @@ import numpy as np
 from attrs import frozen
 from gymnasium import spaces
 
+from entityspec import tree
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
 from entityspec.recording import Recorder, open_dataset
-from entityspec.recording.reading.comparison import Moment, difference, recording_difference, snapshot
 from entityspec.testing.failures import CheckFailure
 from entityspec.testing.players import Player
+from entityspec.testing.step_result import StepResult, recording_difference
+from entityspec.tree import difference
 
 Invariant: TypeAlias = Callable[[Any, Any], Any]
 
@@ -46,8 +48,8 @@ class Trial:
     def __init__(self, subject: Subject, seed: int) -> None:
         self.subject, self.seed = subject, seed
         self.actions: list[Any] = []
-        self.moments: list[Moment] = []  # deep copies of `_returned`
-        self._returned: list[Moment] = []
+        self.results: list[StepResult] = []  # deep copies of `_returned`
+        self._returned: list[StepResult] = []
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Trial":
@@ -64,7 +66,7 @@ class Trial:
 
     @property
     def ended(self) -> bool:
-        return self.moments[-1].ended
+        return self.results[-1].ended
 
     def begin(self) -> None:
         with self._blaming("errors", "making the env"):
@@ -98,50 +100,50 @@ class Trial:
         self._cleanup.callback(env.close)
         return env
 
-    def _reset(self, env: Env, seed: int | None) -> Moment:
+    def _reset(self, env: Env, seed: int | None) -> StepResult:
         observation, info = env.reset(seed=seed, options=copy.deepcopy(self.subject.options))
-        return Moment(observation, 0.0, False, False, info, self._ids(env))
+        return StepResult(observation, 0.0, False, False, info, self._ids(env))
 
-    def _step(self, env: Env, action: Any) -> Moment:
-        observation, reward, terminated, truncated, info = env.step(snapshot(action))  # envs clip in place
-        return Moment(observation, reward, terminated, truncated, info, self._ids(env))
+    def _step(self, env: Env, action: Any) -> StepResult:
+        observation, reward, terminated, truncated, info = env.step(tree.copy(action, deep=True))  # envs clip in place
+        return StepResult(observation, reward, terminated, truncated, info, self._ids(env))
 
     def _ids(self, env: Env) -> Any:
         game = env.unwrapped
         return game.last_ids if isinstance(game, EntityEnv) and self._wants("ids") else None
 
-    def _play(self, env: Env) -> Iterator[Moment]:
+    def _play(self, env: Env) -> Iterator[StepResult]:
         yield self._reset(env, self.seed)
         for action in self.actions:
             yield self._step(env, action)
 
-    def _advance(self, move: Callable[[Env], Moment]) -> None:
+    def _advance(self, move: Callable[[Env], StepResult]) -> None:
         when = _when(len(self.actions))
         with self._blaming("errors", when):
             self._returned.append(move(self.env))
-            self.moments.append(self._returned[-1].snapshot())
-        self._check_unchanged(len(self.moments) - 2)
-        self._check_moment(self.moments[-1], when)
+            self.results.append(self._returned[-1].copy())
+        self._check_unchanged(len(self.results) - 2)
+        self._check_result(self.results[-1], when)
         # Turn by turn, as in a vector env, so that whatever the two share shows.
         if self._twin is not None:
             with self._blaming("replay", f"{when} of a second env"):
-                found = move(self._twin).difference(self.moments[-1])
+                found = move(self._twin).difference(self.results[-1])
             self._expect_replay(found, when)
 
-    def _check_moment(self, moment: Moment, when: str) -> None:
-        if not isinstance(moment.info, dict):
-            raise self._failure("errors", f"{when} gave info = {show(moment.info)}: expected a dict")
-        if not all(isinstance(flag, bool | np.bool_) for flag in moment[2:4]):
-            raise self._failure("errors", f"{when} gave terminated, truncated = {show(moment[2:4])}: expected bools")
-        if self._wants("observations") and (fault := _misfit(self.env.observation_space, moment.observation)):
+    def _check_result(self, result: StepResult, when: str) -> None:
+        if not isinstance(result.info, dict):
+            raise self._failure("errors", f"{when} gave info = {show(result.info)}: expected a dict")
+        if not all(isinstance(flag, bool | np.bool_) for flag in result[2:4]):
+            raise self._failure("errors", f"{when} gave terminated, truncated = {show(result[2:4])}: expected bools")
+        if self._wants("observations") and (fault := _misfit(self.env.observation_space, result.observation)):
             raise self._failure("observations", f"after {when}, {fault}")
-        if self._wants("rewards") and not _is_finite(moment.reward):
-            raise self._failure("rewards", f"{when} gave reward = {show(moment.reward)}: expected a finite number")
-        if not moment.ended:
-            self._find_choices(moment.observation, when)
+        if self._wants("rewards") and not _is_finite(result.reward):
+            raise self._failure("rewards", f"{when} gave reward = {show(result.reward)}: expected a finite number")
+        if not result.ended:
+            self._find_choices(result.observation, when)
         if self.subject.invariant is not None:
             with self._blaming("invariant", f"after {when}, it"):
-                verdict = self.subject.invariant(self.env.unwrapped, snapshot(moment.observation))
+                verdict = self.subject.invariant(self.env.unwrapped, tree.copy(result.observation, deep=True))
                 holds = verdict is None or bool(verdict)
             if not holds:
                 raise self._failure("invariant", f"after {when}, it returned {show(verdict)}")
@@ -154,8 +156,8 @@ class Trial:
             raise self._failure(check, f"after {when}, {error}") from None
 
     def _check_unchanged(self, first: int) -> None:
-        for number in range(max(0, first), len(self.moments)) if self._wants("unchanged") else ():
-            if found := self._returned[number].difference(self.moments[number]):
+        for number in range(max(0, first), len(self.results)) if self._wants("unchanged") else ():
+            if found := self._returned[number].difference(self.results[number]):
                 problem = f"what {_when(number)} returned was changed later: {found} (return copies)"
                 raise self._failure("unchanged", problem)
 
@@ -170,15 +172,15 @@ class Trial:
             problem = f"two envs with the same seed and actions differ at {when}: {found} ({remedy})"
             raise self._failure("replay", problem)
 
-    def _expect_same(self, moments: Iterator[Moment], which: str) -> None:
-        for number, expected in enumerate(self.moments):
+    def _expect_same(self, results: Iterator[StepResult], which: str) -> None:
+        for number, expected in enumerate(self.results):
             with self._blaming("reset", f"in {which}, {_when(number)}", number):
-                found = next(moments).difference(expected)
+                found = next(results).difference(expected)
             if found:
                 problem = f"{which} differs from a new one at {_when(number)}: {found} (set all state at each reset)"
                 raise self._failure("reset", problem, number)
 
-    def _record(self) -> list[Moment]:
+    def _record(self) -> list[StepResult]:
         try:
             return self._check_recording()
         except CheckFailure:
@@ -186,17 +188,17 @@ class Trial:
                 self._expect_same(self._play(self.env), _USED)
             raise
 
-    def _check_recording(self) -> list[Moment]:
+    def _check_recording(self) -> list[StepResult]:
         with tempfile.TemporaryDirectory() as folder, self._blaming("recording", "recording the episode"):
             recorder = Recorder(self.env, folder)
             try:
-                moments = [moment.snapshot() for moment in self._play(recorder)]
+                results = [result.copy() for result in self._play(recorder)]
             finally:
                 recorder.writer.close()
-            found = recording_difference(open_dataset(folder), self.seed, moments, self.actions)
+            found = recording_difference(open_dataset(folder), self.seed, results, self.actions)
         if found:
             raise self._failure("recording", f"the recording differs from what was played: {found}")
-        return moments
+        return results
 
     @contextmanager
     def _blaming(self, check: str, what: str, step: int | None = None) -> Iterator[None]:

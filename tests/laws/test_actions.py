@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec import testing
-from entityspec.recording.reading.comparison import item_of
+from entityspec import testing, tree
 
 
 class Still(es.EntityEnv):
@@ -50,5 +49,5 @@ def test_actions_for_a_batch_are_legal_for_each_observation(spec, data):
     for number, raw in enumerate(spec.compile().decode(batch)):
         env = Still(spec, raw)
         env.reset()
-        assert_legal(env, item_of(drawn, number))
-        assert_legal(env, item_of(sampled, number))
+        assert_legal(env, tree.take(drawn, number))
+        assert_legal(env, tree.take(sampled, number))

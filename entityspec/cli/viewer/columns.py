@@ -16,7 +16,6 @@ from entityspec.recording.reading.chunks import (
     distinct,
     dotted,
     json_text,
-    leaves,
     plain,
     rows_of,
 )
@@ -24,6 +23,7 @@ from entityspec.recording.reading.infos import Infos
 from entityspec.spec import Spec
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
+from entityspec.tree import leaves_by_path
 
 _PAIRS = [("x", "y"), ("pos_x", "pos_y"), ("position_x", "position_y"), ("col", "row"), ("column", "row")]
 _VECTORS = [("position",), ("pos",), ("location",), ("xy",), ("coordinates",)]
@@ -118,7 +118,7 @@ def part_of(chunk: Chunk, data: Dataset) -> dict[str, Any]:
 
 
 def _leaves(batch: Any, name: str) -> list[dict[str, Any]]:
-    return [{"name": dotted(path[1:] or path)} | _batch(leaf) for path, leaf in leaves(batch, (name,))]
+    return [{"name": dotted(path[1:] or path)} | _batch(leaf) for path, leaf in leaves_by_path(batch, (name,)).items()]
 
 
 def _batch(batch: Any) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
 from entityspec.recording.format.frames import MAX_FRAME_BYTES
 from entityspec.recording.format.values import Unstorable, ValuePacker, as_numbers, parse_dtype, unpack
-from entityspec.recording.reading.infos import promote
 
 # When a value of another dtype becomes the space's. "exact": it must, unchanged, or it is refused.
 # "if exact": where that changes nothing. "never": arrays keep their dtype. Lists have none to keep.
@@ -159,7 +159,8 @@ class ArrayColumn(Column):
             raise ValueError(f"{self.field} is not numeric")
         if len(dtypes) == 1:
             return np.frombuffer(bytearray().join([part[1] for part in stored]), dtypes[stored[0][0]])
-        return promote([np.frombuffer(part[1], dtypes[part[0]]) for part in stored])
+        arrays = [np.frombuffer(part[1], dtypes[part[0]]) for part in stored]
+        return np.concatenate(arrays, dtype=tree.common_dtype(arrays))
 
     def unpack(self, stored: Sequence[Any], count: int) -> Any:
         return self._join(stored).reshape(count, *self.shape)

@@ -15,8 +15,9 @@ from entityspec.errors import show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.values import Unstorable
-from entityspec.recording.reading.infos import EMPTY, Infos, promote
+from entityspec.recording.reading.infos import EMPTY, Infos
 from entityspec.recording.writing.snapshots import Row
+from entityspec.tree import common_dtype
 
 MAX_STEPS = 256
 UNEVEN_REWARDS = "rewards or discounts differ in shape between episodes (filter() for one shape)"
@@ -110,7 +111,7 @@ def unpack_numbers(stored: Sequence[Any], count: int) -> NDArray[Any]:
         parts = [unpack_numbers([part], -1) for part in stored]
         if len({part.shape[1:] for part in parts}) > 1:
             raise Unstorable(UNEVEN_REWARDS)
-        return promote(parts).reshape(count, *parts[0].shape[1:])
+        return np.concatenate(parts, dtype=common_dtype(parts)).reshape(count, *parts[0].shape[1:])
     if (dtype := values.parse_dtype(name)).kind not in "biuf" or min(shape, default=1) < 0:
         raise ValueError("rewards are not numbers")
     return np.frombuffer(bytearray().join([part[1] for part in stored]), dtype).reshape(count, *shape)

@@ -9,10 +9,10 @@ import numpy as np
 from attrs import fields, frozen
 from numpy.typing import NDArray
 
+from entityspec import tree
 from entityspec.encoding.ragged import offsets_of
 from entityspec.recording.format import frames, pieces
 from entityspec.recording.format.values import MALFORMED, Unstorable
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.catalog import Catalog, Positions, Stored
 from entityspec.recording.reading.infos import Infos
 
@@ -23,10 +23,10 @@ _GATHER_BYTES = 1 << 22
 class Transitions:
     """A batch of steps, in arrays that the caller owns. `episodes` and `steps` say where each came from."""
 
-    observations: Any
-    actions: Any
+    observations: tree.Tree
+    actions: tree.Tree
     rewards: NDArray[Any]
-    next_observations: Any
+    next_observations: tree.Tree
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     discounts: NDArray[Any]
@@ -40,6 +40,7 @@ class Transitions:
         return len(self.steps)
 
     def parts(self) -> tuple[Any, ...]:
+        """The fields, in order."""
         return tuple(getattr(self, field.name) for field in fields(Transitions))
 
 
@@ -97,10 +98,10 @@ class Block:
         before = steps + slots
         flags = piece_flags[slots] * (steps + 1 == offsets[slots + 1])
         return (
-            batches.take(self["observations"], before),
-            batches.take(self["actions"], steps),
+            tree.take(self["observations"], before),
+            tree.take(self["actions"], steps),
             self["rewards"].take(steps, axis=0),
-            batches.take(self["observations"], before + 1),
+            tree.take(self["observations"], before + 1),
             flags & frames.TERMINATED != 0,
             flags & frames.TRUNCATED != 0,
             self["discounts"].take(steps, axis=0),
@@ -132,4 +133,4 @@ def gather_from_disk(catalog: Catalog, numbers: Positions, within: Positions) ->
         parts.append(block.gather(in_order[start:stop], within[order[start:stop]]))
     if len({(part[2].shape[1:], part[6].shape[1:]) for part in parts}) > 1:
         raise catalog.malformed((), Unstorable(pieces.UNEVEN_REWARDS))
-    return batches.take(batches.concatenate(parts), order.argsort())  # type: ignore[no-any-return]
+    return tree.take(tree.concatenate(parts), order.argsort())  # type: ignore[no-any-return]

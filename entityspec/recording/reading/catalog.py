@@ -22,7 +22,6 @@ from entityspec.recording.format.description import (
 )
 from entityspec.recording.format.frames import HEADER, HEADER_BYTES, Damage
 from entityspec.recording.format.values import MALFORMED, Unstorable
-from entityspec.recording.reading.batches import ranges
 
 Positions = NDArray[np.int64]
 ENDED = frames.TERMINATED | frames.TRUNCATED
@@ -42,6 +41,12 @@ class Stored(NamedTuple):
     number: int
     header: frames.Header
     content: bytes
+
+
+def ranges(starts: Positions, lengths: Positions) -> Positions:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
 def _joined(arrays: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

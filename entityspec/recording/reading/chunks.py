@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,26 +16,25 @@ from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.recording import Dataset
 from entityspec.recording.format import frames
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.blocks import Block, blocks_of
-from entityspec.recording.reading.infos import EMPTY, Infos
+from entityspec.recording.reading.catalog import Positions, ranges
+from entityspec.recording.reading.infos import EMPTY, Infos, values_by_path
 from entityspec.spec.actions.base import ActionLayout
-
-Positions = NDArray[np.int64]
-KeyPath = tuple[Hashable, ...]
+from entityspec.spec.arrays import Array
+from entityspec.tree import KeyPath, Tree, take
 
 CHUNK_BYTES = 1 << 23
-_MOST_NESTING = 32  # of JSON; what lies deeper is given as its repr
+_MAX_NESTING = 32  # of JSON; what lies deeper is given as its repr
 
 
-def chunks_of(data: Dataset, most_bytes: int | None = None) -> Iterator[Chunk]:
+def chunks_of(data: Dataset, max_bytes: int | None = None) -> Iterator[Chunk]:
     """Every step once, in order. A long episode spans several chunks."""
     catalog, episodes = data._catalog, data._episodes
     numbers = catalog.pieces_of(episodes)
     owners = np.repeat(np.arange(len(data)), catalog.bounds[episodes + 1] - catalog.bounds[episodes])
     first_steps = catalog.step_offsets[numbers] - catalog.step_offsets[catalog.bounds[episodes]][owners]
     declared, start = declared_actions(data), 0
-    for block in blocks_of(catalog, numbers, most_bytes or CHUNK_BYTES):
+    for block in blocks_of(catalog, numbers, max_bytes or CHUNK_BYTES):
         part = slice(start, start + len(block.steps))
         yield Chunk(data, block, owners[part], first_steps[part], declared)
         start = part.stop
@@ -60,11 +59,11 @@ class Chunk:
         self._data, self._block, self.declared = data, block, declared
         counts = np.array(block.steps, np.int64)
         starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
-        self._before = batches.ranges(starts, counts)
+        self._before = ranges(starts, counts)
         # A later piece of an episode starts with the state that ended the one before it.
-        self._new = batches.ranges(starts + shared, counts + 1 - shared) if shared.any() else None
-        self.state_keys = owners.repeat(counts + 1 - shared), batches.ranges(first_steps + shared, counts + 1 - shared)
-        self.step_keys = owners.repeat(counts), batches.ranges(first_steps, counts)
+        self._new = ranges(starts + shared, counts + 1 - shared) if shared.any() else None
+        self.state_keys = owners.repeat(counts + 1 - shared), ranges(first_steps + shared, counts + 1 - shared)
+        self.step_keys = owners.repeat(counts), ranges(first_steps, counts)
         self._first_pieces = np.flatnonzero(first_steps == 0)
         self._last_steps = counts.cumsum() - 1
         self.begun: Positions = owners[self._first_pieces]  # the episodes that start here
@@ -72,20 +71,20 @@ class Chunk:
     def __len__(self) -> int:
         return len(self._before)
 
-    def states(self, name: str) -> Any:
-        """Of "observations" as they were recorded, "infos" or "ids"."""
+    def states(self, name: str) -> Tree:
+        """The "observations" as they were recorded, the "infos" or the "ids" of each state."""
         return self._each_once(self._block[name])
 
-    def steps(self, name: str) -> Any:
-        """Of "actions" as they were recorded, "rewards", "discounts" or "extras"."""
+    def steps(self, name: str) -> Tree:
+        """The "actions" as they were recorded, the "rewards", the "discounts" or the "extras" of each step."""
         return self._block[name]
 
     def step_ids(self) -> Infos:
         """The ids of the state that each step leaves."""
-        return batches.take(self._block["ids"], self._before)  # type: ignore[no-any-return]
+        return take(self._block["ids"], self._before)  # type: ignore[no-any-return]
 
-    def _each_once(self, states: Any) -> Any:
-        return states if self._new is None else batches.take(states, self._new)
+    def _each_once(self, states: Tree) -> Tree:
+        return states if self._new is None else take(states, self._new)
 
     def starts(self) -> Infos:
         """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""
@@ -93,7 +92,7 @@ class Chunk:
         return Infos(np.fromiter((start or EMPTY for start in starts), object))
 
     def writer_metadata(self) -> list[dict[Any, Any]]:
-        """For each of `begun`. Episodes of one file share one dict."""
+        """The writer's metadata for each episode in `begun`. Episodes of one file share one dict."""
         catalog = self._block.catalog
         files = catalog.file_numbers[self._block.numbers][self._first_pieces]
         return [catalog.files[number][1].metadata for number in files.tolist()]
@@ -105,44 +104,35 @@ class Chunk:
         return flags & frames.TERMINATED != 0, flags & frames.TRUNCATED != 0
 
     @cached_property
-    def _ragged(self) -> Any:
+    def _ragged(self) -> Tree:
         return self._block.catalog.schema.ragged(self._block["observations"])
 
     @cached_property
-    def observations(self) -> Any:
+    def observations(self) -> Tree:
         return self._each_once(self._ragged)
 
     @cached_property
     def context(self) -> ActionContext:
         """What the actions refer to."""
         assert self._data.entity_spec
-        return ActionContext(self._data.entity_spec.layout, batches.take(self._ragged, self._before), len(self))
+        return ActionContext(self._data.entity_spec.layout, take(self._ragged, self._before), len(self))
 
     @cached_property
-    def actions(self) -> Any:
+    def actions(self) -> Tree:
         spec, stored = self._data.entity_spec, self._block["actions"]
         if spec is None or not self.declared or self._data.form == "ragged":
             return stored
         return FixedActions(spec).unpad(stored, self.context)
 
     @cached_property
-    def features(self) -> dict[str, list[NDArray[Any]]]:
+    def features(self) -> dict[str, list[Array]]:
         """For each entity and "global", the values of its layout's `table_columns()`."""
         assert self._data.entity_spec
         return self._data.entity_spec.compile().tabulate(self.observations)
 
 
-def rows_of(batch: Any) -> Any:
+def rows_of(batch: Array | Ragged) -> Array:
     return batch.values if isinstance(batch, Ragged) else batch
-
-
-def leaves(batch: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    """The arrays, `Ragged` and lists in a batch of any space."""
-    if isinstance(batch, dict | tuple):
-        for key, child in batch.items() if isinstance(batch, dict) else enumerate(batch):
-            yield from leaves(child, (*path, key))
-    else:
-        yield path, batch
 
 
 def distinct(infos: Infos) -> tuple[list[dict[Any, Any]], Positions]:
@@ -158,16 +148,10 @@ def by_path(dicts: list[Any]) -> dict[KeyPath, tuple[list[int], list[Any]]]:
     """For each path to something other than a filled dict: the positions of the dicts that have it, and its values."""
     columns: dict[KeyPath, tuple[list[int], list[Any]]] = {}
     for position, each in enumerate(dicts):
-        pending: list[tuple[KeyPath, Any]] = [((), each if type(each) is dict else {"value": each})]
-        for prefix, level in pending:
-            for key, value in level.items():
-                path = (*prefix, key)
-                if type(value) is dict and value:
-                    pending.append((path, value))
-                    continue
-                positions, values = columns.get(path) or columns.setdefault(path, ([], []))
-                positions.append(position)
-                values.append(value)
+        for path, value in values_by_path(each if type(each) is dict else {"value": each}):
+            positions, values = columns.get(path) or columns.setdefault(path, ([], []))
+            positions.append(position)
+            values.append(value)
     return columns
 
 
@@ -176,12 +160,12 @@ def dotted(path: KeyPath) -> str:
 
 
 def valid_text(text: str) -> str:
-    """With the lone surrogates, which UTF-8 cannot hold, spelt out."""
+    """Escape lone surrogates, which UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """As JSON can hold it. Arrays, tuples and sets become lists, and the rest that JSON lacks becomes text."""
+def plain(value: object, depth: int = 0) -> Any:
+    """Convert a value for JSON. Arrays, tuples and sets become lists, and other types that JSON lacks become text."""
     if isinstance(value, np.ndarray | np.generic):
         value = (value if value.dtype.kind not in "mM" else value.astype(str)).tolist()
     if value is None or isinstance(value, str):
@@ -190,13 +174,13 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value if value.bit_length() <= 1024 else hex(value)
     if isinstance(value, float) and math.isfinite(value):
         return value
-    if isinstance(value, dict) and depth < _MOST_NESTING:
+    if isinstance(value, dict) and depth < _MAX_NESTING:
         spell = str if len(set(map(str, value))) == len(value) else repr
         return {spell(key): plain(child, depth + 1) for key, child in value.items()}
-    if isinstance(value, list | tuple | set | frozenset) and depth < _MOST_NESTING:
+    if isinstance(value, list | tuple | set | frozenset) and depth < _MAX_NESTING:
         return [plain(child, depth + 1) for child in value]
     return repr(value)
 
 
-def json_text(value: Any) -> str:
+def json_text(value: object) -> str:
     return valid_text(json.dumps(plain(value), ensure_ascii=False))

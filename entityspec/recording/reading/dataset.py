@@ -15,21 +15,22 @@ from attrs import evolve
 from gymnasium import Space
 from numpy.typing import ArrayLike, NDArray
 
+from entityspec import tree
 from entityspec.encoding.ragged import offsets_of
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import frames
 from entityspec.recording.format.description import Form
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.blocks import Block, Transitions, blocks_of, gather_from_disk
-from entityspec.recording.reading.catalog import ENDED, Catalog, Positions
+from entityspec.recording.reading.catalog import ENDED, Catalog, Positions, ranges
 from entityspec.recording.reading.episode import Episode
-from entityspec.recording.reading.infos import InfoStream
+from entityspec.recording.reading.infos import Infos, InfoStream
 from entityspec.recording.reading.padding import pad_actions, pad_observations
 from entityspec.recording.reading.repeats import without_repeats
 from entityspec.recording.reading.saving import save
 from entityspec.recording.reading.splits import sides_of
 from entityspec.spec import Spec
+from entityspec.spec.arrays import Array
 
 Seed = np.random.Generator | int | None
 _SHUFFLE_BYTES = 1 << 26
@@ -68,7 +69,7 @@ class Dataset(Sequence[Episode]):
 
     @property
     def metadata(self) -> dict[Any, Any]:
-        """That of all its writers; where they differ, the latest's. Each episode has its own writer's."""
+        """The metadata of all its writers, merged so that the latest wins. An episode has its own writer's."""
         return {key: value for _, each in self._catalog.files for key, value in each.metadata.items()}
 
     @property
@@ -86,7 +87,7 @@ class Dataset(Sequence[Episode]):
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice | list[int] | NDArray[Any]) -> Dataset: ...
+    def __getitem__(self, index: slice | list[int] | Array) -> Dataset: ...
     def __getitem__(self, index: Any) -> Episode | Dataset:
         """An episode by position, or a view by a slice, positions or bools."""
         if isinstance(index, slice | list) or getattr(index, "ndim", 0) == 1:
@@ -100,22 +101,27 @@ class Dataset(Sequence[Episode]):
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """The number of steps in each episode."""
         return self._catalog.lengths[self._episodes]
 
     @property
     def total_steps(self) -> int:
+        """The number of steps in all episodes."""
         return int(self._step_offsets[-1])
 
     @property
     def terminated(self) -> NDArray[np.bool_]:
+        """For each episode, whether it reached a terminal state."""
         return self._flagged(frames.TERMINATED)
 
     @property
     def truncated(self) -> NDArray[np.bool_]:
+        """For each episode, whether it was cut off, as by a time limit."""
         return self._flagged(frames.TRUNCATED)
 
     @property
     def complete(self) -> NDArray[np.bool_]:
+        """For each episode, whether it is terminated or truncated."""
         return self._flagged(ENDED)
 
     def _flagged(self, flags: int) -> NDArray[np.bool_]:
@@ -132,7 +138,7 @@ class Dataset(Sequence[Episode]):
         return np.array(totals)
 
     @property
-    def mean_return(self) -> Any:
+    def mean_return(self) -> float | Array:
         """The mean over complete episodes only, or NaN if there is none."""
         returns = self[self.complete].returns
         return returns.mean(axis=0) if len(returns) else float("nan")
@@ -148,6 +154,7 @@ class Dataset(Sequence[Episode]):
         return InfoStream(lambda: (episode.extras for episode in self))
 
     def filter(self, keep: Callable[[Episode], object]) -> Dataset:
+        """A view of the episodes for which `keep` gives a true value."""
         return self[np.fromiter((bool(keep(episode)) for episode in self), bool, len(self))]
 
     def split(self, *fractions: float, seed: int = 0) -> tuple[Dataset, ...]:
@@ -175,7 +182,7 @@ class Dataset(Sequence[Episode]):
         save(self._catalog, self._episodes, local_path(path), self.env_id)
         return open_dataset(path)
 
-    def pad(self, observations: Any, actions: Any) -> tuple[Any, Any]:
+    def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
         """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
         schema = self._catalog.schema
         return pad_observations(schema, observations), pad_actions(schema, actions)
@@ -233,7 +240,13 @@ class Dataset(Sequence[Episode]):
         episodes = window_offsets.searchsorted(windows, "right") - 1
         starts = self._step_offsets[episodes] + windows - window_offsets[episodes]
         batch = self._gather((starts[:, None] + np.arange(length)).ravel(), padded, self._memory)
-        return Transitions(*batches.fold(batch.parts(), count, length))
+
+        def fold(leaf: object) -> object:
+            if isinstance(leaf, Infos):
+                return Infos(leaf.packed.reshape(count, length))
+            return leaf.reshape(count, length, *leaf.shape[1:]) if isinstance(leaf, np.ndarray) else leaf
+
+        return Transitions(*tree.map(fold, batch.parts()))
 
     def batches(
         self, size: int, rng: Seed = None, *, padded: bool = False, drop_last: bool = False
@@ -274,10 +287,10 @@ class Dataset(Sequence[Episode]):
         for block in blocks_of(self._catalog, numbers[order], _SHUFFLE_BYTES):
             chosen = order[done : done + len(block.steps)]
             done += len(chosen)
-            yield block.decode_for_good(), batches.ranges(starts[chosen], counts[chosen])
+            yield block.decode_for_good(), ranges(starts[chosen], counts[chosen])
 
 
-def _require_positive(**numbers: Any) -> None:
+def _require_positive(**numbers: object) -> None:
     for name, number in numbers.items():
         if not isinstance(number, int | np.integer) or number < 1:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")

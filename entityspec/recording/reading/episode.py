@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from entityspec import tree
 from entityspec.recording.format import frames, pieces
 from entityspec.recording.format.values import MALFORMED
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.blocks import Block
 from entityspec.recording.reading.catalog import ENDED, Catalog
 from entityspec.recording.reading.infos import Infos
+from entityspec.spec.arrays import Array
 
 _Value = TypeVar("_Value")
 
@@ -53,10 +53,12 @@ class Episode:
 
     @property
     def terminated(self) -> bool:
+        """Whether its last step reached a terminal state."""
         return bool(self._catalog.flags.item(self._number) & frames.TERMINATED)
 
     @property
     def truncated(self) -> bool:
+        """Whether the env or a wrapper cut it off, as a time limit does."""
         return bool(self._catalog.flags.item(self._number) & frames.TRUNCATED)
 
     @property
@@ -65,10 +67,10 @@ class Episode:
         return bool(self._catalog.flags.item(self._number) & ENDED)
 
     @property
-    def total_reward(self) -> Any:
+    def total_reward(self) -> float | Array:
         """The rewards summed in float64: a float, or an array for vector rewards."""
         if self._catalog.flags.item(self._number) & frames.VECTOR_REWARDS:
-            return self.rewards.sum(axis=0, dtype=np.float64)
+            return np.asarray(self.rewards.sum(axis=0, dtype=np.float64))
         return self._catalog.returns.item(self._number)
 
     @_lazy
@@ -77,35 +79,38 @@ class Episode:
         numbers = range(catalog.bounds.item(self._number), catalog.bounds.item(self._number + 1))
         return Block(catalog, map(catalog.read, numbers))
 
-    def _states(self, name: str) -> Any:
+    def _states(self, name: str) -> tree.Tree:
         """A field that has an item for each observation, without those that two pieces share."""
         block = self._block
         if len(block.steps) > 1:
             counts = np.add(block.steps, 1)
             kept = np.delete(np.arange(counts.sum()), counts.cumsum()[:-1])
-            return batches.take(block.unpack(name), kept)
+            return tree.take(block.unpack(name), kept)
         return block.unpack(name)
 
     @_lazy
-    def observations(self) -> Any:
-        """As a batch: arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
+    def observations(self) -> tree.Tree:
+        """The T+1 observations. Arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
         return self._states("observations")
 
     @_lazy
-    def actions(self) -> Any:
+    def actions(self) -> tree.Tree:
+        """The T actions, as a batch like `observations`."""
         return self._block.unpack("actions")
 
     @_lazy
-    def rewards(self) -> NDArray[Any]:
+    def rewards(self) -> Array:
+        """The T rewards. Vector rewards add an axis."""
         return self._block.unpack("rewards")  # type: ignore[no-any-return]
 
     @_lazy
-    def discounts(self) -> NDArray[Any]:
-        """As the env gave them. Where it gave none, they are 1, and 0 at a termination."""
+    def discounts(self) -> Array:
+        """The T discounts. Where the env gave none, they are 1, and 0 at a termination."""
         return self._block.unpack("discounts")  # type: ignore[no-any-return]
 
     @_lazy
     def infos(self) -> Infos:
+        """The info of the reset, and then that of each step."""
         return self._states("infos")  # type: ignore[no-any-return]
 
     @_lazy
@@ -115,6 +120,7 @@ class Episode:
 
     @_lazy
     def extras(self) -> Infos:
+        """The dict that was recorded beside each action, such as a policy's log-probability."""
         return self._block.unpack("extras")  # type: ignore[no-any-return]
 
     @_lazy
@@ -135,10 +141,12 @@ class Episode:
 
     @property
     def seed(self) -> int | None:
+        """The seed that `reset` was given, if any."""
         return self._start.get("seed")
 
     @property
     def options(self) -> dict[Any, Any] | None:
+        """The options that `reset` was given, if any."""
         return self._start.get("options")
 
     @property

@@ -11,11 +11,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from entityspec import tree
 from entityspec.errors import RecordingError
 from entityspec.recording.format.values import ABSENT, MALFORMED, look_up, unpack, unpack_each
+from entityspec.spec.arrays import Array
 
 EMPTY = b"\x80"  # a packed {}
-EXACT_IN_FLOAT64 = 2**53
 
 
 class InfoStream:
@@ -53,18 +54,20 @@ class InfoStream:
         data[where], mask[where] = stacked, False
         return np.ma.MaskedArray(data, mask)
 
-    def paths(self) -> Counter[tuple[Hashable, ...]]:
+    def paths(self) -> Counter[tree.KeyPath]:
         """Each path that leads to something other than a filled dict, and how many of the dicts have it."""
-        counts: Counter[tuple[Hashable, ...]] = Counter()
-        for info in self._decoded():
-            pending: list[tuple[tuple[Hashable, ...], Any]] = [((), info)] if type(info) is dict else []
-            for prefix, level in pending:
-                for key, value in level.items():
-                    if type(value) is dict and value:
-                        pending.append(((*prefix, key), value))
-                    else:
-                        counts[*prefix, key] += 1
-        return counts
+        return Counter(path for info in self._decoded() if type(info) is dict for path, _ in values_by_path(info))
+
+
+def values_by_path(info: dict[Any, Any]) -> Iterator[tuple[tree.KeyPath, object]]:
+    """Each value other than a filled dict, with the keys that lead to it."""
+    pending: list[tuple[tree.KeyPath, dict[Any, Any]]] = [((), info)]
+    for prefix, level in pending:
+        for key, value in level.items():
+            if type(value) is dict and value:
+                pending.append(((*prefix, key), value))
+            else:
+                yield (*prefix, key), value
 
 
 class Infos(InfoStream, Sequence[dict[Any, Any]]):
@@ -80,8 +83,14 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return _guarded(decode, self.packed.ravel().tolist())
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
+        """As `InfoStream.column`, with the leading axes of these infos."""
         column = super().column(*path)
         return column.reshape(*self.packed.shape, *column.shape[1:])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Infos]) -> Infos:
+        """The dicts of all `parts`, in order."""
+        return cls(np.concatenate([part.packed for part in parts]))
 
     def __len__(self) -> int:
         return len(self.packed)
@@ -89,7 +98,7 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     @overload
     def __getitem__(self, index: int) -> dict[Any, Any]: ...
     @overload
-    def __getitem__(self, index: slice | NDArray[Any]) -> Infos: ...
+    def __getitem__(self, index: slice | Array) -> Infos: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             raise TypeError(f"these are indexed by step (for a key in every step, call column({index!r}))")
@@ -114,21 +123,8 @@ def _guarded(decode: Callable[[list[bytes]], Iterator[Any]], packed: list[bytes]
         ) from None
 
 
-def too_big_for_floats(array: NDArray[Any]) -> bool:
-    if array.dtype.kind not in "iu" or not array.size:
-        return False
-    return max(-int(array.min()), int(array.max())) > EXACT_IN_FLOAT64
-
-
-def promote(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Concatenate into a dtype that changes no value, which as a last resort is `object`."""
-    joined = np.concatenate(arrays)
-    if joined.dtype.kind in "fc" and any(map(too_big_for_floats, arrays)):
-        return np.concatenate(arrays, dtype=object)
-    return joined
-
-
-def _stack(values: list[Any]) -> NDArray[Any]:
+def _stack(values: list[Any]) -> Array:
+    """One array that holds every value exactly."""
     kinds = set(map(type, values))
     if len(kinds) <= 1 and all(issubclass(kind, bool | float | np.number | np.bool_) for kind in kinds):
         return np.array(values)
@@ -137,5 +133,5 @@ def _stack(values: list[Any]) -> NDArray[Any]:
     if all(issubclass(kind, int | float | complex | np.generic | np.ndarray) for kind in kinds):
         arrays = [np.asarray(value)[None] for value in values]
         if all(array.dtype.kind in "biufc" and array.shape == arrays[0].shape for array in arrays):
-            return promote(arrays)
+            return np.concatenate(arrays, dtype=tree.common_dtype(arrays))
     return np.fromiter(values, object, len(values))

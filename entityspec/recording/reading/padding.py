@@ -1,7 +1,5 @@
 """Recorded batches in fixed shapes."""
 
-from typing import Any
-
 import numpy as np
 
 from entityspec.encoding.padding import first_slots, nearest_to_zero, scatter_rows
@@ -9,19 +7,20 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
 from entityspec.recording.format.description import Schema
+from entityspec.tree import Tree
 
 
-def pad_observations(schema: Schema, batch: Any) -> Any:
+def pad_observations(schema: Schema, batch: Tree) -> Tree:
     if schema.spec is not None and schema.form == "ragged":
         return schema.spec.compile().pad(batch)
     return _pad(schema.observations, batch)
 
 
-def pad_actions(schema: Schema, batch: Any) -> Any:
+def pad_actions(schema: Schema, batch: Tree) -> Tree:
     return _pad(schema.actions, batch)
 
 
-def _pad(column: Column, batch: Any) -> Any:
+def _pad(column: Column, batch: Tree) -> Tree:
     if isinstance(column, GroupColumn):
         padded = {key: _pad(child, batch[key]) for key, child in column.children.items()}
         return padded if column.kind is dict else tuple(padded.values())

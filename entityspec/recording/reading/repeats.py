@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.format.values import Unstorable, ValuePacker
-from entityspec.recording.reading import batches
 from entityspec.recording.reading.catalog import ENDED, Catalog, Positions
 from entityspec.recording.reading.episode import Episode
-from entityspec.recording.reading.infos import too_big_for_floats
 
 
 def without_repeats(catalog: Catalog) -> Positions:
@@ -81,10 +80,7 @@ def _different(catalog: Catalog, numbers: list[int]) -> Iterator[int]:
 
 def _digests(episode: Episode, stops: Sequence[int]) -> list[bytes]:
     """For each of the rising `stops`, a digest of that many first steps. It does not depend on the other stops."""
-    states: list[Any] = []
-    moves: list[Any] = []
-    batches.map_leaves(states.append, episode.observations)
-    batches.map_leaves(moves.append, (episode.actions, episode.rewards))
+    states, moves = tree.leaves(episode.observations), tree.leaves((episode.actions, episode.rewards))
     hashes: dict[object, Any] = defaultdict(hashlib.sha256)
     digests = []
     for start, stop in pairwise([0, *stops]):
@@ -107,6 +103,6 @@ def _as_bytes(leaf: Any) -> list[bytes]:
     # A later step may widen the dtype of a whole episode, so numbers are compared as float64 where that is exact.
     # Images are left as they are, since they would grow eightfold.
     is_image = leaf.dtype == np.uint8 and leaf.ndim > 2
-    if is_image or leaf.itemsize > 8 or too_big_for_floats(leaf):
+    if is_image or leaf.itemsize > 8 or tree.too_big_for_floats(leaf):
         return [leaf.tobytes()]
     return [leaf.astype(np.float64).tobytes()]

@@ -29,6 +29,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.damage
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entityspec import tree
 from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
@@ -17,7 +18,6 @@ from entityspec.recording.format.columns import SpaceWarning
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.spaces import inspect_snapshots, walk
 from entityspec.recording.format.values import Unstorable, unpack
-from entityspec.recording.reading.batches import map_leaves, take
 from entityspec.spec import Spec
 
 
@@ -70,7 +70,7 @@ class _EntityCheck:
         """Returns the observations as a ragged batch."""
         batch = self._schema.observations.unpack([observations], count)
         if count == 1:  # so that a message has no position in a batch
-            self._validated(map_leaves(lambda leaf: leaf[0], batch))
+            self._validated(tree.map(lambda leaf: leaf[0], batch))
         batch = self._validated(batch)
         counts = {name: batch[name].lengths.tolist() for name in self._spec.entities} if ids else {}
         unpacked = {packed: unpack(packed) for packed in set(ids or ())}
@@ -95,7 +95,7 @@ class _EntityCheck:
                 if not any(column.check(stored, steps)):
                     return []
             # Unused slots may hold anything, so look again with those filled in.
-            context = ActionContext(self._spec.layout, take(observations, np.arange(steps)), steps)
+            context = ActionContext(self._spec.layout, tree.take(observations, np.arange(steps)), steps)
             used = self._fixed_actions.unpad(column.unpack([stored], steps), context)
             stored = column.pack(column.split(self._fixed_actions.pad(used, context)))
         elif self._actors:

@@ -12,8 +12,9 @@ from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.values import Unstorable
-from entityspec.recording.reading.infos import EMPTY, EXACT_IN_FLOAT64, too_big_for_floats
+from entityspec.recording.reading.infos import EMPTY
 from entityspec.recording.writing.checks import InfoCheck
+from entityspec.tree import EXACT_IN_FLOAT64, too_big_for_floats
 
 # A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
 Row = tuple[Any, ...]

@@ -1,0 +1,58 @@
+"""What an env returned for one step, and whether a recording holds what was played."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from entityspec import tree
+from entityspec.recording import Dataset
+
+
+class StepResult(NamedTuple):
+    """What `step` returned; or `reset`, with a reward of 0. `ids` are an entity env's `last_ids`."""
+
+    observation: Any
+    reward: Any
+    terminated: object
+    truncated: object
+    info: Any
+    ids: object = None
+
+    @property
+    def ended(self) -> bool:
+        return bool(self.terminated or self.truncated)
+
+    def copy(self) -> "StepResult":
+        return StepResult._make([*tree.copy(self[:-1], deep=True), self.ids])  # the env never changes its ids
+
+    def difference(self, expected: "StepResult") -> str | None:
+        found = next(filter(None, map(tree.difference, self[:-1], expected, self._fields)), None)
+        return found or (None if self.ids == expected.ids else tree.difference(self.ids, expected.ids, "ids"))
+
+
+def recording_difference(
+    dataset: Dataset, seed: int, results: Sequence[StepResult], actions: Sequence[object]
+) -> str | None:
+    """How a dataset differs from this one episode, of at least one step, or None if it does not."""
+    if len(dataset) != 1 or len(dataset[0]) != len(actions):
+        return f"it has episodes of {list(map(len, dataset))} steps instead of one of {len(actions)}"
+    episode, last = dataset[0], results[-1]
+    read = {
+        "seed": episode.seed,
+        "terminated": episode.terminated,
+        "truncated": episode.truncated,
+        "observations": [tree.take(episode.observations, number) for number in range(len(results))],
+        "actions": [tree.take(episode.actions, number) for number in range(len(actions))],
+        "rewards": list(episode.rewards),
+    }
+    played = {
+        "seed": seed,
+        "terminated": bool(last.terminated),
+        "truncated": bool(last.truncated),
+        "observations": [result.observation for result in results],
+        "actions": list(actions),
+        "rewards": [result.reward for result in results[1:]],
+    }
+    # Stacking steps makes arrays of Python's numbers. Infos are not stacked, and keep their types.
+    return tree.difference(read, played, "episode", typed=False) or tree.difference(
+        list(episode.infos), [result.info for result in results], "episode.infos"
+    )
