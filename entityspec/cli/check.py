@@ -8,19 +8,11 @@ from typing import Any
 import click
 
 from entityspec.cli import terminal
-from entityspec.cli.failures import without_transform
 from entityspec.testing import CheckFailure, check_env
 
 
-def run(
-    env_id: str,
-    env_options: dict[str, Any],
-    episodes: int,
-    policy: str,
-    invariant: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def run(env_id: str, episodes: int, invariant: str | None, as_json: bool, **options: Any) -> None:
+    # These come after `entityspec.testing`, which names the extra to install if Hypothesis is absent.
     from hypothesis.configuration import set_hypothesis_home_dir
     from hypothesis.errors import InvalidArgument
 
@@ -32,9 +24,13 @@ def run(
     try:
         with tempfile.TemporaryDirectory() as home, terminal.progress_bar("Checking", None, keep=False):
             set_hypothesis_home_dir(home)  # or it leaves a cache in the working directory
-            check_env(env_id, env_options=env_options, policy=policy, max_examples=episodes, **options)
+            check_env(env_id, max_examples=episodes, **options)
     except CheckFailure as failure:
-        _report(failure, env_id, as_json)
+        if as_json:
+            names = ("check", "problem", "seed", "actions", "reproduction")
+            terminal.json({"ok": False} | {name: getattr(failure, name) for name in names})
+        else:
+            terminal.lines(f"{env_id}: {failure}")
         sys.exit(1)
     except InvalidArgument as error:
         raise click.UsageError(str(error)) from None
@@ -44,12 +40,3 @@ def run(
         terminal.json({"ok": True})
     else:
         terminal.lines(f"{env_id} passed: no fault in up to {terminal.counted(episodes, 'generated episode')}.")
-
-
-def _report(failure: CheckFailure, env_id: str, as_json: bool) -> None:
-    failure.problem = without_transform(failure.problem, "--skip recording leaves this check out")
-    if as_json:
-        facts = {name: getattr(failure, name) for name in ("check", "problem", "seed", "actions", "reproduction")}
-        terminal.json({"ok": False, **facts})
-    else:
-        terminal.lines(f"{env_id}: {failure}")

@@ -31,7 +31,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the fa
 salvage_option = click.option("--salvage", is_flag=True, help="Leave out what is damaged, and go on.")
 
 
-def _parse_options(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+def _parse_options(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, object]:
     import ast
 
     options = {}
@@ -83,18 +83,9 @@ def demo(folder: Path | None, episodes: int) -> None:
 
     The recording is kept only if you give a FOLDER.
     """
-    import shlex
-    import tempfile
-
     from entityspec.cli.demo import run
 
-    if folder is None:
-        with tempfile.TemporaryDirectory() as temporary:
-            run(Path(temporary), episodes)
-        terminal.lines("\nTo keep a recording and watch it: entityspec demo runs/snake && entityspec view runs/snake")
-    else:
-        run(folder, episodes)
-        terminal.lines(f"\nTo watch it: entityspec view {shlex.quote(str(folder))}")
+    run(folder, episodes)
 
 
 @main.command()
@@ -111,16 +102,14 @@ def demo(folder: Path | None, episodes: int) -> None:
 @click.option("--run", help="Names the run. Repeating it adds only what is missing.  [default: random]")
 @click.option("--infos/--no-infos", default=True, help="Whether to store infos.")
 @json_option
-def record(
-    env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: bool, as_json: bool, **job: Any
-) -> None:
+def record(env_id: str, **options: Any) -> None:
     """Play episodes of any Gymnasium env into FOLDER.
 
     ENV_ID is MultiSnake-v0, CartPole-v1, or module:Name-v0 for an env that your module registers.
     """
     from entityspec.cli.record import run
 
-    run(env_id, folder, episodes, workers, on_ray, as_json, job)
+    run(env_id, **options)
 
 
 @main.command()

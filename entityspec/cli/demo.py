@@ -1,8 +1,9 @@
 """The main job from end to end: declare, encode, play, record, read back and compare."""
 
+import shlex
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
 import gymnasium
@@ -14,18 +15,17 @@ from entityspec.cli import terminal
 ENV_ID = "entityspec_envs:MultiSnake-v0"
 
 
-class Played(NamedTuple):
-    """An episode as the agent saw it."""
+def run(folder: Path | None, episodes: int) -> None:
+    if folder is None:
+        with tempfile.TemporaryDirectory() as temporary:
+            _show(Path(temporary), episodes)
+        terminal.lines("\nTo keep a recording and watch it: entityspec demo runs/snake && entityspec view runs/snake")
+    else:
+        _show(folder, episodes)
+        terminal.lines(f"\nTo watch it: entityspec view {shlex.quote(str(folder))}")
 
-    id: str | int | None
-    observations: list[dict[str, Any]]
-    infos: list[dict[str, Any]]
-    actions: list[dict[str, Any]]
-    rewards: list[Any]
-    ending: tuple[bool, bool]
 
-
-def run(folder: Path, episodes: int) -> None:
+def _show(folder: Path, episodes: int) -> None:
     env = gymnasium.make(ENV_ID)
     spec, policy = env.get_wrapper_attr("entity_spec"), env.get_wrapper_attr("scripted_policy")
     terminal.heading("MultiSnake declares its world once")
@@ -62,7 +62,8 @@ def run(folder: Path, episodes: int) -> None:
     )
 
 
-def play(env: es.Recorder, policy: Callable[[Any], Any], seed: int) -> Played:
+def play(env: es.Recorder, policy: Callable[[es.Observation], object], seed: int) -> dict[str, object]:
+    """An episode as the agent saw it, under the names of an `Episode`'s attributes."""
     observation, info = env.reset(seed=seed)
     observations, infos, actions, rewards = [observation], [info], [], []
     terminated = truncated = False
@@ -72,29 +73,15 @@ def play(env: es.Recorder, policy: Callable[[Any], Any], seed: int) -> Played:
         observations.append(observation)
         rewards.append(reward)
         infos.append(info)
-    return Played(env.episode_id, observations, infos, actions, rewards, (terminated, truncated))
+    steps = {"observations": observations, "actions": actions, "rewards": rewards, "infos": infos}
+    return steps | {"id": env.episode_id, "terminated": terminated, "truncated": truncated}
 
 
-def compare(played: list[Played], data: es.Dataset) -> None:
+def compare(played: list[dict[str, object]], data: es.Dataset) -> None:
     if len(played) != len(data):
         raise es.RecordingError(f"{len(played)} episodes were played, and {len(data)} were read back")
-    for number, (game, episode) in enumerate(zip(played, data, strict=True)):
-        verdicts = {
-            "id": game.id == episode.id,
-            "observations": _same(game.observations, episode.observations),
-            "actions": _same(game.actions, episode.actions),
-            "rewards": game.rewards == episode.rewards.tolist(),
-            "infos": game.infos == list(episode.infos),
-            "ending": game.ending == (episode.terminated, episode.truncated),
-        }
-        if wrong := [name for name, same in verdicts.items() if not same]:
-            raise es.RecordingError(f"episode {number} differs from what was played in its {' and '.join(wrong)}")
-
-
-def _same(steps: list[dict[str, Any]], batch: dict[str, Any]) -> bool:
-    def bits(array: Any) -> tuple[Any, ...]:
-        return array.dtype, array.shape, array.tobytes()
-
-    return steps[0].keys() == batch.keys() and all(
-        [bits(step[key]) for step in steps] == list(map(bits, batch[key])) for key in batch
-    )
+    for number, (expected, episode) in enumerate(zip(played, data, strict=True)):
+        read = {name: es.tree.unbatch(getattr(episode, name)) for name in ("observations", "actions", "infos")}
+        read |= {name: getattr(episode, name) for name in ("id", "terminated", "truncated")}
+        if found := es.tree.difference(read | {"rewards": episode.rewards.tolist()}, expected, f"episode[{number}]"):
+            raise es.RecordingError(f"the recording differs from what was played: {found}")

@@ -1,10 +1,8 @@
 """Errors and warnings as one line each."""
 
 import io
-import re
 import sys
 import warnings
-from typing import Any
 
 import click
 
@@ -12,7 +10,7 @@ from entityspec import errors
 
 
 def printable(text: object) -> str:
-    """Names and infos come from files, and must not be able to steer the terminal."""
+    """Escape control characters. Names and infos come from files, and must not be able to steer the terminal."""
     text = str(text)
     return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
@@ -21,31 +19,25 @@ def one_line(text: object) -> str:
     return printable(" ".join(str(text).split()))
 
 
-def without_transform(message: str, alternative: str) -> str:
-    """The recorder's remedy for what it cannot store is `transform=`, which only Python can give."""
-    ending = f" in the env; {alternative})" if re.search(r"\binfo\b", message) else " in the env)"
-    return re.sub(r" in transform=\)", ending, message)
-
-
 def describe(error: Exception) -> str:
     origin = errors.note_origin(error)
     if errors.explains_itself(error):
-        message = str(error).replace("open_dataset(..., salvage=True)", "--salvage")
-        message = without_transform(message, "--no-infos stores no infos")
-        return one_line(f"{message} ({origin})" if origin else message)
+        return one_line(f"{error} ({origin})" if origin else error)
     # Most likely it comes from the user's env or policy.
     return one_line(f"{errors.describe(error)} ({origin}; entityspec --traceback ... shows more)")
 
 
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
     click.echo(f"Warning: {one_line(click.unstyle(str(message))).removeprefix('WARN: ')}", err=True)
 
 
 class Commands(click.Group):
+    """Lists its commands in the order of their definition, and prints each error and warning as one line."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         if isinstance(sys.stdout, io.TextIOWrapper):  # names may have characters that its encoding lacks
             sys.stdout.reconfigure(errors="backslashreplace")
         try:

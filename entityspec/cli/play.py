@@ -11,7 +11,6 @@ from typing import Any
 import click
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 import entityspec as es
 from entityspec.cli import terminal
@@ -22,6 +21,7 @@ from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import Policy
 from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import Array
 from entityspec.spec.layout import GLOBAL
 
 _MOST_ROWS, _MOST_LISTED = 12, 20
@@ -29,11 +29,11 @@ _HELP = "Type a label, its start or its number. Enter takes the [suggestion], * 
 
 
 class _Quit(Exception):
-    pass
+    """The person ends the episode."""
 
 
 class _TakeTheRest(Exception):
-    pass
+    """The person accepts the suggestions for what is left of this step."""
 
 
 def run(
@@ -127,11 +127,8 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
     names = _row_names(env, spec, observation)
     try:
         for name, layout in spec.layout.actions.items():
-            values, legal, texts = (
-                action[name] if layout.actors else action[name][None],
-                context.legal(layout),
-                layout.texts(names),
-            )
+            values = action[name] if layout.actors else action[name][None]
+            legal, texts = context.legal(layout), layout.texts(names)
             actors = [
                 f" for {each} ({_describe(raw[entity], row)})"
                 for entity in layout.actors
@@ -145,9 +142,7 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
     return action
 
 
-def _ask_value(
-    title: str, layout: ActionLayout, texts: list[str], legal: NDArray[np.bool_] | None, suggestion: Any
-) -> Any:
+def _ask_value(title: str, layout: ActionLayout, texts: list[str], legal: Array | None, suggestion: Any) -> Any:
     if not layout.is_discrete:
         return _ask_in_space(title, value_space(layout), suggestion)
     options = {number: text for number, text in enumerate(texts) if legal is None or legal[number]}
@@ -164,22 +159,19 @@ def _choose(title: str, options: dict[int, str], texts: list[str], suggestion: i
     listed = [f"{number} {text}" if numbered else text for number, text in list(options.items())[:_MOST_LISTED]]
 
     def parse(answer: str) -> int:
-        for matches in (
-            [number for number, text in enumerate(texts) if answer == text or (numbered and answer == str(number))],
-            [
-                number
-                for number, text in options.items()
-                if not answer.isdigit() and text.endswith(f"#{answer.removeprefix('#')}")
-            ],
-            [number for number, text in options.items() if numbered and text.casefold().startswith(answer.casefold())],
-        ):
-            if len(matches) > 1:
-                raise ValueError(f"{answer!r} could be {' or '.join(texts[number] for number in matches[:5])}")
-            if matches and matches[0] not in options:
-                raise ValueError(f"{texts[matches[0]]} is not allowed now")
-            if matches:
-                return matches[0]
-        raise ValueError(f"{answer!r} is none of the choices")
+        id_suffix, start = f"#{answer.removeprefix('#')}", answer.casefold()
+        matches = (
+            [number for number, text in enumerate(texts) if answer == text or (numbered and answer == str(number))]
+            or [number for number, text in options.items() if not answer.isdigit() and text.endswith(id_suffix)]
+            or [number for number, text in options.items() if numbered and text.casefold().startswith(start)]
+        )
+        if not matches:
+            raise ValueError(f"{answer!r} is none of the choices")
+        if len(matches) > 1:
+            raise ValueError(f"{answer!r} could be {' or '.join(texts[number] for number in matches[:5])}")
+        if matches[0] not in options:
+            raise ValueError(f"{texts[matches[0]]} is not allowed now")
+        return matches[0]
 
     choices = ", ".join(listed) + ", ..." * (len(options) > _MOST_LISTED)
     return int(_ask(f"{title}: {choices} [{texts[suggestion]}]", parse, suggestion))

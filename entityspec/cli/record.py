@@ -3,8 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,7 @@ from entityspec.collect import collect
 from entityspec.errors import needs_extra
 
 
-def run(
-    env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: bool, as_json: bool, job: dict[str, Any]
-) -> None:
+def run(env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: bool, as_json: bool, **job: Any) -> None:
     with _ray(workers) if on_ray else nullcontext(), terminal.progress_bar("Episodes", episodes) as progress:
         start = time.perf_counter()
         if on_ray:
@@ -34,23 +31,19 @@ def run(
         facts = {"path": str(folder), "run": result.run, "seed": result.seed, "episodes": added, "steps": steps}
         terminal.json(facts | {"already_there": episodes - added, "mean_return": mean_return, "seconds": seconds})
     else:
-        held = f"It already had {terminal.counted(episodes - added, 'episode')} of this run. " * (added < episodes)
+        earlier = f"It already had {terminal.counted(episodes - added, 'episode')} of this run. " * (added < episodes)
         terminal.lines(
             f"Added {terminal.counted(added, 'episode')} and {terminal.counted(steps, 'step')} to {folder} "
-            f"in {seconds:.1f} s. {held}Mean return {terminal.number(mean_return)}, seed {result.seed}."
+            f"in {seconds:.1f} s. {earlier}Mean return {terminal.number(mean_return)}, seed {result.seed}."
         )
 
 
-@contextmanager
-def _ray(workers: int | None) -> Iterator[None]:
+def _ray(workers: int | None) -> AbstractContextManager[object]:
     address = os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
-        with local_ray(workers):
-            yield
-        return
+        return local_ray(workers)
     if workers is not None:
         raise click.UsageError(f"--workers sizes a local Ray, and RAY_ADDRESS names the cluster {address} (drop one)")
     with needs_extra("ray"):
         import ray
-    with ray.init(address, logging_level=logging.ERROR):
-        yield
+    return ray.init(address, logging_level=logging.ERROR)

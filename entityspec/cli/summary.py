@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from entityspec.recording import Dataset
 from entityspec.recording.format.description import recordings_in
@@ -20,7 +19,7 @@ from entityspec.recording.reading.chunks import (
     rows_of,
 )
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import extremes
+from entityspec.spec.arrays import Array, extremes
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import KeyPath, leaves_by_path
@@ -31,13 +30,13 @@ _MOST_COUNTED = 12  # labels whose counts are listed, the commonest first
 
 
 def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: None) -> Facts:
-    tally, done = _Tally(data), 0
+    statistics, done = _Statistics(data), 0
     for chunk in chunks_of(data):
-        tally.add(chunk)
+        statistics.add(chunk)
         done += len(chunk)
         progress(done)
     files, spec, complete = recordings_in(data.path), data.entity_spec, data[data.complete]
-    rows = {name: tally.rows(each) for name, each in spec.layout.rows.items()} if spec else {}
+    rows = {name: statistics.rows(each) for name, each in spec.layout.rows.items()} if spec else {}
     return {
         "path": str(data.path),
         "env_id": data.env_id,
@@ -54,17 +53,17 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         "form": data.form,
         "entity_spec": spec and spec.to_dict(),
         "observation_space": None if spec else str(data.observation_space),
-        "action_space": None if tally.declared else str(data.action_space),
+        "action_space": None if statistics.declared else str(data.action_space),
         "globals": rows.pop(GLOBAL)["features"] if GLOBAL in rows else {},
         "entities": rows,
-        "actions": {name: tally.action(layout) for name, layout in tally.declared.items()},
-        "arrays": {dotted(path): tally.range(("array", path)) for path in tally.arrays},
-        "infos": tally.keys("infos", data.total_steps + len(data)),
-        "extras": tally.keys("extras", data.total_steps),
+        "actions": {name: statistics.action(layout) for name, layout in statistics.declared.items()},
+        "arrays": {dotted(path): statistics.range(("array", path)) for path in statistics.arrays},
+        "infos": statistics.keys("infos", data.total_steps + len(data)),
+        "extras": statistics.keys("extras", data.total_steps),
     }
 
 
-def _spread(values: NDArray[Any]) -> Facts | None:
+def _spread(values: Array) -> Facts | None:
     if not len(values):
         return None
     measures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "median": np.median, "max": np.max}
@@ -72,7 +71,7 @@ def _spread(values: NDArray[Any]) -> Facts | None:
         return {name: measure(values, axis=0).tolist() for name, measure in measures.items()}
 
 
-class _Tally:
+class _Statistics:
     """Ranges and counts under keys of our own, such as ("feature", entity, column)."""
 
     def __init__(self, data: Dataset) -> None:
@@ -88,18 +87,18 @@ class _Tally:
         spec = self.data.entity_spec
         for name, rows in spec.layout.rows.items() if spec else ():
             if name != GLOBAL:
-                self._widen(("rows", name), chunk.observations[name].lengths)
+                self._extend_range(("rows", name), chunk.observations[name].lengths)
                 self._totals["rows", name] += len(chunk.observations[name].values)
             for number, (column, part) in enumerate(zip(rows.table_columns(), chunk.features[name], strict=True)):
-                (self._count if column.categories else self._widen)(("feature", name, number), part)
+                (self._count if column.categories else self._extend_range)(("feature", name, number), part)
         for name, layout in self.declared.items():
-            (self._count if layout.is_discrete else self._widen)(("action", name), rows_of(chunk.actions[name]))
+            (self._count if layout.is_discrete else self._extend_range)(("action", name), rows_of(chunk.actions[name]))
         others = [] if spec else list(leaves_by_path(chunk.observations, ("observation",)).items())
         others += [] if self.declared else leaves_by_path(chunk.actions, ("action",)).items()
         for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
             if not isinstance(leaf, list):
                 self.arrays[path] = None
-                self._widen(("array", path), rows_of(leaf))
+                self._extend_range(("array", path), rows_of(leaf))
         for name, infos in (("infos", chunk.states("infos")), ("extras", chunk.steps("extras"))):
             dicts, which = distinct(infos)
             repeats = np.bincount(which)
@@ -108,21 +107,21 @@ class _Tally:
                 kinds = set(map(type, values))
                 self._types.setdefault((name, path), set()).update(kind.__name__ for kind in kinds)
                 if all(issubclass(kind, int | float | np.integer | np.floating) for kind in kinds):
-                    self._widen((name, path), np.array(values))
+                    self._extend_range((name, path), np.array(values))
 
-    def _widen(self, key: Hashable, values: NDArray[Any]) -> None:
+    def _extend_range(self, key: Hashable, values: Array) -> None:
         if not values.size or values.dtype.kind not in "biuf":
             return None
         values = values.astype(np.float32) if values.dtype.char == "e" else values  # NumPy is slow in float16
         least, most = extremes(values)
         if math.isnan(least):
             self._totals["nan", key] += int(np.isnan(values).sum())
-            return self._widen(key, values[~np.isnan(values)])
+            return self._extend_range(key, values[~np.isnan(values)])
         before = self._ranges.get(key, (least, most))
         self._ranges[key] = min(before[0], least), max(before[1], most)
         return None
 
-    def _count(self, key: Hashable, positions: NDArray[Any]) -> None:
+    def _count(self, key: Hashable, positions: Array) -> None:
         if positions.max(initial=0) < 2**20:
             counts = np.bincount(positions)
             seen, counts = counts.nonzero()[0], counts[counts > 0]

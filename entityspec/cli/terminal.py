@@ -1,9 +1,8 @@
 """Tables and progress bars. All text is shown as it is, never read as markup."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
@@ -18,7 +17,7 @@ def lines(text: object) -> None:
     click.echo("\n".join(map(printable, str(text).split("\n"))))
 
 
-def json(facts: dict[str, Any]) -> None:
+def json(facts: Mapping[str, object]) -> None:
     from json import dumps
 
     from entityspec.recording.reading.chunks import plain
@@ -26,7 +25,7 @@ def json(facts: dict[str, Any]) -> None:
     click.echo(dumps(plain(facts), indent=2))
 
 
-def table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> None:
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -44,7 +43,7 @@ def table(header: Sequence[str] | None, rows: Iterable[Sequence[Any]]) -> None:
     console.print(grid)
 
 
-def number(value: Any) -> str:
+def number(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(number, value))}]"
     if isinstance(value, float):
@@ -57,7 +56,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def size(count: int) -> str:
-    """Of so many bytes."""
+    """Format a byte count, such as '1.2 MB'."""
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB" if count >= 1e3 else f"{count} B"
 
 
@@ -70,7 +69,7 @@ def progress_bar(title: str, total: int | None, *, keep: bool = True) -> Iterato
     from rich import progress
     from rich.console import Console
 
-    columns: list[Any] = [title, progress.BarColumn()]
+    columns: list[str | progress.ProgressColumn] = [title, progress.BarColumn()]
     if total is None:
         columns += [progress.TimeElapsedColumn()]
     else:

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 import numpy as np
-from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from entityspec.collect import runs
@@ -35,7 +34,10 @@ Outcome = tuple[int, int, Any]  # an episode's number, length and return
 
 
 class Collection(NamedTuple):
-    """A run's episodes, by number. Episode `n` has the id `f"{run}-{n}"`, and is `new` unless the dataset had it."""
+    """What `collect` returns. The arrays have an entry for each episode of the run.
+
+    Episode `n` has the id `f"{run}-{n}"`, and `new[n]` is false if the dataset already had it.
+    """
 
     run: str
     seed: int
@@ -49,134 +51,117 @@ def collect(
     path: str | os.PathLike[str],
     episodes: int,
     *,
+    policy: GivenPolicy = "random",
+    seed: int | None = None,
+    env_options: Mapping[str, object] | None = None,
+    max_steps: int | None = None,
+    run: str | None = None,
     workers: int = 1,
     progress: Progress | None = None,
-    **options: Any,
+    **recorder_options: object,
 ) -> Collection:
-    """Add `episodes` episodes to the dataset at `path`. They depend on `seed`, and not on `workers`.
+    """Play `episodes` episodes into the dataset at `path`. They depend on `seed`, and not on `workers`.
 
-    `env` is a Gymnasium id, or a function that makes the env. The options are those of `Job.of`.
+    `env` is a Gymnasium id, or a function that makes the env; it gets `env_options`. `policy` is "random",
+    "scripted", "module:function" or a function. `max_steps` truncates episodes. `run` starts each episode's id, and
+    repeating a named run adds only the episodes that are missing. Without a `seed`, one follows from the run's name,
+    which is random by default. `progress` is called with the number of episodes done.
+
+    >>> collect("CartPole-v1", "runs/pole", 3, seed=0, max_steps=5).lengths
+    array([5, 5, 5])
     """
     require_count(episodes=episodes, workers=workers)
-    job = Job.of(env, path, **options)
-    held = job.held(episodes)
-    job.confirm(spread_of(held))
-    numbers = missing(episodes, held)
+    job = Job(env, path, policy, seed, env_options, max_steps, run, recorder_options)
+    stored, missing = job.stored_and_missing(episodes)
+    job.check_replay(spot_checks(stored))
 
     def advance(done: int) -> None:
         if progress is not None:
-            progress(len(held) + done)
+            progress(len(stored) + done)
 
-    if min(workers, len(numbers)) > 1:
-        outcomes = _in_processes(job, numbers, min(workers, len(numbers)), advance)
+    if (workers := min(workers, len(missing))) > 1:
+        outcomes = _in_processes(job, missing, workers, advance)
     else:
-        outcomes = job.record(numbers, advance)[1] if numbers else []
-    advance(len(numbers))
-    return job.collection(outcomes, held)
+        outcomes = job.record(missing, advance)[1] if missing else []
+    advance(len(missing))
+    return job.collection(outcomes, stored)
 
 
-def missing(episodes: int, held: Mapping[int, Episode]) -> Sequence[int]:
-    return [number for number in range(episodes) if number not in held] if held else range(episodes)
-
-
-def spread_of(held: Mapping[int, Episode]) -> list[int]:
-    """The numbers of the first, the middle and the last."""
-    numbers = list(held)
+def spot_checks(stored: Mapping[int, Episode]) -> list[int]:
+    """The numbers of the first, the middle and the last of the stored episodes."""
+    numbers = list(stored)
     return sorted({numbers[0], numbers[len(numbers) // 2], numbers[-1]}) if numbers else []
 
 
-@frozen
 class Job:
-    """All that decides which episodes are played, so that any process can play any of them."""
+    """Everything that decides which episodes are played, so that any process can play any of them."""
 
-    make: Callable[[], Env]
-    path: Path
-    policy: Policy
-    seed: int
-    run: str
-    is_named: bool
-    max_steps: int | None
-    recorder_options: dict[str, Any]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         env: str | Callable[..., Env],
         path: str | os.PathLike[str],
-        *,
-        policy: GivenPolicy = "random",
-        seed: int | None = None,
-        env_options: Mapping[str, Any] | None = None,
-        max_steps: int | None = None,
-        run: str | None = None,
-        **recorder_options: Any,
-    ) -> Job:
-        """`run` starts each episode's id, and is random by default. So is `seed`, unless the run has a name.
-
-        `max_steps` truncates episodes. The rest go to `Recorder`.
-        """
+        policy: GivenPolicy,
+        seed: int | None,
+        env_options: Mapping[str, object] | None,
+        max_steps: int | None,
+        run: str | None,
+        recorder_options: dict[str, Any],
+    ) -> None:
         if max_steps is not None:
             require_count(max_steps=max_steps)
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
             raise RecordingError(f"seed = {show(seed)}: expected None or an integer of at least 0")
-        name = secrets.token_hex(6) if run is None else str(run)
+        self.run, self.is_named = secrets.token_hex(6) if run is None else str(run), run is not None
         if seed is None:
-            seed = int.from_bytes(hashlib.sha256(name.encode(errors="backslashreplace")).digest()) % SEEDS
-        metadata = runs.metadata_of(name, int(seed), policy, env_options or {}, max_steps)
+            seed = int.from_bytes(hashlib.sha256(self.run.encode(errors="backslashreplace")).digest()) % SEEDS
+        self.make_env, self.path, self.policy = maker_of(env, env_options), local_path(path), Policy(policy)
+        self.seed, self.max_steps, self.recorder_options = int(seed), max_steps, recorder_options
+        metadata = runs.metadata_of(self.run, self.seed, policy, env_options or {}, max_steps)
         recorder_options["metadata"] = metadata | dict(recorder_options.get("metadata") or {})
-        make, folder = maker_of(env, env_options), local_path(path)
-        return cls(make, folder, Policy(policy), int(seed), name, run is not None, max_steps, recorder_options)
 
-    def held(self, episodes: int) -> dict[int, Episode]:
-        """The complete episodes that the dataset has of this run. Raises if they had other settings."""
-        held = runs.held_episodes(self.path, self.run, episodes) if self.is_named else {}
-        for number in spread_of(held):
-            runs.require_same_settings(self.path, self.run, held[number], self.recorder_options["metadata"])
-        return {number: episode for number, episode in held.items() if episode.complete}
+    def stored_and_missing(self, episodes: int) -> tuple[dict[int, Episode], Sequence[int]]:
+        """The run's complete episodes by number, and the numbers of the rest. Raises if its settings were others."""
+        stored = runs.stored_episodes(self.path, self.run, episodes) if self.is_named else {}
+        for number in spot_checks(stored):
+            runs.require_same_settings(self.path, self.run, stored[number], self.recorder_options["metadata"])
+        stored = {number: episode for number, episode in stored.items() if episode.complete}
+        return stored, [number for number in range(episodes) if number not in stored] if stored else range(episodes)
 
-    def confirm(self, numbers: list[int]) -> None:
-        """Raise unless these episodes of the dataset are what this job plays."""
-        if not numbers:
-            return
-        held = runs.held_episodes(self.path, self.run, max(numbers) + 1)
-        with tempfile.TemporaryDirectory() as folder:
-            evolve(self, path=Path(folder)).record(numbers)
-            for number, again in zip(numbers, open_dataset(folder), strict=True):
-                runs.require_same_play(self.path, self.run, held[number], again)
+    def check_replay(self, numbers: list[int]) -> None:
+        """Play these stored episodes again, and raise unless they come out the same."""
+        if numbers:
+            stored = runs.stored_episodes(self.path, self.run, max(numbers) + 1)
+            with tempfile.TemporaryDirectory() as folder:
+                for number, again in zip(numbers, open_dataset(self.record(numbers, folder=folder)[0]), strict=True):
+                    runs.require_same_play(self.path, self.run, stored[number], again)
 
-    def record(self, numbers: Iterable[int], progress: Progress | None = None) -> tuple[Path, list[Outcome]]:
-        """Play these episodes into one new file."""
+    def record(
+        self, numbers: Iterable[int], progress: Progress = lambda done: None, folder: str | None = None
+    ) -> tuple[Path, list[Outcome]]:
+        """Play these episodes into one new file, in the dataset unless a `folder` is given."""
         # Seeds count up from a hash, so none repeats in a run, and the runs of seeds 0 and 1 do not overlap.
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
         outcomes: list[Outcome] = []
         try:
             with ExitStack() as stack:
-                env = stack.enter_context(closing(self.make()))
+                env = stack.enter_context(closing(self.make_env()))
                 env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
-                for_episode = self.policy.for_env(env)
-                recorder = Recorder(env, self.path, **self.recorder_options)
+                policy_for = self.policy.for_env(env)
+                recorder = Recorder(env, folder or self.path, **self.recorder_options)
                 stack.callback(recorder.writer.close)
                 for number in numbers:
-                    seed = (first_seed + number) % SEEDS
-                    outcomes.append(
-                        (number, *_play(recorder, for_episode(seed), runs.episode_id(self.run, number), seed))
-                    )
-                    if progress is not None:
-                        progress(len(outcomes))
+                    seed, episode_id = (first_seed + number) % SEEDS, runs.episode_id(self.run, number)
+                    outcomes.append((number, *_play(recorder, policy_for(seed), episode_id, seed)))
+                    progress(len(outcomes))
         except Exception as error:
             note_origin(error)
             raise
         return recorder.writer.file.path, outcomes
 
-    def try_out(self) -> None:
-        """Raise here, and at once, what every worker would raise."""
-        with closing(self.make()) as env:
-            self.policy.for_env(env)
-
-    def collection(self, outcomes: list[Outcome], held: Mapping[int, Episode]) -> Collection:
-        earlier = [(number, len(episode), episode.total_reward) for number, episode in held.items()]
+    def collection(self, outcomes: list[Outcome], stored: Mapping[int, Episode]) -> Collection:
+        earlier = [(number, len(episode), episode.total_reward) for number, episode in stored.items()]
         numbers, lengths, returns = zip(*sorted(outcomes + earlier), strict=True)
-        new = np.array([number not in held for number in numbers])
+        new = np.array([number not in stored for number in numbers])
         return Collection(self.run, self.seed, np.array(lengths, np.int64), np.array(returns, np.float64), new)
 
 
@@ -196,7 +181,7 @@ def _play(recorder: Recorder, policy: Callable[[Any], Any], episode_id: str, see
     return len(rewards), sum(rewards)
 
 
-def require_count(**numbers: Any) -> None:
+def require_count(**numbers: object) -> None:
     for name, number in numbers.items():
         if not isinstance(number, int | np.integer) or number < 1:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
@@ -231,7 +216,8 @@ def _work(connection: Connection, claimed: Synchronized[int], stopping: c_byte) 
 
 
 def _in_processes(job: Job, numbers: Sequence[int], count: int, progress: Progress) -> list[Outcome]:
-    job.try_out()
+    with closing(job.make_env()) as env:  # raises here, and at once, what every worker would raise
+        job.policy.for_env(env)
     request = cloudpickle.dumps((job, numbers))
     claimed, stopping = CONTEXT.Value("q", 0), CONTEXT.RawValue(c_byte, 0)
     workers: list[Worker] = []

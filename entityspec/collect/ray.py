@@ -8,8 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from entityspec.collect.local import Collection, Job, Outcome, Progress, missing, require_count, spread_of
+from entityspec.collect.local import Collection, Job, Outcome, Progress, require_count, spot_checks
 from entityspec.env.makers import Env
+from entityspec.env.policies import GivenPolicy
 from entityspec.errors import RecordingError, needs_extra
 
 with needs_extra("ray"):
@@ -24,33 +25,38 @@ def collect_on_ray(
     path: str | os.PathLike[str],
     episodes: int,
     *,
+    policy: GivenPolicy = "random",
+    seed: int | None = None,
+    env_options: Mapping[str, object] | None = None,
+    max_steps: int | None = None,
+    run: str | None = None,
     tasks: int | None = None,
-    task_options: Mapping[str, Any] | None = None,
+    task_options: Mapping[str, object] | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **recorder_options: object,
 ) -> Collection:
-    """As `collect`, on the cluster that `ray.init` has connected to. Every node must see `path`.
+    """Like `collect`, on the cluster that `ray.init` has connected to. Every node must see `path`.
 
-    Ray runs a task again if its worker dies. The episodes that it repeats have the same ids, so each shows once.
+    Ray runs a task again if its worker dies, and a dataset leaves out the episodes that are exact repeats.
     `task_options` go to `ray.remote`: `{"num_gpus": 0.25, "max_retries": 10}`.
     """
     require_count(episodes=episodes, tasks=1 if tasks is None else tasks)
-    job = Job.of(env, path, **options)
+    job = Job(env, path, policy, seed, env_options, max_steps, run, recorder_options)
     if not ray.is_initialized():
         raise RecordingError("Ray is not running in this process (call ray.init() first)")
-    held = job.held(episodes)
-    numbers = missing(episodes, held)
+    stored, numbers = job.stored_and_missing(episodes)
     tasks = min(len(numbers), tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
     # Stored once, as a policy can be large, and as bytes, since Ray would make the policy's arrays read-only.
     shared_job = ray.put(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
-    record, confirm = (_remote(function, task_options) for function in (_record, _confirm))
+    remote: Any = ray.remote(_call)
+    remote = remote.options(**(task_options or {}))
     bounds = [len(numbers) * task // max(1, tasks) for task in range(tasks + 1)]
     outcomes: list[Outcome] = []
     pending: list[Any] = []
     try:
-        if held:  # in a task, as the caller's node may lack what the env or the policy needs
-            ray.get(confirm.remote(shared_job, spread_of(held)))
-        pending = [record.remote(shared_job, numbers[start:stop]) for start, stop in pairwise(bounds)]
+        if stored:  # in a task, as the caller's node may lack what the env or the policy needs
+            ray.get(remote.remote(Job.check_replay, shared_job, spot_checks(stored)))
+        pending = [remote.remote(Job.record, shared_job, numbers[start:stop]) for start, stop in pairwise(bounds)]
         while pending:
             (done,), pending = ray.wait(pending)
             file, part = ray.get(done)
@@ -60,21 +66,17 @@ def collect_on_ray(
                 )
             outcomes += part
             if progress is not None:
-                progress(len(held) + len(outcomes))
+                progress(len(stored) + len(outcomes))
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error  # as `collect` would raise it
     finally:
         for task in pending:
             ray.cancel(task)
-    return job.collection(outcomes, held)
+    return job.collection(outcomes, stored)
 
 
-def _record(job: bytes, numbers: Sequence[int]) -> tuple[Path, list[Outcome]]:
-    return Job.record(pickle.loads(job), numbers)
-
-
-def _confirm(job: bytes, numbers: list[int]) -> None:
-    Job.confirm(pickle.loads(job), numbers)
+def _call(method: Callable[..., object], job: bytes, numbers: Sequence[int]) -> object:
+    return method(pickle.loads(job), numbers)
 
 
 def _exists_now(file: Path) -> bool:
@@ -84,8 +86,3 @@ def _exists_now(file: Path) -> bool:
             with suppress(OSError):
                 os.listdir(folder)
     return file.exists()
-
-
-def _remote(function: Callable[..., Any], options: Mapping[str, Any] | None) -> Any:
-    remote: Any = ray.remote(function)
-    return remote.options(**(options or {}))

@@ -1,18 +1,21 @@
 """Entity envs behind DeepMind's `dm_env` interface."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 from entityspec.env import PadEntities, TimeStep
+from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import EncodeError, SpecError, needs_extra, show
 
 with needs_extra("dm-env"):
     import dm_env
     from dm_env import specs
+
+Specs: TypeAlias = "specs.Array | dict[str, Specs]"
 
 
 class DmEnv(dm_env.Environment):  # type: ignore[misc]
@@ -25,9 +28,7 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
     and `discount_spec` reset the env if no episode has begun yet.
     """
 
-    def __init__(
-        self, env: gymnasium.Env[Any, Any], *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> None:
+    def __init__(self, env: Env, *, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         if not isinstance(env, gymnasium.Env):
             raise SpecError(f"DmEnv({show(env)}): expected one Gymnasium env (give what gymnasium.make returned)")
         self.env = PadEntities(env) if isinstance(env.observation_space, ObservationSpace) else env
@@ -35,27 +36,28 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
         self._seed, self._options = seed, options
         self._observation_spec = _spec_of(self.env.observation_space, "observation")
         self._action_spec = _spec_of(self.env.action_space, "action")
-        self._typed_specs: tuple[specs.Array, specs.BoundedArray] | None = None
+        self._learnt_specs: tuple[specs.Array, ...] = ()  # of the reward and the discount
         self._running = False
 
     def reset(self) -> dm_env.TimeStep:
+        """Start an episode, and return its first time step."""
         observation, self.last_info = self._reset_env()
         self._seed, self._running = None, True
         return dm_env.restart(observation)
 
     def _reset_env(self) -> tuple[Any, dict[Any, Any]]:
         result = self.env.reset(seed=self._seed, options=self._options and dict(self._options))
-        if self._typed_specs is None:
+        if not self._learnt_specs:
             first = self._game_step()
             reward, discount = (np.float64(0), np.float64(1)) if first is None else (first.reward, first.discount)
-            self._typed_specs = (
+            self._learnt_specs = (
                 specs.Array(reward.shape, reward.dtype, "reward"),
                 specs.BoundedArray(discount.shape, discount.dtype, 0, 1, "discount"),
             )
         return result
 
-    def step(self, action: Any) -> dm_env.TimeStep:
-        """As `dm_env` has it, this ignores the action and resets when no episode is running."""
+    def step(self, action: object) -> dm_env.TimeStep:
+        """Take one step. When no episode is running, this ignores the action and resets, as `dm_env` requires."""
         if not self._running:
             return self.reset()
         observation, reward, terminated, truncated, self.last_info = self.env.step(action)
@@ -73,29 +75,31 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
     def _game_step(self) -> TimeStep | None:
         return getattr(self.env.unwrapped, "last_time_step", None)
 
-    def observation_spec(self) -> Any:
+    def observation_spec(self) -> Specs:
+        """The shapes, dtypes and bounds of an observation."""
         return self._observation_spec
 
-    def action_spec(self) -> Any:
+    def action_spec(self) -> Specs:
+        """The shapes, dtypes and bounds of an action."""
         return self._action_spec
 
     def reward_spec(self) -> specs.Array:
-        return self._reward_and_discount_specs()[0]
+        """The shape and dtype of a reward."""
+        if not self._learnt_specs:
+            self._reset_env()
+        return self._learnt_specs[0]
 
     def discount_spec(self) -> specs.BoundedArray:
-        return self._reward_and_discount_specs()[1]
-
-    def _reward_and_discount_specs(self) -> tuple[specs.Array, specs.BoundedArray]:
-        if self._typed_specs is None:
-            self._reset_env()
-        assert self._typed_specs
-        return self._typed_specs
+        """The shape and dtype of a discount, which lies in 0..1."""
+        self.reward_spec()
+        return self._learnt_specs[1]
 
     def close(self) -> None:
+        """Close the env."""
         self.env.close()
 
 
-def _spec_of(space: spaces.Space[Any], name: str) -> Any:
+def _spec_of(space: spaces.Space[Any], name: str) -> Specs:
     if isinstance(space, spaces.Dict):
         return {key: _spec_of(part, key) for key, part in space.items()}
     if isinstance(space, spaces.Discrete) and space.start == 0:
@@ -109,7 +113,7 @@ def _spec_of(space: spaces.Space[Any], name: str) -> Any:
     raise SpecError(f"{name} has the space {show(space)}: dm_env needs fixed shapes (wrap the env in PadEntities)")
 
 
-def _conform(value: Any, spec: specs.Array) -> Any:
+def _conform(value: object, spec: specs.Array) -> object:
     """Floats may be rounded, as in the time steps themselves. Nothing else may change."""
     given = np.asarray(value)
     if given.shape in ((), spec.shape):

@@ -18,7 +18,7 @@ from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
 from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.players import Player
-from entityspec.testing.source import Source
+from entityspec.testing.source import Script
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE
 from entityspec.testing.trial import SKIPPABLE, Invariant, Subject, Trial
@@ -26,7 +26,7 @@ from entityspec.testing.trial import SKIPPABLE, Invariant, Subject, Trial
 MakeEnv: TypeAlias = Callable[..., Env] | str | Env
 
 _DRAWS_FOR_EPISODE = 600  # Hypothesis discards an example of more than about 900 floats
-_STRAYS = 10  # the one value of PRESENCE at which a step departs from the policy
+_OFF_POLICY = 10  # the one value of PRESENCE at which a step departs from the policy
 
 
 def check_env(
@@ -36,7 +36,7 @@ def check_env(
     policy: GivenPolicy | None = None,
     max_steps: int = 200,
     max_examples: int | None = None,
-    env_options: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, object] | None = None,
     options: dict[str, Any] | None = None,
     skip: Iterable[str] = (),
     seed: int | None = None,
@@ -48,6 +48,8 @@ def check_env(
     `game` is `env.unwrapped`. `policy`, as for `collect`, gives most of the actions, to get deep into a game.
     `max_examples` episodes are played, by default as many as the Hypothesis profile says, each for at most
     `max_steps`. `options` go to `reset`. `skip` names checks to leave out, and `seed` fixes the search.
+
+    >>> check_env("CartPole-v1", max_examples=2, max_steps=5)
     """
     __tracebackhide__ = True
     max_steps = check_size(max_steps, "max_steps", 1)
@@ -55,7 +57,8 @@ def check_env(
         followed = None if policy is None or policy == "random" else Policy(policy)
     subject = _subject(make_env, env_options, invariant, options, skip, followed)
     search = _Search(subject, followed, max_steps)
-    if failure := search.simplest_trial() or smallest_failure(_trials(search), max_examples, seed):
+    trials = st.composite(lambda draw: search.trial(draw))()
+    if failure := search.simplest_trial() or smallest_failure(trials, max_examples, seed):
         raise _with_reproduction(_cut_short(failure, subject), make_env, env_options, subject)
 
 
@@ -63,9 +66,9 @@ def replay(
     make_env: MakeEnv,
     *,
     seed: int,
-    actions: Sequence[Any],
+    actions: Sequence[object],
     invariant: Invariant | None = None,
-    env_options: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, object] | None = None,
     options: dict[str, Any] | None = None,
     skip: Iterable[str] = (),
 ) -> None:
@@ -75,7 +78,7 @@ def replay(
     _replay(_subject(make_env, env_options, invariant, options, skip), check_size(seed, "seed"), actions)
 
 
-def _replay(subject: Subject, seed: int, actions: Sequence[Any]) -> None:
+def _replay(subject: Subject, seed: int, actions: Sequence[object]) -> None:
     __tracebackhide__ = True
     with Trial(subject, seed) as trial:
         trial.begin()
@@ -108,7 +111,7 @@ def _cut_short(failure: CheckFailure, subject: Subject) -> CheckFailure:
 
 def _subject(
     given: MakeEnv,
-    env_options: Mapping[str, Any] | None,
+    env_options: Mapping[str, object] | None,
     invariant: Invariant | None,
     options: dict[str, Any] | None,
     skip: Iterable[str],
@@ -143,13 +146,13 @@ class _Search:
 
     def simplest_trial(self) -> CheckFailure | None:
         """Play no step and then one, with no help from Hypothesis, whose episodes may all turn out empty."""
-        drawn_action = None if self.policy else self.subject.player.simplest
+        drawn_action = None if self.policy else self.subject.player.step.simplest
         return self._attempt(0, iter([])) or self._attempt(0, iter([drawn_action]))
 
     def trial(self, draw: st.DrawFn) -> CheckFailure | None:
         return self._attempt(draw(st.integers(0, SEEDS - 1)), self._action_draws(draw))
 
-    def _attempt(self, seed: int, action_draws: Iterator[Any]) -> CheckFailure | None:
+    def _attempt(self, seed: int, action_draws: Iterator[object]) -> CheckFailure | None:
         with Trial(self.subject, seed) as trial:
             try:
                 self._play(trial, action_draws)
@@ -163,7 +166,7 @@ class _Search:
                 return failure
         return None
 
-    def _play(self, trial: Trial, action_draws: Iterator[Any]) -> None:
+    def _play(self, trial: Trial, action_draws: Iterator[object]) -> None:
         trial.begin()
         follow = self.policy.for_env(trial.env)(trial.seed) if self.policy else None
         for drawn_action in () if trial.ended else islice(action_draws, self.max_steps):
@@ -174,46 +177,41 @@ class _Search:
             if trial.ended:
                 break
 
-    def _action_draws(self, draw: st.DrawFn) -> Iterator[Any]:
+    def _action_draws(self, draw: st.DrawFn) -> Iterator[object]:
         """Drawn only as the episode needs them. None follows the policy. A long episode repeats its first ones."""
         player, drawn = self.subject.player, []
-        length = _mostly_all(draw, self.max_steps + self.max_steps // 4 + 1)  # some will be left out
-        most_drawn = max(1, _DRAWS_FOR_EPISODE // (player.size + 1))
-        period = length if length <= most_drawn else max(1, _mostly_all(draw, most_drawn))
+        length = _length_up_to(draw, self.max_steps + self.max_steps // 4 + 1)  # some will be left out
+        most_drawn = max(1, _DRAWS_FOR_EPISODE // (player.step.size + 1))
+        period = length if length <= most_drawn else max(1, _length_up_to(draw, most_drawn))
         for _ in range(period):
             presence = draw(PRESENCE)
-            drawn_action = draw(player.draws) if self.policy is None or presence == _STRAYS else None
+            drawn_action = draw(player.step.strategy) if self.policy is None or presence == _OFF_POLICY else None
             if presence:
                 drawn.append(drawn_action)
                 yield drawn_action
         yield from islice(cycle(drawn), length - period)
 
 
-def _mostly_all(draw: st.DrawFn, most: int) -> int:
-    """0 to `most`, and `most` half the time. One wide range would not do: Hypothesis favours its small end."""
+def _length_up_to(draw: st.DrawFn, most: int) -> int:
+    """Draw 0 to `most`, and `most` half the time. One wide range would not do: Hypothesis favours its small end."""
     eighth = -(-most // 8)
     return min(most, eighth * draw(st.integers(0, 15)) + draw(st.integers(0, eighth)))
 
 
-@st.composite
-def _trials(draw: st.DrawFn, search: _Search) -> CheckFailure | None:
-    return search.trial(draw)
-
-
 def _with_reproduction(
-    failure: CheckFailure, make_env: MakeEnv, env_options: Mapping[str, Any] | None, subject: Subject
+    failure: CheckFailure, make_env: MakeEnv, env_options: Mapping[str, object] | None, subject: Subject
 ) -> CheckFailure:
     if failure.seed is None:
         return failure
-    source = Source("from entityspec.testing import replay")
-    arguments = [repr(make_env) if isinstance(make_env, str) else source.name_of(make_env, "make_env")]
-    arguments += [f"env_options={source.of(env_options)}"] if env_options else []
+    script = Script("from entityspec.testing import replay")
+    arguments = [repr(make_env) if isinstance(make_env, str) else script.name_of(make_env, "make_env")]
+    arguments += [f"env_options={script.of(env_options)}"] if env_options else []
     arguments.append(f"seed={failure.seed}")
     if failure.check == "invariant":
-        arguments.append(f"invariant={source.name_of(subject.invariant, 'invariant')}")
-    arguments += [f"options={source.of(subject.options)}"] if subject.options is not None else []
+        arguments.append(f"invariant={script.name_of(subject.invariant, 'invariant')}")
+    arguments += [f"options={script.of(subject.options)}"] if subject.options is not None else []
     arguments += [f"skip={list(subject.skip)}"] if subject.skip else []
-    steps = [f"    {source.of(action)}," for action in failure.actions]
+    steps = [f"    {script.of(action)}," for action in failure.actions]
     call = f"replay({', '.join(arguments)}, actions=["
-    failure.reproduction = source.script([call, *steps, "])"] if steps else [call + "])"])
+    failure.reproduction = script.text([call, *steps, "])"] if steps else [call + "])"])
     return failure

@@ -17,10 +17,10 @@ _ROUND = 10
 
 
 class CheckFailure(EntitySpecError, AssertionError):
-    """`check` names what failed. From `check_spec`, `example` is the smallest input that fails.
+    """Raised by the checkers. `check` names the check that failed, and `problem` says how.
 
-    From `check_env`, `seed` and `actions` are a shrunk episode that fails, and the message ends with
-    `reproduction`: Python source that plays it again.
+    From `check_spec`, `example` is the smallest input that fails. From `check_env`, `seed` and `actions` are a shrunk
+    episode that fails, and the message ends with `reproduction`: Python source that plays it again.
     """
 
     def __init__(
@@ -30,13 +30,13 @@ class CheckFailure(EntitySpecError, AssertionError):
         reproduction: str = "",
         seed: int | None = None,
         actions: Sequence[Any] = (),
-        example: Any = None,
+        example: object = None,
         step: int | None = None,
     ) -> None:
         super().__init__(check, problem)
         self.check, self.problem, self.reproduction = check, problem, reproduction
         self.seed, self.actions, self.example = seed, list(actions), example
-        self.step = step  # at which it showed, where that is known; 0 is the reset
+        self.step = step  # the step at which the fault showed, if that is known; 0 is the reset
 
     def __str__(self) -> str:
         ending = f"\n\nTo reproduce it:\n\n{self.reproduction}" if self.reproduction else ""
@@ -46,7 +46,7 @@ class CheckFailure(EntitySpecError, AssertionError):
 def smallest_failure(
     trials: st.SearchStrategy[CheckFailure | None], max_examples: int | None, seed: int | None
 ) -> CheckFailure | None:
-    """Drawing from `trials` runs one. This works with or without pytest or `@given`, and saves no examples."""
+    """Search and shrink; each draw from `trials` runs one. It needs no pytest or `@given`, and saves no examples."""
     profile = hypothesis.settings()
     total = profile.max_examples if max_examples is None else check_size(max_examples, "max_examples", 1)
     # A test under `@given` must give the same result each time that Hypothesis repeats an example.
@@ -70,7 +70,14 @@ def smallest_failure(
 
     for done in range(0, total, _ROUND):
         started = finished = 0
-        settings = _settings(min(_ROUND, total - done))
+        settings = hypothesis.settings(
+            max_examples=min(_ROUND, total - done),
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            verbosity=hypothesis.Verbosity.quiet,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            database=None,
+            deadline=None,
+        )
         try:
             with local_settings(settings):  # the check against nested tests reads these, and not `find`'s own
                 hypothesis.find(counted(), fails, settings=settings, random=random)
@@ -86,14 +93,3 @@ def smallest_failure(
             return shortest or CheckFailure("replay", "the same seed and actions gave episodes of different lengths")
         break
     return shortest  # what Hypothesis ended on, unless it traded fewer draws for more steps
-
-
-def _settings(max_examples: int) -> hypothesis.settings:
-    return hypothesis.settings(
-        max_examples=max_examples,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        verbosity=hypothesis.Verbosity.quiet,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        database=None,
-        deadline=None,
-    )

@@ -6,39 +6,36 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 from hypothesis import strategies as st
-from numpy.typing import NDArray
 
+from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
+from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.actions import STEP_VALUES, Choices, step_draws
 from entityspec.testing.strategies.lists import Part, side_by_side
 from entityspec.testing.strategies.values import floats, whole_numbers
 
-_REACH = 100  # of a Box's values, on a side that has no bound
+_REACH = 100  # how far a Box's values go on a side that has no bound
 _FRACTIONS = floats(-1.0, 1.0)
 
 
 class Player:
-    """`draws` gives about `size` values for one step, whatever the env's state, and shrinks to `simplest`."""
+    """`step` draws the values for one step's action, whatever the env's state, and `legal_maker` makes them legal."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, env: Env) -> None:
         self.spec = _acting_spec(env)
         self._padded = not isinstance(env.observation_space, ObservationSpace)
-        self.draws: st.SearchStrategy[Any]
         self._samples = self.spec is None and not _is_builtin(env.action_space)
         if self.spec is not None:
-            self.draws, self.size, self.simplest = step_draws(self.spec)
-        elif self._samples:
-            self.draws, self.size, self.simplest = st.integers(0, 2**32 - 1), 1, 0
+            self.step = step_draws(self.spec)
         else:
-            self.draws, self.size, self.simplest = _members(env.action_space)
+            self.step = Part(st.integers(0, 2**32 - 1), 1, 0) if self._samples else _members(env.action_space)
 
-    def legal_maker(self, env: gymnasium.Env[Any, Any], observation: Any) -> Callable[[Any], Any]:
-        """From a draw to an action that is legal now. Raises `ActionError` if an actor has no legal choice."""
+    def legal_maker(self, env: Env, observation: Any) -> Callable[[Any], Any]:
+        """A function from a draw to an action that is legal now. Raises `ActionError` if an actor has no choice."""
         if self.spec is not None:
             choices = Choices(self.spec, observation, self._padded)
             choices.require_any()
@@ -55,23 +52,20 @@ def _sample(space: spaces.Space[Any], seed: int) -> Any:
     return space.sample()
 
 
-def _acting_spec(env: gymnasium.Env[Any, Any]) -> Spec | None:
+def _acting_spec(env: Env) -> Spec | None:
     spec = env.get_wrapper_attr("entity_spec") if env.has_wrapper_attr("entity_spec") else None
     if not isinstance(spec, Spec) or not spec.actions:
         return None
-    if isinstance(env.observation_space, ObservationSpace):
-        return (
-            spec if (env.observation_space, env.action_space) == (observation_space(spec), action_space(spec)) else None
-        )
-    if not all(entity.max_count for entity in spec.entities.values()):
+    padded = not isinstance(env.observation_space, ObservationSpace)
+    if padded and not all(entity.max_count for entity in spec.entities.values()):
         return None
     is_flat = isinstance(env.observation_space, spaces.Box)
-    fixed = flat_observation_space(spec) if is_flat else observation_space(spec, padded=True)
-    return spec if env.observation_space == fixed and env.action_space == action_space(spec, padded=True) else None
+    observed = flat_observation_space(spec) if is_flat else observation_space(spec, padded=padded)
+    return spec if env.observation_space == observed and env.action_space == action_space(spec, padded=padded) else None
 
 
 def _is_builtin(space: Any) -> bool:
-    """By exact type, because a subclass may sample in a way of its own."""
+    """This goes by the exact type, because a subclass may sample in a way of its own."""
     if type(space) in (spaces.Dict, spaces.Tuple):
         return all(map(_is_builtin, space.values() if type(space) is spaces.Dict else space))
     return type(space) in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
@@ -95,7 +89,7 @@ def _members(space: Any) -> Part:
     return indices.map(lambda drawn: np.array(np.resize(drawn, space.shape) % counts + start, space.dtype))
 
 
-def _in_box(box: spaces.Box, drawn: tuple[float, ...]) -> NDArray[Any]:
+def _in_box(box: spaces.Box, drawn: tuple[float, ...]) -> Array:
     """-1 is the lower bound, 1 the upper, and 0 the value nearest to zero."""
     fractions = np.resize(drawn, box.shape)
     middle = np.clip(0, box.low.astype(np.float64), box.high.astype(np.float64))

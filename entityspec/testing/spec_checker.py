@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from hypothesis.errors import InvalidArgument
 
@@ -20,6 +19,8 @@ def check_spec(
 
     By default there are as many as the Hypothesis profile says. `skip` names laws to leave out, and `seed`
     fixes the search.
+
+    >>> check_spec(Spec({"food": Entity("x", max_count=2)}), max_examples=2)
     """
     __tracebackhide__ = True
     check_type(spec, Spec, "spec", "a Spec")
@@ -33,7 +34,7 @@ def check_spec(
                 raise failure
 
 
-def _try(name: str, spec: Spec, example: Any) -> CheckFailure | None:
+def _try(name: str, spec: Spec, example: object) -> CheckFailure | None:
     cause = None
     try:
         problem = LAWS[name].breach(spec, example)

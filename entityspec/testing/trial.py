@@ -183,9 +183,10 @@ class Trial:
     def _record(self) -> list[StepResult]:
         try:
             return self._check_recording()
-        except CheckFailure:
+        except CheckFailure as failure:
             if self._wants("reset"):  # the fault may lie in playing again, and not in recording
                 self._expect_same(self._play(self.env), _USED)
+            failure.problem += '. To leave this check out, give skip=["recording"], or --skip recording'
             raise
 
     def _check_recording(self) -> list[StepResult]:

@@ -63,9 +63,12 @@ def test_the_demo_keeps_its_recording_only_in_a_given_folder(run, tmp_path, monk
 def test_the_demo_notices_a_difference(tmp_path):
     with es.Recorder(gym.make(demo.ENV_ID), tmp_path) as env:
         played = demo.play(env, env.unwrapped.scripted_policy, 0)
-    played.observations[3]["food"][0, 0] += 1
-    played.infos[1]["eaten"] = 9
-    with pytest.raises(es.RecordingError, match="observations and infos"):
+    demo.compare([played], es.open_dataset(tmp_path))
+    played["infos"][1]["eaten"] = 9
+    with pytest.raises(es.RecordingError, match=r"\['infos'\]\[1\]"):
+        demo.compare([played], es.open_dataset(tmp_path))
+    played["observations"][3]["food"][0, 0] += 1
+    with pytest.raises(es.RecordingError, match=r"\['observations'\]\[3\]\['food'\]\[0,0\]"):
         demo.compare([played], es.open_dataset(tmp_path))
 
 
@@ -142,7 +145,7 @@ def test_modules_in_the_working_directory_and_their_faults(run, tmp_path):
     assert f"(raised in step 1 of episode a-0, whose seed is {seed})" in refused
     for command in ("record broken_game:Broken-v0 d", "play broken_game:Broken-v0 --record d"):
         message = run(f"{command} -o fatal=info", 1, "\n").stderr
-        assert ("--no-infos" in message, "transform" in message) == (True, False)
+        assert "in the env or in transform=; infos=False, or --no-infos, stores no infos)" in message
         run(f"{command} -o fatal=info -o max_episode_steps=2 --no-infos", 0, "\n")
     with pytest.raises(KeyError):
         run(f"--traceback {failing}")

@@ -6,14 +6,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
 from entityspec.env import flat_observation_space, observation_space
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
+from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Spec
+from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_switch
 from entityspec.spec.layout import GLOBAL
 
@@ -26,7 +27,7 @@ StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 MAX_STEPS_WITHOUT_AGENTS = 100_000
 
 
-class _Role:
+class _AgentType:
     """What the agents of one entity type, or the one agent of the global actions, have in common."""
 
     def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict | spaces.Box) -> None:
@@ -52,7 +53,7 @@ class _Role:
         high = np.pad(world.high, (0, self.max_count), constant_values=1)
         return spaces.Box(low, high, dtype=low.dtype.type)
 
-    def observe(self, world: dict[str, NDArray[Any]] | NDArray[Any], row: int) -> Any:
+    def observe(self, world: dict[str, Array] | Array, row: int) -> Any:
         """One agent's observation, without its mask, from the padded or the flat world."""
         if isinstance(world, dict):
             return {"observation": dict(world), "row": np.int64(row)}
@@ -61,7 +62,7 @@ class _Role:
     def _joined_space(self, parts: list[Any]) -> spaces.Space[Any]:
         return parts[0] if len(parts) == 1 else spaces.Dict(list(zip(self.actions, parts, strict=True)))
 
-    def masks(self, context: ActionContext) -> dict[str, NDArray[np.int8]]:
+    def masks(self, context: ActionContext) -> dict[str, Array]:
         """For each discrete action, a row for each slot and one more, for agents that have left."""
         masks = {name: np.zeros((self.max_count + 1, each.size), np.int8) for name, each in self.discrete.items()}
         for name, each in self.discrete.items():
@@ -69,7 +70,7 @@ class _Role:
             masks[name][: context.actor_count(each)] = 1 if legal is None else legal.by_actor()
         return masks
 
-    def mask_of(self, masks: Mapping[str, NDArray[np.int8]], row: int) -> Any:
+    def mask_of(self, masks: Mapping[str, Array], row: int) -> Any:
         own = {name: masks[name][row] if name in masks else None for name in self.actions}
         return own if len(own) > 1 else own.popitem()[1]
 
@@ -113,7 +114,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def __init__(
         self,
-        env: gymnasium.Env[Any, Any],
+        env: Env,
         *,
         flat: bool = False,
         split_reward: Callable[[Any, str, Any], float] | None = None,
@@ -129,7 +130,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self.state_space = flat_observation_space(self.entity_spec)
         world = self.state_space if self._flat else observation_space(self.entity_spec, padded=True)
         acting = dict.fromkeys(action.actors for action in self.entity_spec.actions.values())
-        self._roles = [_Role(self.entity_spec, entity, world) for entity in acting]
+        self._types = [_AgentType(self.entity_spec, entity, world) for entity in acting]
         self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
         self.render_mode = env.render_mode
         self.agents: list[str] = []
@@ -140,26 +141,29 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self._split_reward = split_reward
         self._encoder = self.entity_spec.compile()
         self._observation: dict[str, Any] | None = None
-        self._known: dict[str, tuple[_Role, Any]] = {}  # the role and id of each agent of this episode
+        self._known: dict[str, tuple[_AgentType, Any]] = {}  # the type and id of each agent of this episode
         self._rows: dict[str, int] = {}  # of the agents in the latest observation
         self._counts_without_ids: dict[str, int] = {}
         self._just_ended = False
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
-        return self._role_of(agent).observation_space
+        """The space of what this agent observes, whether or not it has joined."""
+        return self._type_of(agent).observation_space
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        return self._role_of(agent).action_space
+        """The space of this agent's actions, whether or not it has joined."""
+        return self._type_of(agent).action_space
 
-    def _role_of(self, agent: str) -> _Role:
-        """By the name alone, so that it holds for agents that have yet to join."""
-        for role in sorted(self._roles, key=lambda role: -len(role.entity or "")):
-            if str(agent).startswith(f"{role.entity}_") if role.entity else agent == GLOBAL:
-                return role
-        forms = [f"{role.entity}_<id>" if role.entity else GLOBAL for role in self._roles]
+    def _type_of(self, agent: str) -> _AgentType:
+        """This goes by the name alone, so that it also works for agents that have yet to join."""
+        for kind in sorted(self._types, key=lambda kind: -len(kind.entity or "")):
+            if str(agent).startswith(f"{kind.entity}_") if kind.entity else agent == GLOBAL:
+                return kind
+        forms = [f"{kind.entity}_<id>" if kind.entity else GLOBAL for kind in self._types]
         raise SpecError(f"unknown agent {show(agent)} (names are of the form {' or '.join(forms)})")
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+        """Start an episode, and return each agent's observation and info."""
         self.agents, self._known, self._rows, self._counts_without_ids = [], {}, {}, {}
         self._just_ended = False
         self._observation, info = self.env.reset(seed=seed, options=options)
@@ -172,7 +176,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         return self._views(self.agents, info)
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
-        """An action for an agent that has already left is ignored."""
+        """Step with an action for each of `agents`. One for an agent that has already left is ignored."""
         if self._flat and self._just_ended and not actions:
             # SuperSuit's black_death_v3 sees the end only in the empty result of one more step.
             self._just_ended = False
@@ -182,15 +186,15 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         rewards, terminated, truncated, info = self._advance(actions)
         self.agents = [] if terminated or truncated else list(self._rows)
         self._just_ended = not self.agents
-        paid = dict.fromkeys(acted, 0.0)
+        totals = dict.fromkeys(acted, 0.0)
         for reward in rewards:
             for agent in acted:
-                paid[agent] += self._share(reward, agent)
-        paid |= {agent: 0.0 for agent in self.agents if agent not in paid}
-        terminations = {agent: bool(terminated) or agent not in self._rows for agent in paid}
-        truncations = {agent: bool(truncated) and agent in self._rows for agent in paid}
-        observations, infos = self._views(paid, info)
-        return observations, paid, terminations, truncations, infos
+                totals[agent] += self._reward_of(reward, agent)
+        totals |= {agent: 0.0 for agent in self.agents if agent not in totals}
+        terminations = {agent: bool(terminated) or agent not in self._rows for agent in totals}
+        truncations = {agent: bool(truncated) and agent in self._rows for agent in totals}
+        observations, infos = self._views(totals, info)
+        return observations, totals, terminations, truncations, infos
 
     def _check_agents(self, actions: Mapping[str, Any]) -> None:
         if not self.agents:
@@ -209,8 +213,8 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         rewards = []
         for _ in range(MAX_STEPS_WITHOUT_AGENTS):
             action: dict[str, Any] = {}
-            for role in self._roles:
-                action |= role.gather(actions, [agent for agent in self._rows if self._known[agent][0] is role])
+            for kind in self._types:
+                action |= kind.gather(actions, [agent for agent in self._rows if self._known[agent][0] is kind])
             self._observation, reward, terminated, truncated, info = self.env.step(action)
             self.agents = []  # should the game's ids be refused, only a reset can go on
             rewards.append(reward)
@@ -221,13 +225,13 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def _find_agents(self) -> None:
         ids, rows = self.env.get_wrapper_attr("last_ids"), {}
-        for role in self._roles:
-            for row, id in enumerate(self._ids(role.entity, ids) if role.entity else [None]):
-                agent = f"{role.entity}_{id}" if role.entity else GLOBAL
-                if agent in rows or (agent not in self._rows and not self._admit(agent, role, id)):
+        for kind in self._types:
+            for row, id in enumerate(self._ids(kind.entity, ids) if kind.entity else [None]):
+                agent = f"{kind.entity}_{id}" if kind.entity else GLOBAL
+                if agent in rows or (agent not in self._rows and not self._admit(agent, kind, id)):
                     raise SpecError(
                         f"the agent name {agent!r} is used twice in one episode, or fits two entities (give each "
-                        f"{role.entity} an id that is never reused)"
+                        f"{kind.entity} an id that is never reused)"
                     )
                 rows[agent] = row
         self._rows = rows
@@ -245,17 +249,17 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
             )
         return range(count)
 
-    def _admit(self, agent: str, role: _Role, id: Any) -> bool:
+    def _admit(self, agent: str, kind: _AgentType, id: Any) -> bool:
         if hasattr(self, "possible_agents") and agent not in self.action_spaces:
             raise SpecError(f"the agent {agent!r} has joined, and is not in possible_agents (add it)")
-        is_new = agent not in self._known and (len(self._roles) == 1 or self._role_of(agent) is role)
-        self._known.setdefault(agent, (role, id))
+        is_new = agent not in self._known and (len(self._types) == 1 or self._type_of(agent) is kind)
+        self._known.setdefault(agent, (kind, id))
         return is_new
 
-    def _share(self, reward: Any, agent: str) -> float:
+    def _reward_of(self, reward: Any, agent: str) -> float:
         if self._split_reward is not None:
-            role, id = self._known[agent]
-            return float(self._split_reward(reward, role.entity or GLOBAL, id))
+            kind, id = self._known[agent]
+            return float(self._split_reward(reward, kind.entity or GLOBAL, id))
         if isinstance(reward, np.ndarray) and reward.ndim:
             raise SpecError(f"the reward has shape {reward.shape} (say whose each part is, with split_reward=)")
         return float(reward)
@@ -264,31 +268,33 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         assert self._observation is not None
         world = self.state() if self._flat else self._shared_world(self._observation)
         context = ActionContext(self.entity_spec.layout, self._observation)
-        masks = {role: role.masks(context) for role in self._roles}
+        masks = {kind: kind.masks(context) for kind in self._types}
         observations, infos = {}, {}
         for agent in agents:
-            role = self._known[agent][0]
-            row = self._rows.get(agent, role.max_count)
-            observations[agent], infos[agent] = role.observe(world, row), dict(info)
-            if role.discrete:
-                holder = observations if role.mask_is_observed else infos
-                holder[agent]["action_mask"] = role.mask_of(masks[role], row)
+            kind = self._known[agent][0]
+            row = self._rows.get(agent, kind.max_count)
+            observations[agent], infos[agent] = kind.observe(world, row), dict(info)
+            if kind.discrete:
+                holder = observations if kind.mask_is_observed else infos
+                holder[agent]["action_mask"] = kind.mask_of(masks[kind], row)
         return observations, infos
 
-    def _shared_world(self, observation: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    def _shared_world(self, observation: dict[str, Any]) -> dict[str, Array]:
         world = self._encoder.pad(observation)
         for array in world.values():
             array.flags.writeable = False  # a copy for each agent would grow with the square of their number
         return world
 
-    def state(self) -> NDArray[Any]:
+    def state(self) -> Array:
         """The whole world as one vector, in `state_space`."""
         if self._observation is None:
             raise gymnasium.error.ResetNeeded("call reset before state")
         return self._encoder.flatten(self._observation)
 
-    def render(self) -> Any:
+    def render(self) -> object:
+        """What the env renders."""
         return self.env.render()
 
     def close(self) -> None:
+        """Close the env."""
         self.env.close()

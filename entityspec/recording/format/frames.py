@@ -79,7 +79,7 @@ class Damage(NamedTuple):
         return f"{self.path}, byte {self.offset}: {self.problem}"
 
     def error(self) -> RecordingError:
-        return RecordingError(f"{self} (open_dataset(..., salvage=True) reads what is intact)")
+        return RecordingError(f"{self} (salvage=True, or --salvage, reads what is intact)")
 
 
 class FrameWriter:

@@ -230,22 +230,29 @@ class ValuePacker:
                 unpack(packed)
             except TypeError:
                 raise Unstorable(
-                    f"{field} has a tensor or a dict as a key or in a set (make it a number or a tuple in transform=)"
+                    f"{field} has a tensor or a dict as a key or in a set "
+                    f"(make it a number or a tuple in {_where(field)})"
                 ) from None
             return packed
         except _NotPlainData as error:
             culprit = error.args[0]
             raise Unstorable(
                 f"{_path_to(culprit, value, field)} = {show(culprit)}: {type(culprit).__name__} is not "
-                "plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in transform=)"
+                f"plain data (convert it to numbers, text, arrays, lists or dicts, or drop it, in {_where(field)})"
             ) from None
         except BufferError:
-            raise Unstorable(f"{field} has a memoryview, which is not plain data (convert it in transform=)") from None
+            raise Unstorable(
+                f"{field} has a memoryview, which is not plain data (convert it in {_where(field)})"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise Unstorable(
                 f"{field} is too large, is nested too deeply or contains itself: {error} "
-                "(flatten it, or drop it, in transform=)"
+                f"(flatten it, or drop it, in {_where(field)})"
             ) from None
+
+
+def _where(field: str) -> str:
+    return "the env or in transform=" + "; infos=False, or --no-infos, stores no infos" * (field == "info")
 
 
 def _path_to(culprit: Any, root: Any, field: str) -> str:

@@ -119,7 +119,7 @@ def _guarded(decode: Callable[[list[bytes]], Iterator[Any]], packed: list[bytes]
         yield from decode(packed)
     except MALFORMED as error:
         raise RecordingError(
-            f"a stored dict is malformed: {error!r} (open_dataset(..., salvage=True) reads what is intact)"
+            f"a stored dict is malformed: {error!r} (salvage=True, or --salvage, reads what is intact)"
         ) from None
 
 

@@ -272,5 +272,5 @@ def _pack_large(piece: object) -> Any:
 def _too_large(size: int) -> Unstorable:
     return Unstorable(
         f"it takes {size:,} bytes with the observation before it, and the limit is "
-        f"{frames.MAX_FRAME_BYTES:,} (shrink it in transform=)"
+        f"{frames.MAX_FRAME_BYTES:,} (shrink it in the env or in transform=)"
     )

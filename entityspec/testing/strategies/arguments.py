@@ -18,7 +18,7 @@ def as_invalid_argument(prefix: str = "") -> Iterator[None]:
         raise InvalidArgument(f"{prefix}{error}") from None
 
 
-def check_type(value: Any, kind: Any, what: str, expected: str) -> None:
+def check_type(value: object, kind: Any, what: str, expected: str) -> None:
     if not isinstance(value, kind):
         raise InvalidArgument(f"{what} = {show(value)}: expected {expected}")
 

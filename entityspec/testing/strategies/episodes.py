@@ -1,6 +1,7 @@
 """Infos, and whole episodes of a spec, with an env that plays one back."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from attrs import field, frozen
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as array_strategies
 
+from entityspec.encoding import Observation
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.time_step import Info, TimeStep, restart, termination, transition, truncation
 from entityspec.errors import ActionError
@@ -64,12 +66,12 @@ _DEFAULT_INFOS = infos(max_keys=3, max_depth=1)
 
 @frozen(eq=False)
 class GeneratedEpisode:
-    """`raw_observations`, `observations` and `infos` are lists of T+1; `actions` and `rewards` are lists of T."""
+    """An episode of T steps: T+1 `raw_observations`, `observations` and `infos`, and T `actions` and `rewards`."""
 
     spec: Spec = field(repr=False)
     seed: int
     raw_observations: list[Raw]
-    observations: list[dict[str, Any]] = field(repr=False)
+    observations: list[Observation] = field(repr=False)
     actions: list[dict[str, Any]]
     rewards: list[float]
     infos: list[Info]
@@ -77,6 +79,7 @@ class GeneratedEpisode:
 
     @property
     def truncated(self) -> bool:
+        """Whether it was cut off. Every generated episode ends in one of the two ways."""
         return not self.terminated
 
     def __len__(self) -> int:
@@ -102,11 +105,10 @@ class _Playback(EntityEnv):
         if step > len(episode):
             raise ActionError(f"the episode ended after {len(episode)} steps (call reset)")
         self.steps = step
-        event: Any = transition if step < len(episode) else termination if episode.terminated else truncation
-        result: TimeStep = event(
-            episode.rewards[step - 1], episode.raw_observations[step], info=copy.deepcopy(episode.infos[step])
-        )
-        return result
+        event: Callable[..., TimeStep] = transition
+        if step == len(episode):
+            event = termination if episode.terminated else truncation
+        return event(episode.rewards[step - 1], episode.raw_observations[step], info=copy.deepcopy(episode.infos[step]))
 
 
 def episodes(
@@ -138,15 +140,15 @@ def episodes(
     @st.composite
     def whole_episodes(draw: st.DrawFn) -> GeneratedEpisode:
         drawn = draw(stretched_lists(states(), least + 1, most + 1, DRAWN_OBSERVATIONS))
-        raws, taken, earned, told = map(list, zip(*drawn, strict=True))
+        raws, actions, step_rewards, step_infos = map(list, zip(*drawn, strict=True))
         return GeneratedEpisode(
             spec,
             draw(st.integers(0)),
             raws,
             list(map(encode, raws)),
-            list(map(copy.deepcopy, taken[:-1])),
-            earned[:-1],
-            list(map(copy.deepcopy, told)),
+            list(map(copy.deepcopy, actions[:-1])),
+            step_rewards[:-1],
+            list(map(copy.deepcopy, step_infos)),
             draw(st.booleans()),
         )
 

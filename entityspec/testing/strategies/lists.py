@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
 
 def side_by_side(parts: Sequence[Part]) -> Part:
-    """Tuples of a value from each part. Of very many parts only a run varies, and the rest stay at their simplest."""
+    """Tuples of a value from each part. If there are very many, only some neighbours vary in one draw."""
     size, simplest = sum(part.size for part in parts), tuple(part.simplest for part in parts)
     if size <= _MOST_VARIED:
         return Part(st.tuples(*(part.strategy for part in parts)), size, simplest)

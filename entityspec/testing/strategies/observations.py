@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike, NDArray
 
+from entityspec.encoding import Batch, Observation
 from entityspec.errors import show
 from entityspec.spec.actions.base import ActionLayout, DiscreteLayout
 from entityspec.spec.arrays import row_count
@@ -52,7 +53,7 @@ def entities(
 def raw_observations(
     spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
 ) -> st.SearchStrategy[Raw]:
-    """What `encode` takes: rows for each entity, a tuple for "global", and a bool array for each mask.
+    """A strategy for what `encode` takes: rows for each entity, a tuple for "global", and each mask.
 
     `counts={"food": 3}` fixes an entity's number of rows; a pair (least, most) or a strategy bounds it.
     `features={"food": {"color": st.just(1)}}` overrides single features. With `playable=True` each actor has
@@ -63,8 +64,8 @@ def raw_observations(
 
 def observations(
     spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
-) -> st.SearchStrategy[dict[str, NDArray[Any]]]:
-    """What `encode` gives. The options are those of `raw_observations`."""
+) -> st.SearchStrategy[Observation]:
+    """A strategy for what `encode` gives. The options are those of `raw_observations`."""
     raws = raw_observations(spec, counts=counts, features=features, playable=playable)
     return raws.map(blaming_overrides(spec.compile().encode))
 
@@ -77,8 +78,8 @@ def batches(
     counts: Counts = None,
     features: Features = None,
     playable: bool = False,
-) -> st.SearchStrategy[dict[str, Any]]:
-    """What `encode_batch` gives, for `min_size` to `max_size` observations: by default up to 8 more."""
+) -> st.SearchStrategy[Batch]:
+    """A strategy for batches of `min_size` to `max_size` observations; by default, up to 8 more than `min_size`."""
     raws = raw_batches(spec, min_size, max_size, counts=counts, features=features, playable=playable)
     return raws.map(blaming_overrides(spec.compile().encode_batch))
 
@@ -109,7 +110,7 @@ def _drawn_from(draw: st.DrawFn, source: "ObservationSource") -> Raw:
 def _wide_rows(
     draw: st.DrawFn, simplest: Row, values: Sequence[st.SearchStrategy[Any]], always: set[int], run: int
 ) -> Row:
-    """Of more features than can be drawn, a `run` of them is, and the others take their simplest values."""
+    """For rows with too many features to draw: draw `run` neighbours, and give the rest their simplest values."""
     stride = -(-run // 2)  # runs overlap, so that neighbours vary together
     start = stride * draw(st.integers(0, (len(values) - 1) // stride))
     drawn = always | {position % len(values) for position in range(start, start + run)}
