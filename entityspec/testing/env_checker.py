@@ -16,12 +16,12 @@ from entityspec import tree
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
+from entityspec.testing.action_drawer import ActionDrawer
 from entityspec.testing.failures import CheckFailure, smallest_failure
-from entityspec.testing.players import Player
-from entityspec.testing.source import Script
+from entityspec.testing.script import Script
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE
-from entityspec.testing.trial import SKIPPABLE, Invariant, Subject, Trial
+from entityspec.testing.trial import SKIPPABLE, CheckSetup, Invariant, Trial
 
 MakeEnv: TypeAlias = Callable[..., Env] | str | Env
 
@@ -55,11 +55,11 @@ def check_env(
     max_steps = check_size(max_steps, "max_steps", 1)
     with as_invalid_argument():
         followed = None if policy is None or policy == "random" else Policy(policy)
-    subject = _subject(make_env, env_options, invariant, options, skip, followed)
-    search = _Search(subject, followed, max_steps)
+    setup = _checked_setup(make_env, env_options, invariant, options, skip, followed)
+    search = _Search(setup, followed, max_steps)
     trials = st.composite(lambda draw: search.trial(draw))()
     if failure := search.simplest_trial() or smallest_failure(trials, max_examples, seed):
-        raise _with_reproduction(_cut_short(failure, subject), make_env, env_options, subject)
+        raise _with_reproduction(_cut_short(failure, setup), make_env, env_options, setup)
 
 
 def replay(
@@ -75,12 +75,12 @@ def replay(
     """Put one episode through the checks of `check_env`. Actions left over when it ends are not played."""
     __tracebackhide__ = True
     check_type(actions, list | tuple, "actions", "a list with an action for each step")
-    _replay(_subject(make_env, env_options, invariant, options, skip), check_size(seed, "seed"), actions)
+    _replay(_checked_setup(make_env, env_options, invariant, options, skip), check_size(seed, "seed"), actions)
 
 
-def _replay(subject: Subject, seed: int, actions: Sequence[object]) -> None:
+def _replay(setup: CheckSetup, seed: int, actions: Sequence[object]) -> None:
     __tracebackhide__ = True
-    with Trial(subject, seed) as trial:
+    with Trial(setup, seed) as trial:
         trial.begin()
         for action in actions:
             if trial.ended:
@@ -89,14 +89,14 @@ def _replay(subject: Subject, seed: int, actions: Sequence[object]) -> None:
         trial.finish()
 
 
-def _cut_short(failure: CheckFailure, subject: Subject) -> CheckFailure:
+def _cut_short(failure: CheckFailure, setup: CheckSetup) -> CheckFailure:
     """Drop the last actions, as long as it still fails: what a reset leaves behind may come from any of them."""
     seed, actions = failure.seed, failure.actions
 
     def fails(length: int) -> bool:
         nonlocal failure
         try:
-            _replay(subject, seed or 0, actions[:length])
+            _replay(setup, seed or 0, actions[:length])
         except CheckFailure as shorter:
             failure = shorter if shorter.check == failure.check else failure
             return failure is shorter
@@ -109,14 +109,14 @@ def _cut_short(failure: CheckFailure, subject: Subject) -> CheckFailure:
     return failure
 
 
-def _subject(
+def _checked_setup(
     given: MakeEnv,
     env_options: Mapping[str, object] | None,
     invariant: Invariant | None,
     options: dict[str, Any] | None,
     skip: Iterable[str],
     policy: Policy | None = None,
-) -> Subject:
+) -> CheckSetup:
     check_type(invariant, Callable | None, "invariant", "a function of the game and an observation")
     check_type(given, Callable | str | gymnasium.Env, "make_env", "an env's class or id, or a function that makes one")
     check_type(env_options, Mapping | None, "env_options", "a dict of keywords for the env")
@@ -134,26 +134,26 @@ def _subject(
         if policy is not None:
             with as_invalid_argument():
                 policy.for_env(env)
-        return Subject(make_env, Player(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
+        return CheckSetup(make_env, ActionDrawer(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
 
 
 class _Search:
     """Draws and plays one episode at a time."""
 
-    def __init__(self, subject: Subject, policy: Policy | None, max_steps: int) -> None:
-        self.subject, self.policy, self.max_steps = subject, policy, max_steps
+    def __init__(self, setup: CheckSetup, policy: Policy | None, max_steps: int) -> None:
+        self.setup, self.policy, self.max_steps = setup, policy, max_steps
         self._failed_in_play = False
 
     def simplest_trial(self) -> CheckFailure | None:
         """Play no step and then one, with no help from Hypothesis, whose episodes may all turn out empty."""
-        drawn_action = None if self.policy else self.subject.player.step.simplest
+        drawn_action = None if self.policy else self.setup.drawer.step.simplest
         return self._attempt(0, iter([])) or self._attempt(0, iter([drawn_action]))
 
     def trial(self, draw: st.DrawFn) -> CheckFailure | None:
         return self._attempt(draw(st.integers(0, SEEDS - 1)), self._action_draws(draw))
 
     def _attempt(self, seed: int, action_draws: Iterator[object]) -> CheckFailure | None:
-        with Trial(self.subject, seed) as trial:
+        with Trial(self.setup, seed) as trial:
             try:
                 self._play(trial, action_draws)
             except CheckFailure as failure:
@@ -179,13 +179,13 @@ class _Search:
 
     def _action_draws(self, draw: st.DrawFn) -> Iterator[object]:
         """Drawn only as the episode needs them. None follows the policy. A long episode repeats its first ones."""
-        player, drawn = self.subject.player, []
+        drawer, drawn = self.setup.drawer, []
         length = _length_up_to(draw, self.max_steps + self.max_steps // 4 + 1)  # some will be left out
-        most_drawn = max(1, _DRAWS_FOR_EPISODE // (player.step.size + 1))
+        most_drawn = max(1, _DRAWS_FOR_EPISODE // (drawer.step.size + 1))
         period = length if length <= most_drawn else max(1, _length_up_to(draw, most_drawn))
         for _ in range(period):
             presence = draw(PRESENCE)
-            drawn_action = draw(player.step.strategy) if self.policy is None or presence == _OFF_POLICY else None
+            drawn_action = draw(drawer.step.strategy) if self.policy is None or presence == _OFF_POLICY else None
             if presence:
                 drawn.append(drawn_action)
                 yield drawn_action
@@ -199,7 +199,7 @@ def _length_up_to(draw: st.DrawFn, most: int) -> int:
 
 
 def _with_reproduction(
-    failure: CheckFailure, make_env: MakeEnv, env_options: Mapping[str, object] | None, subject: Subject
+    failure: CheckFailure, make_env: MakeEnv, env_options: Mapping[str, object] | None, setup: CheckSetup
 ) -> CheckFailure:
     if failure.seed is None:
         return failure
@@ -208,9 +208,9 @@ def _with_reproduction(
     arguments += [f"env_options={script.of(env_options)}"] if env_options else []
     arguments.append(f"seed={failure.seed}")
     if failure.check == "invariant":
-        arguments.append(f"invariant={script.name_of(subject.invariant, 'invariant')}")
-    arguments += [f"options={script.of(subject.options)}"] if subject.options is not None else []
-    arguments += [f"skip={list(subject.skip)}"] if subject.skip else []
+        arguments.append(f"invariant={script.name_of(setup.invariant, 'invariant')}")
+    arguments += [f"options={script.of(setup.options)}"] if setup.options is not None else []
+    arguments += [f"skip={list(setup.skip)}"] if setup.skip else []
     steps = [f"    {script.of(action)}," for action in failure.actions]
     call = f"replay({', '.join(arguments)}, actions=["
     failure.reproduction = script.text([call, *steps, "])"] if steps else [call + "])"])

@@ -16,36 +16,36 @@ from entityspec.recording import Recorder, open_dataset
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
 from entityspec.testing.step_result import StepResult, recording_difference
-from entityspec.testing.strategies.actions import Choices
+from entityspec.testing.strategies.actions import LegalChoices
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
 from entityspec.testing.strategies.observations import Raw, raw_batches, raw_observations
 from entityspec.testing.strategies.values import values_of
 from entityspec.tree import difference
 
-Findings = Iterator[str | None]  # None for each thing that was as it should be
+Problems = Iterator[str | None]  # None for each thing that was as it should be
 
 
 class Law(NamedTuple):
     examples: Callable[[Spec], st.SearchStrategy[Any]]
-    findings: Callable[[Spec, Any], Findings]
+    problems: Callable[[Spec, Any], Problems]
 
-    def breach(self, spec: Spec, example: Any) -> str | None:
-        return next(filter(None, self.findings(spec, example)), None)
+    def first_problem(self, spec: Spec, example: Any) -> str | None:
+        return next(filter(None, self.problems(spec, example)), None)
 
 
 def _is_capped(spec: Spec) -> bool:
     return all(entity.max_count for entity in spec.entities.values())
 
 
-def _round_trips(spec: Spec, raw: Raw) -> Findings:
+def _round_trips(spec: Spec, raw: Raw) -> Problems:
     for way, copied in (("JSON", Spec.from_json(spec.to_json())), ("pickle", pickle.loads(pickle.dumps(spec)))):
         if copied != spec or hash(copied) != hash(spec):
             yield f"through {way} the spec becomes {copied!r}"
         yield difference(copied.compile().encode(raw), spec.compile().encode(raw), f"after {way}, observation")
 
 
-def _decodes(spec: Spec, raw: Raw) -> Findings:
+def _decodes(spec: Spec, raw: Raw) -> Problems:
     encoder = spec.compile()
     observation = encoder.encode(raw)
     decoded = encoder.decode(observation)
@@ -61,7 +61,7 @@ def _decodes(spec: Spec, raw: Raw) -> Findings:
     yield difference(again, observation, "decoded and encoded again, observation")
 
 
-def _in_space(spec: Spec, raw: Raw) -> Findings:
+def _in_space(spec: Spec, raw: Raw) -> Problems:
     encoder = spec.compile()
     observation = encoder.encode(raw)
     forms: dict[str, Any] = {"ragged": (observation, observation_space(spec))}
@@ -72,7 +72,7 @@ def _in_space(spec: Spec, raw: Raw) -> Findings:
         yield None if space.contains(value) else f"the {form} observation {show(value)} is not in its space"
 
 
-def _forms_agree(spec: Spec, raw: Raw) -> Findings:
+def _forms_agree(spec: Spec, raw: Raw) -> Problems:
     encode = spec.compile().encode
     expected = encode(raw)
     for name, entity in spec.entities.items():
@@ -85,7 +85,7 @@ def _forms_agree(spec: Spec, raw: Raw) -> Findings:
             yield difference(encode(raw | {name: rows}), expected, f"with {name!r} as {form}, observation")
 
 
-def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Findings:
+def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Problems:
     encoder = spec.compile()
     batch = encoder.encode_batch(raws)
     yield difference({key: len(part) for key, part in batch.items()}, dict.fromkeys(encoder.fields, len(raws)), "sizes")
@@ -93,7 +93,7 @@ def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Findings:
         yield difference(tree.take(batch, number), encoder.encode(raw), f"item {number} of the batch")
 
 
-def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Findings:
+def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Problems:
     encoder = spec.compile()
     batch = encoder.encode_batch(raws)
     pairs: list[Any] = [(encoder.pad, encoder.unpad), (encoder.flatten, encoder.unflatten)] if _is_capped(spec) else []
@@ -105,7 +105,7 @@ def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Findings:
             yield difference(restore(convert(observation)), observation, f"un{name}({name}(observation {number}))")
 
 
-def _refuses(spec: Spec, invalid: InvalidObservation) -> Findings:
+def _refuses(spec: Spec, invalid: InvalidObservation) -> Problems:
     encoder = spec.compile()
     attempts: list[Any] = [(encoder.encode, invalid.raw), (encoder.encode_batch, [invalid.raw])]
     for encode, given in attempts:
@@ -122,7 +122,7 @@ def _raws_and_seeds(spec: Spec) -> st.SearchStrategy[tuple[Raw, int]]:
     return st.tuples(raw_observations(spec, playable=True), st.integers(0))
 
 
-def _samples_fit(spec: Spec, example: tuple[Raw, int]) -> Findings:
+def _samples_fit(spec: Spec, example: tuple[Raw, int]) -> Problems:
     raw, seed = example
     space = observation_space(spec)
     space.seed(seed)
@@ -132,10 +132,10 @@ def _samples_fit(spec: Spec, example: tuple[Raw, int]) -> Findings:
     yield None if action_space(spec).contains(sampled) else f"the action {show(sampled)} is not in its space"
     # `make_legal` changes nothing of a draw that is legal and complete.
     drawn_action = tuple(tuple(np.ravel(part).tolist()) for part in sampled.values())
-    yield difference(sampled, Choices(spec, observation).make_legal(drawn_action), "the sampled action")
+    yield difference(sampled, LegalChoices(spec, observation).make_legal(drawn_action), "the sampled action")
 
 
-def _reads_back(spec: Spec, episode: GeneratedEpisode) -> Findings:
+def _reads_back(spec: Spec, episode: GeneratedEpisode) -> Problems:
     with tempfile.TemporaryDirectory() as folder:
         with Recorder(episode.make_env(), folder) as env:
             env.reset(seed=episode.seed)

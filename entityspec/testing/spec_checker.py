@@ -37,7 +37,7 @@ def check_spec(
 def _try(name: str, spec: Spec, example: object) -> CheckFailure | None:
     cause = None
     try:
-        problem = LAWS[name].breach(spec, example)
+        problem = LAWS[name].first_problem(spec, example)
     except Exception as error:
         problem, cause = describe(error), error
     if problem is None:

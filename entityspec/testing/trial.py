@@ -17,8 +17,8 @@ from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
 from entityspec.recording import Recorder, open_dataset
+from entityspec.testing.action_drawer import ActionDrawer
 from entityspec.testing.failures import CheckFailure
-from entityspec.testing.players import Player
 from entityspec.testing.step_result import StepResult, recording_difference
 from entityspec.tree import difference
 
@@ -29,11 +29,11 @@ _USED = "an env that has played this episode before"
 
 
 @frozen
-class Subject:
+class CheckSetup:
     """What is checked, and how."""
 
     make_env: Callable[[], Env]
-    player: Player
+    drawer: ActionDrawer
     invariant: Invariant | None
     options: dict[str, Any] | None
     skip: Collection[str]
@@ -43,10 +43,10 @@ class Trial:
     """Use it as a context: `begin`, `step` while it has not `ended`, then `finish`. Each raises `CheckFailure`."""
 
     env: Env
-    make_legal: Callable[[Any], Any]  # turns the player's draw into an action that is legal now
+    make_legal: Callable[[Any], Any]  # turns the drawer's draw into an action that is legal now
 
-    def __init__(self, subject: Subject, seed: int) -> None:
-        self.subject, self.seed = subject, seed
+    def __init__(self, setup: CheckSetup, seed: int) -> None:
+        self.setup, self.seed = setup, seed
         self.actions: list[Any] = []
         self.results: list[StepResult] = []  # deep copies of `_returned`
         self._returned: list[StepResult] = []
@@ -69,9 +69,9 @@ class Trial:
         return self.results[-1].ended
 
     def begin(self) -> None:
-        with self._blaming("errors", "making the env"):
+        with self._failing_as("errors", "making the env"):
             self.env = self._new_env()
-            self._twin = self._new_env() if self._wants("replay") else None
+            self._twin = self._new_env() if self._is_on("replay") else None
         self._advance(lambda env: self._reset(env, self.seed))
 
     def step(self, action: Any) -> None:
@@ -80,28 +80,28 @@ class Trial:
 
     def finish(self) -> None:
         if self._twin is not None:
-            with self._blaming("errors", "a reset with no seed"):
+            with self._failing_as("errors", "a reset with no seed"):
                 found = self._reset(self.env, None).difference(self._reset(self._twin, None))
             self._expect_replay(found, "the next reset, with no seed")
         self._check_unchanged(0)
-        recorded = self._record() if self._wants("recording") and self.actions else None
-        if self._wants("reset"):
+        recorded = self._record() if self._is_on("recording") and self.actions else None
+        if self._is_on("reset"):
             self._expect_same(iter(recorded or self._play(self.env)), _USED)  # one more play serves both checks
             self._check_unchanged(0)
-            with self._blaming("errors", f"reset with the seed {self.seed + 1}"):
+            with self._failing_as("errors", f"reset with the seed {self.seed + 1}"):
                 self._reset(other := self._new_env(), self.seed + 1)
             self._expect_same(self._play(other), f"an env that was first reset with the seed {self.seed + 1}")
 
-    def _wants(self, check: str) -> bool:
-        return check not in self.subject.skip
+    def _is_on(self, check: str) -> bool:
+        return check not in self.setup.skip
 
     def _new_env(self) -> Env:
-        env = self.subject.make_env()
+        env = self.setup.make_env()
         self._cleanup.callback(env.close)
         return env
 
     def _reset(self, env: Env, seed: int | None) -> StepResult:
-        observation, info = env.reset(seed=seed, options=copy.deepcopy(self.subject.options))
+        observation, info = env.reset(seed=seed, options=copy.deepcopy(self.setup.options))
         return StepResult(observation, 0.0, False, False, info, self._ids(env))
 
     def _step(self, env: Env, action: Any) -> StepResult:
@@ -110,7 +110,7 @@ class Trial:
 
     def _ids(self, env: Env) -> Any:
         game = env.unwrapped
-        return game.last_ids if isinstance(game, EntityEnv) and self._wants("ids") else None
+        return game.last_ids if isinstance(game, EntityEnv) and self._is_on("ids") else None
 
     def _play(self, env: Env) -> Iterator[StepResult]:
         yield self._reset(env, self.seed)
@@ -119,14 +119,14 @@ class Trial:
 
     def _advance(self, move: Callable[[Env], StepResult]) -> None:
         when = _when(len(self.actions))
-        with self._blaming("errors", when):
+        with self._failing_as("errors", when):
             self._returned.append(move(self.env))
             self.results.append(self._returned[-1].copy())
         self._check_unchanged(len(self.results) - 2)
         self._check_result(self.results[-1], when)
         # Turn by turn, as in a vector env, so that whatever the two share shows.
         if self._twin is not None:
-            with self._blaming("replay", f"{when} of a second env"):
+            with self._failing_as("replay", f"{when} of a second env"):
                 found = move(self._twin).difference(self.results[-1])
             self._expect_replay(found, when)
 
@@ -135,28 +135,28 @@ class Trial:
             raise self._failure("errors", f"{when} gave info = {show(result.info)}: expected a dict")
         if not all(isinstance(flag, bool | np.bool_) for flag in result[2:4]):
             raise self._failure("errors", f"{when} gave terminated, truncated = {show(result[2:4])}: expected bools")
-        if self._wants("observations") and (fault := _misfit(self.env.observation_space, result.observation)):
+        if self._is_on("observations") and (fault := _why_outside(self.env.observation_space, result.observation)):
             raise self._failure("observations", f"after {when}, {fault}")
-        if self._wants("rewards") and not _is_finite(result.reward):
+        if self._is_on("rewards") and not _is_finite(result.reward):
             raise self._failure("rewards", f"{when} gave reward = {show(result.reward)}: expected a finite number")
         if not result.ended:
             self._find_choices(result.observation, when)
-        if self.subject.invariant is not None:
-            with self._blaming("invariant", f"after {when}, it"):
-                verdict = self.subject.invariant(self.env.unwrapped, tree.copy(result.observation, deep=True))
+        if self.setup.invariant is not None:
+            with self._failing_as("invariant", f"after {when}, it"):
+                verdict = self.setup.invariant(self.env.unwrapped, tree.copy(result.observation, deep=True))
                 holds = verdict is None or bool(verdict)
             if not holds:
                 raise self._failure("invariant", f"after {when}, it returned {show(verdict)}")
 
     def _find_choices(self, observation: Any, when: str) -> None:
         try:
-            self.make_legal = self.subject.player.legal_maker(self.env, observation)
+            self.make_legal = self.setup.drawer.legal_maker(self.env, observation)
         except (ActionError, EncodeError) as error:
             check = "choices" if isinstance(error, ActionError) else "observations"
             raise self._failure(check, f"after {when}, {error}") from None
 
     def _check_unchanged(self, first: int) -> None:
-        for number in range(max(0, first), len(self.results)) if self._wants("unchanged") else ():
+        for number in range(max(0, first), len(self.results)) if self._is_on("unchanged") else ():
             if found := self._returned[number].difference(self.results[number]):
                 problem = f"what {_when(number)} returned was changed later: {found} (return copies)"
                 raise self._failure("unchanged", problem)
@@ -174,7 +174,7 @@ class Trial:
 
     def _expect_same(self, results: Iterator[StepResult], which: str) -> None:
         for number, expected in enumerate(self.results):
-            with self._blaming("reset", f"in {which}, {_when(number)}", number):
+            with self._failing_as("reset", f"in {which}, {_when(number)}", number):
                 found = next(results).difference(expected)
             if found:
                 problem = f"{which} differs from a new one at {_when(number)}: {found} (set all state at each reset)"
@@ -184,13 +184,13 @@ class Trial:
         try:
             return self._check_recording()
         except CheckFailure as failure:
-            if self._wants("reset"):  # the fault may lie in playing again, and not in recording
+            if self._is_on("reset"):  # the fault may lie in playing again, and not in recording
                 self._expect_same(self._play(self.env), _USED)
             failure.problem += '. To leave this check out, give skip=["recording"], or --skip recording'
             raise
 
     def _check_recording(self) -> list[StepResult]:
-        with tempfile.TemporaryDirectory() as folder, self._blaming("recording", "recording the episode"):
+        with tempfile.TemporaryDirectory() as folder, self._failing_as("recording", "recording the episode"):
             recorder = Recorder(self.env, folder)
             try:
                 results = [result.copy() for result in self._play(recorder)]
@@ -202,7 +202,7 @@ class Trial:
         return results
 
     @contextmanager
-    def _blaming(self, check: str, what: str, step: int | None = None) -> Iterator[None]:
+    def _failing_as(self, check: str, what: str, step: int | None = None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -227,7 +227,7 @@ def _is_finite(reward: Any) -> bool:
     return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
 
 
-def _misfit(space: spaces.Space[Any], value: Any, path: str = "observation") -> str | None:
+def _why_outside(space: spaces.Space[Any], value: Any, path: str = "observation") -> str | None:
     if space.contains(value):
         return None
     if isinstance(space, ObservationSpace):
@@ -237,7 +237,7 @@ def _misfit(space: spaces.Space[Any], value: Any, path: str = "observation") -> 
             return str(error)
     if isinstance(space, spaces.Dict) and isinstance(value, dict) and value.keys() == space.keys():
         for key, part in space.items():
-            if fault := _misfit(part, value[key], f"{path}[{key!r}]"):
+            if fault := _why_outside(part, value[key], f"{path}[{key!r}]"):
                 return fault
     if isinstance(space, spaces.Box) and isinstance(value, np.ndarray):
         if value.shape != space.shape or not np.can_cast(value.dtype, space.dtype):

@@ -14,4 +14,4 @@ NEED_FIXED_SHAPES = {"spaces", "padding"}
 @given(data=st.data())
 def test_law(name, data):
     spec = data.draw(testing.specs(capped=name in NEED_FIXED_SHAPES and data.draw(st.integers(0, 5)) < 5))
-    assert LAWS[name].breach(spec, data.draw(LAWS[name].examples(spec))) is None
+    assert LAWS[name].first_problem(spec, data.draw(LAWS[name].examples(spec))) is None

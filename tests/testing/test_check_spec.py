@@ -70,7 +70,7 @@ def test_a_broken_law_is_reported(law, monkeypatch):
     assert repr(raised.value.example) in str(raised.value)
     assert law == "forms" or raised.value.__cause__ is None
     monkeypatch.undo()
-    assert LAWS[law].breach(SPEC, raised.value.example) is None
+    assert LAWS[law].first_problem(SPEC, raised.value.example) is None
 
 
 def test_bad_arguments_are_refused():

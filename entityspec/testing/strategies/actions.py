@@ -14,7 +14,7 @@ from entityspec.env.fixed_actions import FixedActions
 from entityspec.spec.arrays import Array, row_count
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
-from entityspec.testing.strategies.lists import Part, side_by_side
+from entityspec.testing.strategies.lists import SizedStrategy, sized_tuples
 from entityspec.testing.strategies.values import clamp, floats, whole_numbers
 
 Draw: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
@@ -34,30 +34,30 @@ def actions(spec: Spec, observation: dict[str, Any] | Array, *, padded: bool = F
     with as_invalid_argument():
         if padded:
             FixedActions(spec)  # raises unless every entity has a max_count
-        choices = Choices(spec, observation, padded)
+        choices = LegalChoices(spec, observation, padded)
     with as_invalid_argument("there is no legal action (draw observations with playable=True): "):
         choices.require_any()
     counts = [choices.context.actor_count(action) for action in spec.layout.actions.values()]
     return _draws(spec, counts, _DRAWN_VALUES).strategy.map(choices.make_legal)
 
 
-def _draws(spec: Spec, actor_counts: list[int], most_values: int) -> Part:
+def _draws(spec: Spec, actor_counts: list[int], most_values: int) -> SizedStrategy:
     parts = []
     for action, count in zip(spec.layout.actions.values(), actor_counts, strict=True):
         size, (low, high) = min(count * math.prod(action.shape), most_values), map(np.nan_to_num, action.bounds())
         low, high = low.min().item(), high.max().item()
         value = whole_numbers(low, high) if action.is_discrete else floats(low, high)
-        parts.append(Part(st.tuples(*[value] * size), size, (clamp(low, high, 0),) * size))
-    return side_by_side(parts)
+        parts.append(SizedStrategy(st.tuples(*[value] * size), size, (clamp(low, high, 0),) * size))
+    return sized_tuples(parts)
 
 
-def step_draws(spec: Spec) -> Part:
+def step_draws(spec: Spec) -> SizedStrategy:
     """Draws for any step of an episode."""
     caps = {name: entity.max_count or STEP_VALUES for name, entity in spec.entities.items()}
     return _draws(spec, [row_count(caps, action.actors) or 1 for action in spec.layout.actions.values()], STEP_VALUES)
 
 
-class Choices:
+class LegalChoices:
     """The choices that one observation, or batch, offers. Raises `EncodeError` if it is not of the spec."""
 
     def __init__(self, spec: Spec, observation: object, padded: bool = False) -> None:

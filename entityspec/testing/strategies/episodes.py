@@ -14,16 +14,16 @@ from entityspec.env.entity_env import EntityEnv
 from entityspec.env.time_step import Info, TimeStep, restart, termination, transition, truncation
 from entityspec.errors import ActionError
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import Choices, step_draws
+from entityspec.testing.strategies.actions import LegalChoices, step_draws
 from entityspec.testing.strategies.arguments import check_size, check_type
 from entityspec.testing.strategies.lists import stretched_lists
 from entityspec.testing.strategies.observations import (
     DRAWN_OBSERVATIONS,
     Counts,
     Features,
-    ObservationSource,
+    ObservationDrawer,
     Raw,
-    blaming_overrides,
+    reporting_bad_overrides,
 )
 
 # Few keys, so that steps share some; and among them those that a careless format would confuse.
@@ -124,18 +124,18 @@ def episodes(
 
     No game links one observation to the next. `counts` and `features` are those of `raw_observations`.
     """
-    source = ObservationSource(spec, counts, features, playable=True, in_example=DRAWN_OBSERVATIONS)
+    drawer = ObservationDrawer(spec, counts, features, playable=True, in_example=DRAWN_OBSERVATIONS)
     least = check_size(min_steps, "min_steps", 1)
     most = least + 8 if max_steps is None else check_size(max_steps, "max_steps", least)
     check_type(infos, st.SearchStrategy, "infos", "a strategy, such as st.just({})")
-    encode = blaming_overrides(spec.compile().encode)
+    encode = reporting_bad_overrides(spec.compile().encode)
     action_draws = step_draws(spec).strategy
     rewards = st.floats(allow_nan=False, allow_infinity=False, width=32)
 
     @st.composite
     def states(draw: st.DrawFn) -> tuple[Any, ...]:
-        raw = source.draw(draw)
-        return raw, Choices(spec, encode(raw)).make_legal(draw(action_draws)), draw(rewards), draw(infos)
+        raw = drawer.draw(draw)
+        return raw, LegalChoices(spec, encode(raw)).make_legal(draw(action_draws)), draw(rewards), draw(infos)
 
     @st.composite
     def whole_episodes(draw: st.DrawFn) -> GeneratedEpisode:

@@ -17,7 +17,7 @@ from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import check_names
-from entityspec.testing.strategies.observations import ObservationSource, Raw, Row
+from entityspec.testing.strategies.observations import ObservationDrawer, Raw, Row
 from entityspec.testing.strategies.values import values_of, whole_numbers
 
 RULES = (
@@ -47,14 +47,14 @@ class InvalidObservation:
 
 
 # Draws a valid observation and spoils it. It returns the result and the place.
-Breaker: TypeAlias = Callable[[st.DrawFn, ObservationSource], tuple[Raw, str]]
+Breaker: TypeAlias = Callable[[st.DrawFn, ObservationDrawer], tuple[Raw, str]]
 
 
 def invalid_observations(spec: Spec, *, rules: Iterable[str] | None = None) -> st.SearchStrategy[InvalidObservation]:
     """Raw observations that `encode` must refuse, each with the one rule that it breaks, from `rules` if given."""
-    source = ObservationSource(spec)
+    drawer = ObservationDrawer(spec)
     breakers: dict[str, list[Breaker]] = {}
-    for rule, breaker in _breakers(source):
+    for rule, breaker in _breakers(drawer):
         breakers.setdefault(rule, []).append(breaker)
     wanted = RULES if rules is None else check_names(rules, RULES, "rules")
     possible = [rule for rule in RULES if rule in breakers and rule in wanted]
@@ -64,14 +64,14 @@ def invalid_observations(spec: Spec, *, rules: Iterable[str] | None = None) -> s
     @st.composite
     def invalid(draw: st.DrawFn) -> InvalidObservation:
         rule = draw(st.sampled_from(possible))
-        raw, place = draw(st.sampled_from(breakers[rule]))(draw, source)
+        raw, place = draw(st.sampled_from(breakers[rule]))(draw, drawer)
         return InvalidObservation(raw, rule, place)
 
     return invalid()
 
 
-def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
-    layout = source.spec.layout
+def _breakers(drawer: ObservationDrawer) -> Iterator[tuple[str, Breaker]]:
+    layout = drawer.spec.layout
     yield "unknown entity", _add_entity
     for name, rows in layout.rows.items():
         for position, slot in enumerate(rows.slots):
@@ -85,7 +85,7 @@ def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
             continue
         if rows.max_count != 1:
             yield "repeated id", partial(_repeat_id, name)
-        if rows.max_count is not None and rows.max_count <= source.sources[name].affordable:
+        if rows.max_count is not None and rows.max_count <= drawer.drawers[name].most_rows:
             yield "too many rows", partial(_overfill, name, rows.max_count + 1)
     for action in layout.masked:
         yield "missing key", partial(_remove_key, action.mask_key)
@@ -93,44 +93,44 @@ def _breakers(source: ObservationSource) -> Iterator[tuple[str, Breaker]]:
         yield "mask value", partial(_spoil_mask, action)
 
 
-def _with_rows(draw: st.DrawFn, source: ObservationSource, least: dict[str, int]) -> Raw:
+def _with_rows(draw: st.DrawFn, drawer: ObservationDrawer, least: dict[str, int]) -> Raw:
     given = {}
     for name, count in least.items():
-        rows = source.sources[name]
+        rows = drawer.drawers[name]
         given[name] = draw(rows.rows)
         given[name] += [draw(rows.row) for _ in range(count - len(given[name]))]
-    return source.draw(draw, given)
+    return drawer.draw(draw, given)
 
 
-def _change_row(draw: st.DrawFn, source: ObservationSource, name: str, change: Callable[[Row], Row]) -> tuple[Raw, str]:
+def _change_row(draw: st.DrawFn, drawer: ObservationDrawer, name: str, change: Callable[[Row], Row]) -> tuple[Raw, str]:
     if name == GLOBAL:
-        raw = source.draw(draw)
+        raw = drawer.draw(draw)
         return raw | {GLOBAL: change(raw[GLOBAL])}, GLOBAL
-    raw = _with_rows(draw, source, {name: 1})
+    raw = _with_rows(draw, drawer, {name: 1})
     row = draw(whole_numbers(0, len(raw[name]) - 1))
     raw[name][row] = change(raw[name][row])
     return raw, f"{name}[{row}]"
 
 
 def _change_value(
-    draw: st.DrawFn, source: ObservationSource, name: str, position: int, change: Callable[[Any], Any]
+    draw: st.DrawFn, drawer: ObservationDrawer, name: str, position: int, change: Callable[[Any], Any]
 ) -> tuple[Raw, str]:
     raw, place = _change_row(
-        draw, source, name, lambda row: (*row[:position], change(row[position]), *row[position + 1 :])
+        draw, drawer, name, lambda row: (*row[:position], change(row[position]), *row[position + 1 :])
     )
-    return raw, f"{place}.{_slot(source, name, position).name}"
+    return raw, f"{place}.{_slot(drawer, name, position).name}"
 
 
-def _slot(source: ObservationSource, name: str, position: int) -> Slot:
-    return source.spec.layout.rows[name].slots[position]
+def _slot(drawer: ObservationDrawer, name: str, position: int) -> Slot:
+    return drawer.spec.layout.rows[name].slots[position]
 
 
 def _spoil_value(
-    name: str, position: int, bad_values: st.SearchStrategy[Any], draw: st.DrawFn, source: ObservationSource
+    name: str, position: int, bad_values: st.SearchStrategy[Any], draw: st.DrawFn, drawer: ObservationDrawer
 ) -> tuple[Raw, str]:
     bad_value = draw(bad_values)
-    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(source, name, position).shape)
-    raw, place = _change_value(draw, source, name, position, lambda value: _replaced(value, element, bad_value))
+    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(drawer, name, position).shape)
+    raw, place = _change_value(draw, drawer, name, position, lambda value: _replaced(value, element, bad_value))
     return raw, place + element_name(element)
 
 
@@ -143,52 +143,52 @@ def _replaced(nested: Any, element: tuple[int, ...], value: Any) -> Any:
     return copied
 
 
-def _lengthen_vector(name: str, position: int, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    return _change_value(draw, source, name, position, lambda vector: [*vector, vector[0]])
+def _lengthen_vector(name: str, position: int, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    return _change_value(draw, drawer, name, position, lambda vector: [*vector, vector[0]])
 
 
-def _resize_row(layout: RowLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
+def _resize_row(layout: RowLayout, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
     features = len(layout.slots)
     spelt_out = sum(math.prod(slot.shape) for slot in layout.slots)  # a row may have this length too
     length = draw(st.sampled_from([spelt_out + 1, *[features - 1] * bool(features)]))
-    return _change_row(draw, source, layout.name, lambda row: (*row, *[0] * length)[:length])
+    return _change_row(draw, drawer, layout.name, lambda row: (*row, *[0] * length)[:length])
 
 
-def _overfill(name: str, count: int, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    return source.draw(draw, {name: draw(source.sources[name].exactly(count))}), name
+def _overfill(name: str, count: int, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    return drawer.draw(draw, {name: draw(drawer.drawers[name].exactly(count))}), name
 
 
-def _repeat_id(name: str, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    raw = _with_rows(draw, source, {name: 2})
+def _repeat_id(name: str, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    raw = _with_rows(draw, drawer, {name: 2})
     count = len(raw[name])
     ids = [*range(count - 1), draw(whole_numbers(0, count - 2))]
     return raw | {name: Rows(raw[name], ids)}, f"{name} ids"
 
 
-def _add_entity(draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    raw = source.draw(draw)
+def _add_entity(draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    raw = drawer.draw(draw)
     name = next(iter(raw))
     while name in raw:
         name += "s"
     return raw | {name: []}, name
 
 
-def _remove_key(key: str, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    return {name: value for name, value in source.draw(draw).items() if name != key}, key
+def _remove_key(key: str, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    return {name: value for name, value in drawer.draw(draw).items() if name != key}, key
 
 
-def _with_filled_mask(draw: st.DrawFn, source: ObservationSource, layout: ActionLayout) -> tuple[Raw, str]:
-    return _with_rows(draw, source, dict.fromkeys([*layout.actors[:1], *[*layout.targets][:1]], 1)), layout.mask_key
+def _with_filled_mask(draw: st.DrawFn, drawer: ObservationDrawer, layout: ActionLayout) -> tuple[Raw, str]:
+    return _with_rows(draw, drawer, dict.fromkeys([*layout.actors[:1], *[*layout.targets][:1]], 1)), layout.mask_key
 
 
-def _widen_mask(layout: ActionLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    raw, key = _with_filled_mask(draw, source, layout)
+def _widen_mask(layout: ActionLayout, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    raw, key = _with_filled_mask(draw, drawer, layout)
     axis = draw(st.integers(0, raw[key].ndim - 1))
     return raw | {key: np.insert(raw[key], 0, True, axis)}, key
 
 
-def _spoil_mask(layout: ActionLayout, draw: st.DrawFn, source: ObservationSource) -> tuple[Raw, str]:
-    raw, key = _with_filled_mask(draw, source, layout)
+def _spoil_mask(layout: ActionLayout, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    raw, key = _with_filled_mask(draw, drawer, layout)
     mask = raw[key].astype(np.float32)
     element = tuple(draw(whole_numbers(0, length - 1)) for length in mask.shape)
     mask[element] = draw(st.sampled_from([2, -1, 0.5, math.nan]))

@@ -15,30 +15,30 @@ T = TypeVar("T")
 # It can lower this number, drawn with each item, and 0 leaves the item out.
 PRESENCE = st.integers(0, 19)
 
-_MOST_VARIED = 128  # values in one draw from `side_by_side`
+_MOST_VARIED = 128  # values in one draw from `sized_tuples`
 
 
-class Part(NamedTuple):
+class SizedStrategy(NamedTuple):
     """A strategy, about how many values it draws, and the value that it shrinks to."""
 
     strategy: st.SearchStrategy[Any]
     size: int
     simplest: Any
 
-    def map(self, function: Callable[[Any], Any]) -> "Part":
-        return Part(self.strategy.map(function), self.size, function(self.simplest))
+    def map(self, function: Callable[[Any], Any]) -> "SizedStrategy":
+        return SizedStrategy(self.strategy.map(function), self.size, function(self.simplest))
 
 
-def side_by_side(parts: Sequence[Part]) -> Part:
+def sized_tuples(parts: Sequence[SizedStrategy]) -> SizedStrategy:
     """Tuples of a value from each part. If there are very many, only some neighbours vary in one draw."""
     size, simplest = sum(part.size for part in parts), tuple(part.simplest for part in parts)
     if size <= _MOST_VARIED:
-        return Part(st.tuples(*(part.strategy for part in parts)), size, simplest)
-    return Part(_one_run_varied(parts), _MOST_VARIED, simplest)
+        return SizedStrategy(st.tuples(*(part.strategy for part in parts)), size, simplest)
+    return SizedStrategy(_some_varied(parts), _MOST_VARIED, simplest)
 
 
 @st.composite
-def _one_run_varied(draw: st.DrawFn, parts: Sequence[Part]) -> tuple[object, ...]:
+def _some_varied(draw: st.DrawFn, parts: Sequence[SizedStrategy]) -> tuple[object, ...]:
     values, room = [part.simplest for part in parts], _MOST_VARIED
     first = draw(st.sampled_from(range(len(parts))))
     for position in (*range(first, len(parts)), *range(first)):

@@ -47,7 +47,7 @@ def entities(
     check_type(entity, Entity, "entity", "an Entity")
     with as_invalid_argument():
         layout = Spec({"entity": entity}, dtype=dtype).layout.rows["entity"]
-    return RowSource(layout, (min_count, max_count), features, _USUAL_DRAWS, _MOST_DRAWS).rows
+    return RowDrawer(layout, (min_count, max_count), features, _USUAL_DRAWS, _MOST_DRAWS).rows
 
 
 def raw_observations(
@@ -59,7 +59,7 @@ def raw_observations(
     `features={"food": {"color": st.just(1)}}` overrides single features. With `playable=True` each actor has
     a legal choice, as `actions` needs.
     """
-    return _drawn_from(ObservationSource(spec, counts, features, playable))
+    return _drawn_from(ObservationDrawer(spec, counts, features, playable))
 
 
 def observations(
@@ -67,7 +67,7 @@ def observations(
 ) -> st.SearchStrategy[Observation]:
     """A strategy for what `encode` gives. The options are those of `raw_observations`."""
     raws = raw_observations(spec, counts=counts, features=features, playable=playable)
-    return raws.map(blaming_overrides(spec.compile().encode))
+    return raws.map(reporting_bad_overrides(spec.compile().encode))
 
 
 def batches(
@@ -81,19 +81,19 @@ def batches(
 ) -> st.SearchStrategy[Batch]:
     """A strategy for batches of `min_size` to `max_size` observations; by default, up to 8 more than `min_size`."""
     raws = raw_batches(spec, min_size, max_size, counts=counts, features=features, playable=playable)
-    return raws.map(blaming_overrides(spec.compile().encode_batch))
+    return raws.map(reporting_bad_overrides(spec.compile().encode_batch))
 
 
 def raw_batches(
     spec: Spec, min_size: int = 0, max_size: int | None = None, **options: Any
 ) -> st.SearchStrategy[list[Raw]]:
-    source = ObservationSource(spec, **options, in_example=DRAWN_OBSERVATIONS)
+    drawer = ObservationDrawer(spec, **options, in_example=DRAWN_OBSERVATIONS)
     least = check_size(min_size, "min_size")
     most = least + 8 if max_size is None else check_size(max_size, "max_size", least)
-    return stretched_lists(_drawn_from(source), least, most, DRAWN_OBSERVATIONS)
+    return stretched_lists(_drawn_from(drawer), least, most, DRAWN_OBSERVATIONS)
 
 
-def blaming_overrides(encode: Any) -> Any:
+def reporting_bad_overrides(encode: Any) -> Any:
     def encoded(raw: Any) -> Any:
         with as_invalid_argument("a strategy in features= gave what the spec refuses: "):
             return encode(raw)
@@ -102,8 +102,8 @@ def blaming_overrides(encode: Any) -> Any:
 
 
 @st.composite
-def _drawn_from(draw: st.DrawFn, source: "ObservationSource") -> Raw:
-    return source.draw(draw)
+def _drawn_from(draw: st.DrawFn, drawer: "ObservationDrawer") -> Raw:
+    return drawer.draw(draw)
 
 
 @st.composite
@@ -117,7 +117,7 @@ def _wide_rows(
     return tuple(draw(values[number]) if number in drawn else value for number, value in enumerate(simplest))
 
 
-class RowSource:
+class RowDrawer:
     """Draws one entity's rows, with about `usual_draws` values at most, and never many more than `most_draws`."""
 
     def __init__(
@@ -136,7 +136,7 @@ class RowSource:
             run = max(1, len(values) * most_draws // (2 * row_draws))
             self.row = _wide_rows(tuple(kind.simplest for kind in kinds), values, set(map(names.index, overrides)), run)
         self.drawn = min(max(2, usual_draws // max(1, row_draws)), _MOST_DRAWN_ROWS)
-        self.affordable = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
+        self.most_rows = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
         self.may_grow = False  # whether one row is allowed wherever none was drawn
         self.rows: st.SearchStrategy[list[Row]]
         if isinstance(count, st.SearchStrategy):
@@ -151,7 +151,7 @@ class RowSource:
         least = self._checked(least, 0)
         if most is not None:
             return least, self._checked(most, least)
-        return least, max(least, min(self.layout.max_count or least + _UNCAPPED_ROWS, self.affordable))
+        return least, max(least, min(self.layout.max_count or least + _UNCAPPED_ROWS, self.most_rows))
 
     def _checked(self, count: Any, least: int) -> int:
         return check_size(count, f"a count of {self.layout.name!r}", least, self.layout.max_count)
@@ -160,7 +160,7 @@ class RowSource:
         return stretched_lists(self.row, count, count, self.drawn)
 
 
-class ObservationSource:
+class ObservationDrawer:
     """Draws raw observations: first the rows, then masks of the shape that those rows call for."""
 
     def __init__(
@@ -178,23 +178,23 @@ class ObservationSource:
         draws = _USUAL_DRAWS // shares, _MOST_DRAWS // shares // in_example
         self.spec = spec
         self.playable = playable
-        self.sources = {
-            name: RowSource(layout, counts.get(name), features.get(name), *draws)
+        self.drawers = {
+            name: RowDrawer(layout, counts.get(name), features.get(name), *draws)
             for name, layout in spec.layout.rows.items()
         }
 
     def draw(self, draw: st.DrawFn, given: Mapping[str, list[Row]] | None = None) -> Raw:
         """`given` has rows that are not to be drawn."""
         raw: Raw = {}
-        for name, source in self.sources.items():
-            raw[name] = given[name] if given and name in given else draw(source.row if name == GLOBAL else source.rows)
-        while self.playable and (needy := self._lacking_targets(raw)):
-            target = next((name for name in needy.targets if self.sources[name].may_grow), None)
+        for name, drawer in self.drawers.items():
+            raw[name] = given[name] if given and name in given else draw(drawer.row if name == GLOBAL else drawer.rows)
+        while self.playable and (stuck := self._lacking_targets(raw)):
+            target = next((name for name in stuck.targets if self.drawers[name].may_grow), None)
             if target is None:
                 raise InvalidArgument(
-                    f"playable=True, but counts leaves {needy.name!r} no target (allow one of {list(needy.targets)})"
+                    f"playable=True, but counts leaves {stuck.name!r} no target (allow one of {list(stuck.targets)})"
                 )
-            raw[target] = [draw(self.sources[target].row)]
+            raw[target] = [draw(self.drawers[target].row)]
         counts = {name: len(raw[name]) for name in self.spec.entities}
         return raw | {action.mask_key: self._mask(draw, action, counts) for action in self.spec.layout.masked}
 

@@ -14,15 +14,15 @@ from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
 from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
-from entityspec.testing.strategies.actions import STEP_VALUES, Choices, step_draws
-from entityspec.testing.strategies.lists import Part, side_by_side
+from entityspec.testing.strategies.actions import STEP_VALUES, LegalChoices, step_draws
+from entityspec.testing.strategies.lists import SizedStrategy, sized_tuples
 from entityspec.testing.strategies.values import floats, whole_numbers
 
 _REACH = 100  # how far a Box's values go on a side that has no bound
 _FRACTIONS = floats(-1.0, 1.0)
 
 
-class Player:
+class ActionDrawer:
     """`step` draws the values for one step's action, whatever the env's state, and `legal_maker` makes them legal."""
 
     def __init__(self, env: Env) -> None:
@@ -32,12 +32,12 @@ class Player:
         if self.spec is not None:
             self.step = step_draws(self.spec)
         else:
-            self.step = Part(st.integers(0, 2**32 - 1), 1, 0) if self._samples else _members(env.action_space)
+            self.step = SizedStrategy(st.integers(0, 2**32 - 1), 1, 0) if self._samples else _members(env.action_space)
 
     def legal_maker(self, env: Env, observation: Any) -> Callable[[Any], Any]:
         """A function from a draw to an action that is legal now. Raises `ActionError` if an actor has no choice."""
         if self.spec is not None:
-            choices = Choices(self.spec, observation, self._padded)
+            choices = LegalChoices(self.spec, observation, self._padded)
             choices.require_any()
             return choices.make_legal
         if self._samples:
@@ -71,21 +71,21 @@ def _is_builtin(space: Any) -> bool:
     return type(space) in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
 
 
-def _members(space: Any) -> Part:
+def _members(space: Any) -> SizedStrategy:
     """The members of a built-in space."""
     if type(space) is spaces.Tuple:
-        return side_by_side([_members(child) for child in space])
+        return sized_tuples([_members(child) for child in space])
     if type(space) is spaces.Dict:
-        together = side_by_side([_members(child) for child in space.values()])
+        together = sized_tuples([_members(child) for child in space.values()])
         return together.map(lambda values: dict(zip(space.keys(), values, strict=True)))
     if type(space) is spaces.Discrete:
         first, last = int(space.start), int(space.start) + int(space.n) - 1
-        return Part(whole_numbers(first, last), 1, min(max(0, first), last))
+        return SizedStrategy(whole_numbers(first, last), 1, min(max(0, first), last))
     size = min(math.prod(space.shape), STEP_VALUES)
     if type(space) is spaces.Box:
-        return Part(st.tuples(*[_FRACTIONS] * size), size, (0.0,) * size).map(partial(_in_box, space))
+        return SizedStrategy(st.tuples(*[_FRACTIONS] * size), size, (0.0,) * size).map(partial(_in_box, space))
     counts, start = (space.nvec, space.start) if type(space) is spaces.MultiDiscrete else (2, 0)
-    indices = Part(st.tuples(*[whole_numbers(0, int(np.max(counts)) - 1)] * size), size, (0,) * size)
+    indices = SizedStrategy(st.tuples(*[whole_numbers(0, int(np.max(counts)) - 1)] * size), size, (0,) * size)
     return indices.map(lambda drawn: np.array(np.resize(drawn, space.shape) % counts + start, space.dtype))
 
 
