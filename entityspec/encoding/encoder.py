@@ -6,14 +6,20 @@ from itertools import chain
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.entity import EntityEncoder
+from entityspec.encoding.inputs import Rows
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
+from entityspec.encoding.references import StackingBuilder, references_of
 from entityspec.encoding.structure import Conformed, Structure, in_observation
+from entityspec.encoding.tables import count_of
 from entityspec.errors import EncodeError, show, suggest
-from entityspec.spec.arrays import Array, Arrays
+from entityspec.spec.actions.base import Ids
+from entityspec.spec.arrays import Array, Arrays, is_absent
 from entityspec.spec.categories import Categories
 from entityspec.spec.features.base import Field, Slot
 from entityspec.spec.layout import GLOBAL
@@ -52,12 +58,16 @@ class Encoder:
         layout = spec.layout
         self.spec = spec
         self.fields: Mapping[str, Field] = MappingProxyType(layout.fields)
-        self._rows = {name: EntityEncoder(row) for name, row in layout.rows.items()}
-        self._entities = [(name, self._rows[name], self._rows[name].packers) for name in spec.entities]
-        self._globals = self._rows.get(GLOBAL)
+        self.entity_encoders = {name: EntityEncoder(row) for name, row in layout.rows.items()}
+        self._entities = [
+            (name, self.entity_encoders[name], self.entity_encoders[name].packers) for name in spec.entities
+        ]
+        self._globals = self.entity_encoders.get(GLOBAL)
         self._masks = list(map(MaskEncoder, layout.masked))
-        self._raw_keys = frozenset([*self._rows, *(mask.key for mask in self._masks)])
+        self._raw_keys = frozenset([*self.entity_encoders, *(mask.key for mask in self._masks)])
         self._structure = Structure(layout)
+        self.references = references_of(layout)
+        self._linked = dict.fromkeys(name for each in self.references for name in (each.owner, each.target))
 
     def encode(self, raw: RawObservation) -> Observation:
         """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
@@ -67,6 +77,8 @@ class Encoder:
         """
         if type(raw) is not dict or not self._raw_keys.issuperset(raw):
             self._check_keys(raw, "")
+        if self.references:
+            raw, ids = self._with_tables(raw)
         observation: Arrays = {}
         for name, entity, packers in self._entities:
             rows = raw.get(name, _NO_ROWS)
@@ -82,10 +94,25 @@ class Encoder:
                 self._globals.packers[1]((raw[GLOBAL],), observation)
             except DECLINED:
                 self._globals.encode([self._required(raw, GLOBAL)], observation)
+        for reference in self.references:
+            owner = self.entity_encoders[reference.owner]
+            values = owner.column([raw[GLOBAL]] if owner is self._globals else raw[owner.name], reference.position)
+            rows = reference.resolve(values, ids[reference.target], owner.place)
+            observation[reference.key] = rows.reshape(()) if owner is self._globals else rows
         for mask in self._masks:
             counts = {name: len(observation[name]) for name in mask.entities}
             observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
+
+    def _with_tables(self, raw: RawObservation) -> tuple[RawObservation, Ids]:
+        """Read the rows that references need once, since a generator cannot be read again, and find their ids."""
+        raw, ids = dict(raw), {}
+        for name in self._linked:
+            if name != GLOBAL:
+                given = raw.get(name, _NO_ROWS)
+                raw[name] = table = given if type(given) is list else self.entity_encoders[name].table(given)
+                ids[name] = given.ids if type(given) is Rows and given.ids is not None else range(count_of(table))
+        return raw, ids
 
     def encode_batch(self, raws: Iterable[RawObservation]) -> Batch:
         """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`.
@@ -103,9 +130,11 @@ class Encoder:
                 builder.add(raw)
         return builder.finish()
 
-    def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder:
+    def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder | StackingBuilder:
         """An empty batch to add raw observations to. `prefix(i)` begins an error message about the i-th."""
-        return BatchBuilder(self._rows, self._masks, self._check_keys, prefix, expected_size)
+        if self.references:
+            return StackingBuilder(self.encode, self.fields, prefix)
+        return BatchBuilder(self.entity_encoders, self._masks, self._check_keys, prefix, expected_size)
 
     def _check_keys(self, raw: Any, prefix: str) -> None:
         if not isinstance(raw, Mapping):
@@ -114,7 +143,7 @@ class Encoder:
             if key in self.fields and key not in self._raw_keys:
                 raise EncodeError(f"{prefix}{key!r} is a key of an observation that is already encoded (give raw rows)")
             if key not in self._raw_keys:
-                known = [*self._rows, *(mask.key for mask in self._masks)]
+                known = [*self.entity_encoders, *(mask.key for mask in self._masks)]
                 raise EncodeError(f"{prefix}unknown entity {show(key)} ({suggest(key, known)})")
 
     def _required(self, raw: Mapping[str, Any], key: str) -> Any:
@@ -125,9 +154,9 @@ class Encoder:
     def validate(self, observation: Mapping[str, Any]) -> None:
         """Raise `EncodeError` unless `encode` or `encode_batch` could have given this."""
         conformed = self._as_rows(observation)
-        for name, rows in self._rows.items():
+        for name, rows in self.entity_encoders.items():
             rows.verify(conformed.arrays, partial(self._place, observation, conformed.size, name))
-        self._verify_masks(observation, conformed)
+        self._verify_across_entities(observation, conformed)
 
     def _as_rows(self, observation: Mapping[str, Any]) -> Conformed:
         """The globals get a row axis in any case, as `EntityEncoder` takes them."""
@@ -137,7 +166,10 @@ class Encoder:
                 conformed.arrays[key] = conformed.arrays[key][None]
         return conformed
 
-    def _verify_masks(self, observation: Mapping[str, Any], conformed: Conformed) -> None:
+    def _verify_across_entities(self, observation: Mapping[str, Any], conformed: Conformed) -> None:
+        for reference in self.references:
+            if fault := reference.fault(conformed.arrays[reference.key], conformed.counts):
+                raise EncodeError(self._place(observation, conformed.size, reference.owner, fault[0]) + fault[1])
         for mask in self._masks:
             if fault := mask.fault(conformed.arrays[mask.key], conformed.counts):
                 raise EncodeError(self._place(observation, conformed.size, mask.key, fault[0]) + fault[1])
@@ -151,15 +183,16 @@ class Encoder:
         conformed = self._as_rows(observation)
         columns = {
             name: list(rows.read(conformed.arrays, partial(self._place, observation, conformed.size, name)))
-            for name, rows in self._rows.items()
+            for name, rows in self.entity_encoders.items()
         }
-        self._verify_masks(observation, conformed)
+        self._verify_across_entities(observation, conformed)
         return conformed, columns
 
     def decode(self, observation: Mapping[str, Any]) -> Any:
         """The raw observation that encodes to this one, or a list of them for a batch.
 
-        Each entity is a dict of named columns, which hold labels for categories. "global" is a dict of values.
+        Each entity is a dict of named columns, which hold labels for categories, row numbers for references,
+        and masked elements for absent values. "global" is a dict of values.
         """
         (arrays, counts, size), read = self._read(observation)
         columns = _raw_columns(read)
@@ -182,9 +215,7 @@ class Encoder:
         for name, count in counts.items():
             raw[name] = rows[name] or [()] * count  # with no features, no column shows how many there are
         if globals:
-            raw[GLOBAL] = {
-                name: each.item(number) if each.ndim == 1 else each[number] for name, each in globals.items()
-            }
+            raw[GLOBAL] = {name: _value_at(column, number) for name, column in globals.items()}
         for mask in self._masks:
             raw[mask.key] = mask.layout.decode_mask(masks[mask.key], counts)
         return raw
@@ -200,9 +231,9 @@ class Encoder:
 
     def columns(self, name: str) -> tuple[str, ...]:
         """What each column of an entity's array, or of "global", holds: ("x", "y", "color=0", ...)."""
-        if name not in self._rows:
-            raise EncodeError(f"unknown entity {show(name)} ({suggest(name, self._rows)})")
-        return tuple(column for slot in self._rows[name].layout.slots for column in slot.column_names())
+        if name not in self.entity_encoders:
+            raise EncodeError(f"unknown entity {show(name)} ({suggest(name, self.entity_encoders)})")
+        return tuple(column for slot in self.entity_encoders[name].layout.slots for column in slot.column_names())
 
     @cached_property
     def padding(self) -> Padding:
@@ -230,6 +261,12 @@ class Encoder:
 
     def __repr__(self) -> str:
         return f"<Encoder of {show(list(self.fields))}>"
+
+
+def _value_at(column: Array, row: int) -> object:
+    if isinstance(column, np.ma.MaskedArray):
+        return None if is_absent(column[row]) else _value_at(column.data, row)
+    return column.item(row) if column.ndim == 1 else column[row]
 
 
 def _raw_columns(read: dict[str, list[tuple[Slot, Array]]]) -> dict[str, Arrays]:

@@ -11,7 +11,7 @@ from entityspec.encoding.inputs import InputReader
 from entityspec.encoding.packers import DECLINED, Packer, PackerMaker
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.structure import in_observation, too_many_rows
-from entityspec.encoding.tables import Columns, Matrix, Row, Table
+from entityspec.encoding.tables import Columns, Matrix, Row, Table, values_in
 from entityspec.errors import EncodeError
 from entityspec.spec.arrays import Array, Arrays, first_failing
 from entityspec.spec.checks import BadValue
@@ -51,6 +51,7 @@ class EntityEncoder:
         main = layout.fields[layout.name]
         # Of a wide one-hot block only the ones are touched.
         row_bytes = max(16, min(main.shape[0], values + 16 * steps) * main.dtype.itemsize)
+        row_bytes += sum(math.prod(slot.shape) * 4 for slot in layout.slots if slot.own and slot.shape)
         self._block_rows = _BLOCK_BYTES // row_bytes | 1  # odd: a stride of a power of two thrashes the cache
         self._new = np.zeros if any(slot.writes_sparsely for slot in layout.slots) else np.empty
         self._fields = [(key, field.shape, field.dtype) for key, field in layout.fields.items()]
@@ -83,6 +84,12 @@ class EntityEncoder:
             return self.inputs.table(given)
         except BadValue as bad:
             raise EncodeError(f"{in_observation(number)}{self.name}{bad}") from None
+
+    def column(self, table: Table, position: int) -> list[object]:
+        """One feature's raw values, from a table that has been encoded."""
+        if isinstance(table, list | tuple):
+            return self.rows.column(table, position)
+        return values_in(table.column(position, ()), self.layout.slots[position])
 
     def allocate(self, count: int) -> Arrays:
         arrays = {}
@@ -144,8 +151,6 @@ class EntityEncoder:
             try:
                 for slot, value, column in zip(slots, self.rows.read(row), checked, strict=True):
                     feature = f".{slot.name}"
-                    if isinstance(value, BadValue):
-                        raise value
                     column.append(slot.check(value))
             except BadValue as bad:
                 raise EncodeError(f"{place(number)}{feature}{bad}") from None

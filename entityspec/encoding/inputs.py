@@ -55,7 +55,7 @@ class InputReader:
                 return Matrix(given, self.starts)
         elif kind is dict or (kind is np.ndarray and given.dtype.names):
             try:
-                columns = self.rows.by_key(given)
+                columns = self.rows.all_by_key(given)
                 if _ONLY_ARRAYS.issuperset(map(type, columns)) and len(counts := {*map(len, columns)}) == 1:
                     return Columns(columns, counts.pop())
             except (KeyError, ValueError, TypeError):
@@ -65,6 +65,8 @@ class InputReader:
             if given.ids is not None:
                 _check_ids(given.ids, count_of(table), given.known_unique)
             return table
+        elif kind is Matrix or kind is Columns:
+            return given  # type: ignore[no-any-return]
         return self._unusual(given)
 
     def joined(self, tables: list[Any]) -> tuple[Matrix | Columns, list[int]] | None:
@@ -77,7 +79,7 @@ class InputReader:
                 return None if isinstance(table, (list, tuple)) else (table, counts)
             if kinds != {dict}:
                 return None
-            columns = list(zip(*map(self.rows.by_key, tables), strict=True))
+            columns = list(zip(*map(self.rows.all_by_key, tables), strict=True))
             counts = list(map(len, columns[0]))
             for parts in columns:
                 if not _ONLY_ARRAYS.issuperset(map(type, parts)) or list(map(len, parts)) != counts:
@@ -113,24 +115,27 @@ class InputReader:
         return list(array)
 
     def _from_names(self, given: Any, known: Any) -> Table:
-        columns = []
+        found = {}
         for slot in self.slots:
-            name = slot.name
-            if name not in known:
+            if slot.name in known:
+                found[slot.name] = _column(given[slot.name], slot)
+            elif slot.name not in self.rows.defaults or not any(other in known for other in self.rows.names):
                 named = any(other in known for other in self.rows.names) or not isinstance(given, Mapping)
-                remedy = suggest(name, map(str, known)) if named else "for rows by id, give Rows(d.values(), ids=d)"
-                raise BadValue(list(known), f"a column named {name!r}", remedy)
-            columns.append(_column(given[name], slot))
-        if not columns:
+                remedy = (
+                    suggest(slot.name, map(str, known)) if named else "for rows by id, give Rows(d.values(), ids=d)"
+                )
+                raise BadValue(list(known), f"a column named {slot.name!r}", remedy)
+        if not found:
             if isinstance(given, Mapping):
                 raise BadValue(given, "a list of rows", "with no features, no column tells how many there are")
             return [()] * len(given)
-        lengths = list(map(len, columns))
-        if len(set(lengths)) > 1:
-            by_name = dict(zip(self.rows.names, lengths, strict=True))
-            raise BadValue(by_name, "columns of one length", "give each feature a value for each row", " lengths")
-        table = Columns(columns, lengths[0])
-        all_arrays = all(type(each.positions if type(each) is Codes else each) is np.ndarray for each in columns)
+        lengths = {name: len(column) for name, column in found.items()}
+        if len(counts := set(lengths.values())) > 1:
+            raise BadValue(lengths, "columns of one length", "give each feature a value for each row", " lengths")
+        count = counts.pop()
+        columns = [found[slot.name] if slot.name in found else slot.default_column(count) for slot in self.slots]
+        table = Columns(columns, count)
+        all_arrays = all(isinstance(each.positions if type(each) is Codes else each, np.ndarray) for each in columns)
         return table if all_arrays else table.rows(self.slots)
 
 
@@ -158,7 +163,7 @@ def _column(given: Any, slot: Slot) -> Any:
     """An array, `Codes`, or else a list: NumPy would turn [1, "a"] into text, and 2**60 beside 0.5 into a float."""
     if type(given) is Codes:
         if slot.categories is None:
-            raise BadValue(given, "numbers", "Codes are for a Categorical", f".{slot.name}")
+            raise BadValue(given, "numbers", "Codes are for a Categorical, or a Grid of categories", f".{slot.name}")
         return Codes(_column(given.positions, slot))
     if hasattr(type(given), "null_count"):  # Arrow and Polars: NumPy would get NaN for a null, or another value
         count = given.null_count
@@ -169,6 +174,8 @@ def _column(given: Any, slot: Slot) -> Any:
             raise BadValue(list(given.columns), "one column of that name", "rename the others", f".{slot.name}")
         array = given.to_numpy()
         if slot.takes_none and array.dtype.kind in "fO" and (missing := given.isna()).any():
+            if slot.feature.optional and array.dtype.kind == "f" and given.dtype.kind == "f":
+                return np.ma.MaskedArray(array, missing.to_numpy())
             return np.where(missing, None, given.astype(object))  # pandas has turned None into NaN
         return array
     if hasattr(given, "__array__"):

@@ -19,10 +19,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from entityspec.encoding.row_reader import RowReader
+from entityspec.encoding.row_reader import RowReader, attribute_or
 from entityspec.spec.arrays import REAL_TYPES, Arrays
 from entityspec.spec.checks import BadValue
-from entityspec.spec.features.base import Recipe, Slot
+from entityspec.spec.features.base import NO_DEFAULT, Recipe, Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 
 T = TypeVar("T")
@@ -53,10 +53,12 @@ class PackerMaker:
         self.max_rows = max(1, min(_MAX_ROWS, _MAX_VALUES // max(values, 1)))
         self.namespace: dict[str, object] = {"__builtins__": __builtins__, "empty": np.empty, "as_floats": _as_floats}
         self.namespace |= {"readers": reader.readers, "attribute_types": reader.attribute_types}
+        self.namespace["attribute_or"] = attribute_or
         for number, (key, field) in enumerate(layout.fields.items()):
             self.namespace |= {f"key{number}": key, f"dtype{number}": field.dtype}
         for feature, (slot, recipe) in enumerate(zip(layout.slots, self.recipes, strict=True)):
             constants = recipe.constants | {"name": slot.name, "convert": recipe.convert_all, "where": slot.where[1:]}
+            constants["default"] = reader.defaults.get(slot.name)
             self.namespace |= {f"{name}_{feature}": value for name, value in constants.items()}
 
     def make(self, count: int) -> Packer:
@@ -86,6 +88,7 @@ class _PackerSource:
         self.values = {f"row{row}": [f"value{row}_{each}" for each in range(len(recipes))] for row in range(count)}
         self.structs: dict[str, object] = {}
         self.pieces: dict[str, list[tuple[str, str | None]]] = {key: [] for key in layout.fields}
+        self.wholes: dict[str, list[str]] = {}  # the rows of the arrays that are copied, and not packed
         self.all = Recipe([])  # the recipes of all values together, filled in
         for row in range(count):
             for feature, (slot, recipe) in enumerate(zip(layout.slots, recipes, strict=True)):
@@ -95,7 +98,11 @@ class _PackerSource:
         names = {name: f"{name}_{feature}" for name in recipe.constants}
         names |= {"value": f"value{row}_{feature}", "out": self.arrays[slot.key], "row": f"start + {row}"}
         self.pieces[slot.key] += [(code, text and Template(text).substitute(names)) for code, text in recipe.pieces]
-        for part in ("before", "reals", "conditions", "after"):
+        if recipe.presence:
+            self.pieces[self.layout.name].append((recipe.presence[0], Template(recipe.presence[1]).substitute(names)))
+        if recipe.whole:
+            self.wholes.setdefault(slot.key, []).append(Template(recipe.whole).substitute(names))
+        for part in ("before", "reals", "conditions", "after", "last"):
             getattr(self.all, part).extend(Template(text).substitute(names) for text in getattr(recipe, part))
         if recipe.convert_all and not row:
             column = _tuple([values[feature] for values in self.values.values()])
@@ -105,7 +112,7 @@ class _PackerSource:
     def text(self) -> str:
         body = [*self._unpack_rows(), *self.all.before, *self._check_reals()]
         body += [f"if not ({' and '.join(some)}): raise ValueError" for some in _groups(self.all.conditions)]
-        body += [*self._find_arrays(), *self._pack(), *self.all.after]
+        body += [*self._find_arrays(), *self._pack(), *self.all.after, *self.all.last]
         return "def pack(rows, arrays, start):\n" + "".join(f"    {line}\n" for line in body)
 
     def _unpack_rows(self) -> Iterator[str]:
@@ -119,8 +126,12 @@ class _PackerSource:
     def _unpack(self, row: str, values: list[str]) -> Iterator[str]:
         by_reader = f"{_tuple(values)} = readers[type({row})]({row})"
         if 0 < len(values) <= _MAX_NAMED:
-            by_attribute = (f"{value} = {row}.attribute{feature}" for feature, value in enumerate(values))
-            by_key = (f"{value} = {row}[name_{feature}]" for feature, value in enumerate(values))
+            by_attribute, by_key = [], []
+            for feature, (value, slot) in enumerate(zip(values, self.layout.slots, strict=True)):
+                name, has_default = f"name_{feature}", slot.feature.default is not NO_DEFAULT
+                attribute = f"attribute_or({row}, {name}, default_{feature})"
+                by_attribute.append(f"{value} = {attribute if has_default else f'{row}.attribute{feature}'}")
+                by_key.append(f"{value} = {row}{f'.get({name}, default_{feature})' if has_default else f'[{name}]'}")
             yield f"if type({row}) in attribute_types: {'; '.join(by_attribute)}"
             yield f"elif type({row}) is dict: {'; '.join(by_key)}"
             by_reader = f"else: {by_reader}"
@@ -147,15 +158,27 @@ class _PackerSource:
         yield "if total - total: raise ValueError"
 
     def _find_arrays(self) -> Iterator[str]:
+        copies = [
+            f"{self.arrays[key]}[start + {row}] = {whole}"
+            for key, wholes in self.wholes.items()
+            for row, whole in enumerate(wholes)
+        ]
+        is_global, later = self.layout.name == GLOBAL, "".join(self.all.after + self.all.last)
         yield "if start is None:"
         yield "    start = 0"
-        for number, field in enumerate(self.layout.fields.values()):
-            shape = (self.count, *field.shape) if field.entities else field.shape
-            yield f"    arrays[key{number}] = array{number} = empty({shape}, dtype{number})"
-            if self.layout.name == GLOBAL and any(f"array{number}[" in line for line in self.all.after):
+        for number, (key, field) in enumerate(self.layout.fields.items()):
+            shape = field.shape if is_global else (self.count, *field.shape)
+            new = (
+                f"{self.wholes[key][0]}.copy()"
+                if is_global and key in self.wholes
+                else f"empty({shape}, dtype{number})"
+            )
+            yield f"    arrays[key{number}] = array{number} = {new}"
+            if is_global and f"array{number}[" in later:
                 yield f"    array{number} = array{number}[None]"
         yield "else:"
         yield from (f"    array{number} = arrays[key{number}]" for number in range(len(self.arrays)))
+        yield from ("    " * is_global + line for line in copies)
 
     def _pack(self) -> Iterator[str]:
         for key, field in self.layout.fields.items():

@@ -34,10 +34,12 @@ class Padding:
         self.fields |= {key: self._padded(field) for key, field in layout.fields.items() if key not in self.fields}
         self._mask_keys = {name: mask_key(name) for name in self.max_counts}
         self._targets = {target for action in layout.masked for target in action.targets}
+        self._targets |= {slot.refers_to for row in layout.rows.values() for slot in row.slots if slot.refers_to}
+        self._not_zero = {key: field.padding for key, field in self.fields.items() if field.padding}
         self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
 
     def _padded(self, field: Field) -> Field:
-        return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities)
+        return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities, field.padding)
 
     def slots(self, entities: tuple[str, ...]) -> tuple[int, ...]:
         """The padded row axis for these entities, one after the other: (slots,), or () for none."""
@@ -68,6 +70,8 @@ class Padding:
 
     def _fill(self, given: Conformed, zeros: Arrays) -> None:
         real = {entities: self.real_slots(entities, given.counts) for entities in self._groups}
+        for key, value in self._not_zero.items():
+            zeros[key][...] = value
         for entity, key in self._mask_keys.items():
             zeros[key][real[entity,]] = True
         for key, field in self.layout.fields.items():
@@ -84,9 +88,7 @@ class Padding:
         present = {entity: arrays[key] for entity, key in self._mask_keys.items()}
         for target in self._targets:
             if np.count_nonzero(present[target][..., 1:] > present[target][..., :-1]):
-                raise EncodeError(
-                    f"{mask_key(target)} has a gap, which would renumber a Select's targets (put real rows first)"
-                )
+                raise EncodeError(f"{mask_key(target)} has a gap, which would renumber its rows (put real rows first)")
         real = {group: np.concatenate([present[entity] for entity in group], axis=-1) for group in self._groups}
         offsets = {group: offsets_of(mask.sum(1)) for group, mask in real.items()} if batch else {}
         observation: dict[str, Any] = {}
@@ -97,14 +99,25 @@ class Padding:
 
     @cached_property
     def flat_dtype(self) -> DType:
-        """The narrowest dtype, at least the spec's, that holds every index feature exactly."""
-        dtype = next(iter(self.fields.values())).dtype
-        highs = [high for row in self.layout.rows.values() for key, high in row.bounds()[1].items() if key != row.name]
-        largest = max(map(int, highs), default=0)
-        for size in (1, 2, 4, 8):
-            if size >= dtype.itemsize and exact_integers(wider := np.dtype(f"{dtype.kind}{size}"))[1] >= largest:
-                return wider
-        raise SpecError(f"no float holds the index {largest:,} exactly (use pad, which keeps indices as integers)")
+        """The narrowest dtype, at least the spec's, that holds every array exactly."""
+        spec_dtype, floats, low, high = next(iter(self.fields.values())).dtype, 0, 0, 0
+        for row in self.layout.rows.values():
+            least, most = row.bounds()
+            for key, field in row.fields.items():
+                if field.dtype.kind == "f":
+                    floats = max(floats, field.dtype.itemsize)
+                elif least[key].size:
+                    low, high = min(low, int(least[key].min()), field.padding), max(high, int(most[key].max()))
+        for kind in "f" if floats else (spec_dtype.kind, "i"):
+            for size in (1, 2, 4, 8):
+                if size >= max(spec_dtype.itemsize, floats):
+                    smallest, largest = exact_integers(dtype := np.dtype(f"{kind}{size}"))
+                    if smallest <= low and high <= largest:
+                        return dtype
+        raise SpecError(
+            f"no dtype holds the index or integer {max(high, -low):,} and the rest exactly "
+            "(use pad, which keeps each array's dtype, or give integer grids bounds)"
+        )
 
     @cached_property
     def flat_slices(self) -> dict[str, slice]:
@@ -124,7 +137,7 @@ class Padding:
             _check_out("out", out, shape, self.flat_dtype)
             given = _apart_from(given, [out])
             out.fill(0)
-        if given.size is not None:
+        if given.size is not None or self._not_zero or len(self._groups) > len(self.max_counts):
             self._fill(given, self._split(out))
             return out
         # Real rows come first, so in one vector each array is a single run: no views are needed.
@@ -161,11 +174,6 @@ def _has_plain_rows(array: Array, leading_axes: int) -> bool:
 def first_slots(counts: Array | int, max_count: int) -> Array:
     """For each count, `max_count` bools of which that many are true."""
     return np.arange(max_count) < np.asarray(counts)[..., None]
-
-
-def nearest_to_zero(low: Array, high: Array) -> Array:
-    """What fills the unused slots of an action, so that they stay within its bounds."""
-    return np.clip(np.zeros_like(low), low, high)
 
 
 def scatter_rows(rows: Array, real: Array | slice | EllipsisType, out: Array) -> None:

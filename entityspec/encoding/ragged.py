@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, overload
 
@@ -20,6 +20,28 @@ def offsets_of(lengths: list[int] | NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:])
     return offsets
+
+
+def joint_rows(offsets: Mapping[str, NDArray[np.int64]], entities: Sequence[str]) -> dict[str, NDArray[np.int64]]:
+    """Where each entity's rows go, if each observation has those of `entities` one after the other."""
+    starts, rows = sum(offsets[entity][:-1] for entity in entities), {}
+    for entity in entities:
+        ends = offsets[entity]
+        lengths = ends[1:] - ends[:-1]
+        rows[entity] = np.repeat(starts - ends[:-1], lengths) + np.arange(ends[-1])
+        starts = starts + lengths
+    return rows
+
+
+def matching_rows(
+    offsets: Mapping[str, NDArray[np.int64]], entities: Sequence[str], among: Sequence[str]
+) -> NDArray[np.int64]:
+    """For each joint row of `entities`, its place among the joint rows of `among`, which includes them all."""
+    ours, theirs = joint_rows(offsets, entities), joint_rows(offsets, among)
+    places = np.empty(sum(map(len, ours.values())), np.int64)
+    for entity, rows in ours.items():
+        places[rows] = theirs[entity]
+    return places
 
 
 class Ragged:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
+from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 from entityspec.errors import show
 from entityspec.spec.arrays import as_array, items_of
 from entityspec.spec.checks import BadValue
+from entityspec.spec.features.base import NO_DEFAULT
 from entityspec.spec.layout import RowLayout
 
 _MAX_ROW_TYPES = 64
+_TUPLES, _DICTS = frozenset({tuple}), frozenset({dict})
 
 
 class RowReader:
@@ -28,6 +31,11 @@ class RowReader:
         self._by_attribute = _getter(attrgetter, self.names)
         if any("." in name for name in self.names):  # attrgetter would follow the dots
             self._by_attribute = lambda row: [getattr(row, name) for name in self.names]
+        self.defaults = {slot.name: slot.default() for slot in layout.slots if slot.feature.default is not NO_DEFAULT}
+        self.all_by_key = self.by_key  # which knows no defaults
+        if self.defaults:
+            self.by_key = lambda row: self.all_by_key(self.defaults | _as_dict(row))
+            self._by_attribute = self._attributes_or_defaults
         self.readers: dict[type, Callable[[Any], Sequence[Any]]] = {tuple: tuple, list: tuple, dict: self.by_key}
         self.attribute_types: set[type] = set()
 
@@ -46,6 +54,21 @@ class RowReader:
         if len(values) != len(self.slots):
             raise BadValue(row, self.expected(), f"it has {len(values)}")
         return values
+
+    def column(self, rows: Sequence[Any], position: int) -> list[Any]:
+        """One feature's values, from rows that have been read before."""
+        kinds, name = set(map(type, rows)), self.names[position]
+        if kinds == _TUPLES and self.starts[-1] == len(self.names):
+            return list(map(itemgetter(position), rows))
+        if name not in self.defaults and "." not in name and (kinds == _DICTS or kinds <= self.attribute_types):
+            return list(map((itemgetter if kinds == _DICTS else attrgetter)(name), rows))
+        return [self.read(row)[position] for row in rows]
+
+    def _attributes_or_defaults(self, row: object) -> list[object]:
+        defaults = self.defaults
+        return [
+            attribute_or(row, each, defaults[each]) if each in defaults else getattr(row, each) for each in self.names
+        ]
 
     def expected(self) -> str:
         flat = f", or {self.starts[-1]} with vectors spelt out" if self.starts[-1] != len(self.names) else ""
@@ -89,8 +112,22 @@ class RowReader:
         else:
             known = list(getattr(row, "_fields", None) or (name for name in dir(row) if not name.startswith("_")))
             missing = [name for name in self.names if not hasattr(row, name)]
-        if missing:
+        if missing := [name for name in missing if name not in self.defaults]:
             raise BadValue(row, f"a value named {missing[0]!r}", f"it has {show(known)}") from None
+
+
+def attribute_or(row: object, name: str, default: object) -> object:
+    """Like `getattr` with a default, except that an `AttributeError` from within a property is not hidden."""
+    try:
+        return getattr(row, name)
+    except AttributeError:
+        if isinstance(getattr(type(row), name, None), property | cached_property):
+            raise
+        return default
+
+
+def _as_dict(row: Any) -> dict[str, object]:
+    return row if type(row) is dict else {name: row[name] for name in row.dtype.names}
 
 
 def _has_keys(row: Any) -> bool:

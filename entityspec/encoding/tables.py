@@ -5,9 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from entityspec.spec.arrays import Array, Shape, items_of
-from entityspec.spec.categories import Categories, Codes, Column
-from entityspec.spec.checks import BadValue
+from entityspec.spec.arrays import Array, Shape, as_array, is_absent, items_of
+from entityspec.spec.categories import Codes, Column
 from entityspec.spec.features.base import Slot
 
 Row: TypeAlias = Any  # a tuple, a list, a dict or an object
@@ -61,11 +60,7 @@ class Columns:
             return _NONE
 
     def rows(self, slots: Sequence[Slot]) -> list[Row]:
-        columns = [
-            _labels_at(items_of(column.positions), slot.categories) if type(column) is Codes else items_of(column)
-            for column, slot in zip(self.columns, slots, strict=True)
-        ]
-        return list(zip(*columns, strict=True))
+        return list(zip(*map(values_in, self.columns, slots), strict=True))
 
 
 Table: TypeAlias = list[Row] | tuple[Row, ...] | Matrix | Columns
@@ -78,13 +73,17 @@ def count_of(table: Table) -> int:
     return len(table) if isinstance(table, (list, tuple)) else table.count
 
 
-def _labels_at(codes: list[Any], categories: Categories | None) -> list[object]:
-    """A bad position becomes a `BadValue` in its row, so that it is reported with its place."""
-    assert categories
-    labels, positions, found = categories.labels, Categories(range(len(categories))), []
-    for code in codes:
-        try:
-            found.append(labels[code if type(code) is int and 0 <= code < len(labels) else positions.position(code)])
-        except BadValue:
-            found.append(BadValue(code, f"a position in {positions}", "Codes count the categories from 0"))
-    return found
+def values_in(column: Any, slot: Slot) -> list[Any]:
+    """A column's raw values, one for each row."""
+    if type(column) is Codes:
+        labels = slot.categories.labels if slot.categories and not slot.shape else ()
+
+        def value(code: Any) -> object:
+            if type(code) is int and 0 <= code < len(labels):
+                return labels[code]
+            return None if code is None and slot.feature.optional else Codes(code)
+
+        return list(map(value, values_in(column.positions, slot)))
+    if isinstance(column, np.ma.MaskedArray) and slot.feature.optional:
+        return column.tolist() if column.ndim == 1 else [None if is_absent(row) else as_array(row) for row in column]
+    return list(column) if slot.own and getattr(column, "ndim", 1) > 1 else items_of(column)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from entityspec.encoding.ragged import Ragged
+from entityspec.encoding.ragged import Ragged, matching_rows
 from entityspec.encoding.structure import Structure, in_observation
 from entityspec.spec.actions.base import ActionLayout, Ids
 from entityspec.spec.arrays import Array, Counts, row_count
@@ -119,21 +119,70 @@ class ActionContext:
         first = action.size * (self.actor_count(action, number) + row if action.masked else number)
         return 1 in self._table(action)[first : first + action.size]
 
-    def pick(self, action: ActionLayout, legal: Legal, choose: Callable[[Array], Array], ended: Any = ()) -> Array:
+    def applies(self, action: ActionLayout, values: Mapping[str, Array]) -> Array | None:
+        """For each actor, whether the action's `when` holds, given checked `values` of the choices that it names.
+
+        A choice counts only if it was legal, and applied itself. None means that there is no `when`.
+        """
+        applies = None
+        for choice, allowed in action.conditions:
+            chosen = values[choice.name].astype(np.int64, copy=False)
+            holds = np.zeros(choice.size, bool)
+            holds[list(allowed)] = True
+            holds = holds[chosen]
+            if (legal := self.legal(choice)) is not None:
+                holds &= legal.allows(chosen)
+            if choice.conditions:
+                holds &= self.applies(choice, values)
+            if not choice.actors:
+                holds = holds.repeat(np.diff(self.actor_offsets(action)))
+            elif choice.actors != action.actors:
+                offsets = {name: np.array(self.offsets[name]) for name in choice.actors}
+                holds = holds[matching_rows(offsets, action.actors, choice.actors)]
+            applies = holds if applies is None else applies & holds
+        return applies
+
+    def acting(self, action: ActionLayout, values: Mapping[str, Array]) -> Array | None:
+        """For each actor, whether its entry counts: the action `applies`, and it does not sit out. None means all."""
+        acting = self.applies(action, values)
+        if action.can_idle and (legal := self.legal(action)) is not None:
+            has_choice = np.take(legal.table.any(1), legal.rows)
+            return has_choice if acting is None else acting & has_choice
+        return acting
+
+    def pick(
+        self,
+        action: ActionLayout,
+        legal: Legal,
+        choose: Callable[[Array], Array],
+        values: Mapping[str, Array],
+        ended: Sequence[bool] | Array = (),
+    ) -> Array:
         """A legal value for each actor: `choose` gets how many each has, and says which of them.
 
-        Raises `ActionError` if an actor has none, unless its observation is marked in `ended`.
+        An actor that has none gets 0 if it is not `acting` under the earlier `values`, or if its observation
+        is marked in `ended`. Otherwise this raises `ActionError`.
         """
         options = legal.table.ravel().nonzero()[0]  # each actor's are one run of these
         bounds = options.searchsorted(np.arange(0, legal.table.size + 1, action.size))
         starts = bounds[legal.rows]
         sizes = bounds[1:][legal.rows] - starts
         if np.count_nonzero(sizes) < len(sizes):
-            rows, offsets = (sizes == 0).nonzero()[0], self.actor_offsets(action)
-            numbers = offsets.searchsorted(rows, "right") - 1
-            if len(stuck := np.flatnonzero(~np.asarray(ended)[numbers]) if len(ended) else [0]):
-                row, number = rows[stuck[0]], numbers.item(stuck[0])
-                raise action.nothing_legal(row - offsets[number], in_observation(None if self.size is None else number))
+            self._refuse_stuck(action, sizes == 0, values, ended)
+            starts[sizes == 0] = len(options)
             options, sizes = np.append(options, 0), np.maximum(sizes, 1)
         picked: Array = options[starts + choose(sizes)] % action.size
         return picked
+
+    def _refuse_stuck(self, action: ActionLayout, stuck: Array, values: Mapping[str, Array], ended: Any) -> None:
+        offsets, acting = self.actor_offsets(action), self.acting(action, values)
+        if acting is not None:
+            stuck &= acting
+        if len(ended):
+            stuck &= ~np.repeat(ended, np.diff(offsets))
+        if np.count_nonzero(stuck):
+            row = int(stuck.argmax())
+            number = int(offsets.searchsorted(row, "right")) - 1
+            counts = {name: len(ids) for name, ids in self.ids(number, {}).items()}
+            prefix = in_observation(None if self.size is None else number)
+            raise action.nothing_legal(row - offsets[number], counts, prefix)

@@ -25,6 +25,12 @@ class Filter:
                     raise SpecError(
                         f"the action {name!r} refers to the rows of {entity!r} (keep it, with [] to show no features)"
                     )
+        for name, slot in ((name, slot) for name, kept in slots.items() for slot in kept):
+            if slot.refers_to and slot.refers_to not in slots:
+                raise SpecError(
+                    f"{name}.{slot.name} refers to the rows of {slot.refers_to!r} (keep it, with [] to show no "
+                    "features, or leave the reference out)"
+                )
         entities = {
             name: Entity(*(slot.feature for slot in kept), max_count=rows[name].max_count)
             for name, kept in slots.items()

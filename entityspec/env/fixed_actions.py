@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from entityspec.encoding.padding import nearest_to_zero, scatter_rows
+from entityspec.encoding.padding import scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Actions
 from entityspec.env.context import ActionContext
@@ -72,7 +72,7 @@ class FixedActions:
 
     @cached_property
     def _fillers(self) -> dict[str, Array]:
-        return {name: nearest_to_zero(*action.bounds()) for name, action in self.layouts.items()}
+        return {name: action.filler() for name, action in self.layouts.items()}
 
     def pad(self, actions: Mapping[str, Any], context: ActionContext) -> Any:
         """Unused slots get the value nearest to 0 that is in the space."""
@@ -92,7 +92,7 @@ class FixedActions:
         return np.concatenate([np.tile(np.arange(each.size) == 0, self._slots(each)) for each in self.discrete])
 
     def masks(self, context: ActionContext) -> Array:
-        """The legal choices of every discrete slot, end to end. An unused slot allows its first choice only."""
+        """The legal choices of every discrete slot, end to end. A slot that is unused or idle allows only its first."""
         if not self.discrete:
             raise SpecError("action_masks needs a Choice or a Select (this spec has neither)")
         batch, start, counts = () if context.size is None else (context.size,), 0, context.counts
@@ -102,6 +102,8 @@ class FixedActions:
             part = masks[..., start:stop].reshape(*batch, *self.rows[action.name], action.size)
             real = self.padding.real_slots(action.actors, counts) if action.actors else ...
             part[real], start = True if legal is None else legal.by_actor(), stop
+            if action.can_skip:
+                part[..., 0] |= ~part.any(-1)
         return masks
 
 
@@ -116,7 +118,8 @@ class DiscreteAction(FixedActions):
                 for name, action in spec.actions.items()
             ]
             raise SpecError(
-                f"discrete=True needs exactly one action, a Choice without actors, and the spec has {found or 'none'} "
+                f"discrete=True needs exactly one action, a Choice without actors or such a Select, "
+                f"and the spec has {found or 'none'} "
                 "(leave discrete out, and use a trainer that takes the resulting action_space, such as PPO)"
             )
         super().__init__(spec)

@@ -36,7 +36,7 @@ class RowsSpace(spaces.Sequence):
         count = sample_count(self.max_count, rng) if lengths is None else int(rng.choice(np.atleast_1d(lengths)))
         if self.features is not None and row_mask is None:
             ((name, layout),) = self.features.layout.rows.items()
-            return self.features.compile().encode({name: sample_rows(layout, count, rng)})[name]
+            return self.features.compile().encode({name: sample_rows(layout, {name: count}, rng)})[name]
         options = {} if row_mask is None else {"probability" if mask is None else "mask": row_mask}
         return np.array([row.sample(**options) for _ in range(count)], row.dtype).reshape(count, *row.shape)
 

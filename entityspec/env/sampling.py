@@ -1,6 +1,6 @@
 """Random observations that fit a spec, and random actions that are legal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,17 @@ def legal_actions(
     layout: Layout, context: ActionContext, rng: np.random.Generator, ended: Sequence[bool] | Array = ()
 ) -> Actions:
     """An observation marked in `ended` may leave actors no choice: nothing will be done with its actions."""
-    actions = {}
-    for name, action in layout.actions.items():
+
+    def choose(sizes: Array) -> Array:
+        return (rng.random(len(sizes)) * sizes).astype(np.int64)
+
+    values: dict[str, Array] = {}
+    for name, action in layout.conditions_first.items():
         if (legal := context.legal(action)) is None:
-            values = action.sample(context.actor_count(action), rng)
+            values[name] = action.sample(context.actor_count(action), rng)
         else:
-            values = context.pick(action, legal, lambda sizes: (rng.random(len(sizes)) * sizes).astype(np.int64), ended)
-        actions[name] = context.as_given(action, values)
-    return actions
+            values[name] = context.pick(action, legal, choose, values, ended)
+    return {name: context.as_given(action, values[name]) for name, action in layout.actions.items()}
 
 
 def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
@@ -61,14 +64,23 @@ def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
     return min(max(round(rng.uniform(-0.2, 1.2) * most), 0), most)
 
 
-def sample_rows(layout: RowLayout, count: int, rng: np.random.Generator) -> Any:
-    return {slot.name: slot.to_raw(slot.sample(count, rng)) for slot in layout.slots} or [()] * count
+def sample_rows(layout: RowLayout, counts: Mapping[str, int], rng: np.random.Generator) -> Any:
+    """Raw rows. `counts` has their number, and that of each entity that they refer to."""
+    count, columns = counts[layout.name], {}
+    for slot in layout.slots:
+        columns[slot.name] = column = slot.to_raw(slot.sample(count, rng))
+        if slot.refers_to:  # with room for one more row, which stands for None
+            rows = (column * (counts[slot.refers_to] + slot.feature.optional)).astype(np.int64)
+            columns[slot.name] = np.ma.masked_equal(rows, counts[slot.refers_to])
+    return columns or [()] * count
 
 
 def sample_raw(layout: Layout, rng: np.random.Generator) -> dict[str, Any]:
     """A raw observation. Each actor has a legal choice, unless it needs a target and none is present."""
     counts = {name: 1 if name == GLOBAL else sample_count(rows.max_count, rng) for name, rows in layout.rows.items()}
-    raw = {name: sample_rows(rows, counts[name], rng) for name, rows in layout.rows.items()}
+    while lacking := layout.lacking_rows(counts):
+        counts[lacking] = 1
+    raw = {name: sample_rows(rows, counts, rng) for name, rows in layout.rows.items()}
     if GLOBAL in raw:
         raw[GLOBAL] = [column[0] for column in raw[GLOBAL].values()]
     for action in layout.masked:

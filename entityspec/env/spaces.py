@@ -15,6 +15,7 @@ from entityspec.env.sampling import sample_raw
 from entityspec.errors import EncodeError
 from entityspec.spec.arrays import Array
 from entityspec.spec.entity import Entity
+from entityspec.spec.features import Flag
 from entityspec.spec.layout import RowLayout
 from entityspec.spec.spec import Spec, check_spec_argument
 
@@ -64,8 +65,9 @@ def _padded_bounds(spec: Spec) -> dict[str, tuple[Array, Array]]:
     bounds, rows = {}, _row_bounds(spec)
     for key, field in spec.compile().padding.fields.items():
         low, high = rows.get(key, (np.array(False), np.array(True)))
-        if field.entities:  # padding is zeros
-            low, high = np.minimum(low, np.zeros_like(low)), np.maximum(high, np.zeros_like(high))
+        if field.entities:
+            padding = np.full_like(low, field.padding)
+            low, high = np.minimum(low, padding), np.maximum(high, padding)
         bounds[key] = np.full(field.shape, low, field.dtype), np.full(field.shape, high, field.dtype)
     return bounds
 
@@ -124,7 +126,9 @@ def _observed(spec: Spec) -> tuple[Any, ...]:
 
 
 def _main_features(spec: Spec, name: str) -> Spec:
-    features = [slot.feature for slot in spec.layout.rows[name].slots if not slot.own]
+    """The columns of an entity's own array. Of a feature that has an array to itself, that is at most a flag."""
+    slots = [slot for slot in spec.layout.rows[name].slots if slot.stop > slot.start]
+    features = [Flag(f"{slot.name}?") if slot.own else slot.feature for slot in slots]
     return Spec({name: Entity(*features)}, dtype=spec.dtype)
 
 

@@ -3,7 +3,7 @@
 from entityspec.spec.actions import Choice, ChoiceAction, Continuous, ContinuousAction, Select, SelectAction
 from entityspec.spec.categories import Codes
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Categorical, Flag, Scalar, Vector
+from entityspec.spec.features import Categorical, Flag, Grid, Ref, Scalar, Tags, Vector
 from entityspec.spec.spec import Spec
 
 __all__ = [
@@ -15,9 +15,12 @@ __all__ = [
     "ContinuousAction",
     "Entity",
     "Flag",
+    "Grid",
+    "Ref",
     "Scalar",
     "Select",
     "SelectAction",
     "Spec",
+    "Tags",
     "Vector",
 ]

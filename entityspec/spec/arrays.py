@@ -33,6 +33,37 @@ def has_masked_values(value: Any) -> bool:
     return type(value) is not np.ndarray and isinstance(value, np.ndarray) and bool(np.ma.is_masked(value))
 
 
+def has_elements(value: object) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "ndim", 0))
+
+
+def is_absent(value: object) -> bool:
+    """Whether a value is None, wholly masked, or a null of pandas or Arrow, neither of which is imported."""
+    if isinstance(value, np.ma.MaskedArray):
+        return bool(np.ma.getmaskarray(value).all())
+    return value is None or type(value).__name__ == "NAType" or getattr(value, "is_valid", None) is False
+
+
+def plain_scalar(value: Any) -> Any:
+    """A 0-d array or tensor as the scalar that it holds. Anything else stays as it is."""
+    if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic) and hasattr(value, "item"):
+        return value[()] if isinstance(value, np.ndarray) else value.item()
+    return value
+
+
+def mask_rows(values: Array, absent: Array) -> Array:
+    """A masked array in which the rows that are `absent` are masked whole."""
+    mask = np.broadcast_to(absent.reshape(len(values), *[1] * (values.ndim - 1)), values.shape)
+    return np.ma.MaskedArray(values, mask.copy())
+
+
+def nested(elements: Sequence[object], shape: Shape) -> Any:
+    """Elements in C order as nested tuples."""
+    for length in reversed(shape):
+        elements = [tuple(elements[start : start + length]) for start in range(0, len(elements), length)]
+    return elements[0]
+
+
 def is_tensor(value: Any) -> bool:
     """Whether it is torch's, which is not imported to find out."""
     return hasattr(type(value), "detach") and hasattr(type(value), "clone")
@@ -51,16 +82,16 @@ def as_array(value: Any) -> Array:
 def as_objects(value: Any, axes: int) -> Array:
     """Nested lists or arrays as an array of the very values in them. Unequal parts give another shape."""
 
-    def nested(part: Any, depth: int) -> Any:
+    def unpacked(part: Any, depth: int) -> Any:
         if hasattr(part, "__array__") and getattr(part, "ndim", None) != 0:
             array = as_array(part)
             part = array.tolist() if is_numeric(array) else list(array)
         if depth > 1 and isinstance(part, (list, tuple)):
-            return [nested(item, depth - 1) for item in part]
+            return [unpacked(item, depth - 1) for item in part]
         return part
 
     try:
-        return np.array(nested(value, axes), object)
+        return np.array(unpacked(value, axes), object)
     except (ValueError, RuntimeError):
         return np.empty((0,) * (axes + 1), object)
 
@@ -118,3 +149,8 @@ def element_name(position: Shape) -> str:
 def element_at(index: int, shape: Shape) -> str:
     """The name, such as "[1,2]", of the element that comes `index`th in C order."""
     return element_name(tuple(map(int, np.unravel_index(index, shape))))
+
+
+def nearest_to_zero(low: Array, high: Array) -> Array:
+    """What fills the unused slots of an action, so that they stay within its bounds."""
+    return np.clip(np.zeros_like(low), low, high)

@@ -7,7 +7,7 @@ import copyreg
 import math
 import numbers
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,7 +17,7 @@ from attrs import field, frozen
 from numpy.typing import ArrayLike
 
 from entityspec.errors import SpecError, show
-from entityspec.spec.arrays import FEW_ROWS, NUMERIC_CHARS, Array, positions_in
+from entityspec.spec.arrays import FEW_ROWS, NUMERIC_CHARS, Array, plain_scalar, positions_in
 from entityspec.spec.checks import BadValue, check_count, check_sequence
 
 MAX_LABELS = 1_000_000  # listed one by one; a count or a range has no such limit
@@ -31,7 +31,7 @@ Labels: TypeAlias = int | Iterable[Label]  # a count, a range, an Enum or a list
 
 
 class Codes:
-    """A categorical column given as positions, 0 for the first category, instead of labels."""
+    """A column or a grid of categories given as positions, 0 for the first category, instead of labels."""
 
     __slots__ = ("positions",)
 
@@ -87,7 +87,7 @@ class Categories:
                 f"{what} has {'too many' if given else 'no'} categories: expected 1 to {MAX_LABELS:,} labels "
                 "(a count or a range of step 1 may be larger)"
             )
-        labels = tuple(_plain_label(label, what) for label in given)
+        labels = tuple(plain_label(label, what) for label in given)
         _refuse_repeats(labels, what)
         if all(type(label) is int and abs(label) < MAX_CODE for label in labels):
             consecutive = range(labels[0], labels[0] + len(labels))
@@ -136,9 +136,13 @@ class Categories:
 
     def position(self, value: Any, what: str = "it") -> int:
         """Labels match by value, as in Python: 2.0 and np.int8(2) are 2, and "2" is not. Raises `BadValue`."""
-        label = value
-        if getattr(value, "ndim", None) == 0 and not isinstance(value, np.generic) and hasattr(value, "item"):
-            label = value[()] if isinstance(value, np.ndarray) else value.item()  # a 0-d array or tensor
+        if type(value) is Codes:
+            try:
+                return Categories(range(len(self))).position(value.positions)
+            except BadValue:
+                expected = f"a position in 0..{len(self) - 1}"
+                raise BadValue(value.positions, expected, "Codes count the categories from 0") from None
+        label = plain_scalar(value)
         with contextlib.suppress(KeyError, TypeError, ValueError, ArithmeticError):
             if isinstance(label, Enum) and _member_name(label) in self._member_positions:
                 return self._member_positions[_member_name(label)]
@@ -173,6 +177,31 @@ class Categories:
             return np.fromiter(map(self.lookup.__getitem__, column.tolist()), np.int64, len(column))
         except (KeyError, TypeError, BadValue):
             return None
+
+    def mapping_from(self, old: Categories) -> Callable[[Array], Array]:
+        """From positions among `old` to those of the same categories here. Raises `SpecError` if one is lost."""
+        if self.is_numbered and old.is_numbered:
+            shift = old.labels[0] - self.labels[0]
+            lost = [label for label in (old.labels[0], old.labels[-1]) if label not in self.labels]
+            if not lost:
+                return lambda positions: positions + shift
+        elif len(old) > MAX_LABELS:
+            lost = [next(label for label in old.labels if label not in self.lookup)]
+        else:
+            # An Enum's members match by name, so that their values may change.
+            by_name = {name: position for position, name in enumerate(self.names())} if self.member_names else {}
+            names = old.names() if old.member_names and by_name else [None] * len(old)
+            found = [by_name.get(name) if name else self._find(label) for name, label in zip(names, old, strict=True)]
+            lost = [label for label, position in zip(old, found, strict=True) if position is None]
+            if not lost:
+                return np.array(found).take
+        raise SpecError(f"the label {show(lost[0])} is gone (keep it among {self})")
+
+    def _find(self, label: Label) -> int | None:
+        for candidate in (label, plain_label(label, "")):
+            with contextlib.suppress(BadValue):
+                return self.position(candidate)
+        return None
 
     def at(self, positions: Array) -> Array:
         """The `values` at these positions."""
@@ -262,7 +291,7 @@ def _member_name(label: Any) -> str | None:
     return f"{type(label).__name__}.{label.name}" if isinstance(label, Enum) else None
 
 
-def _plain_label(label: Any, what: str, depth: int = 0) -> Any:
+def plain_label(label: Any, what: str, depth: int = 0) -> Any:
     if isinstance(label, Enum) and depth == 0:
         label = label.value if isinstance(label, int | str | float) else label.name
     if isinstance(label, np.generic) and label.dtype.kind in "biufU":
@@ -272,7 +301,7 @@ def _plain_label(label: Any, what: str, depth: int = 0) -> Any:
     if type(label) is float and math.isfinite(label):
         return label
     if isinstance(label, tuple) and depth < MAX_LABEL_NESTING:
-        return tuple(_plain_label(part, what, depth + 1) for part in label)
+        return tuple(plain_label(part, what, depth + 1) for part in label)
     raise SpecError(
         f"{what} label {show(label)}: expected None, a bool, an int, a finite float, a string, an Enum member "
         f"or a tuple of plain values at most {MAX_LABEL_NESTING} deep"

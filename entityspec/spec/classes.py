@@ -1,12 +1,12 @@
 """Features derived from the annotations of an attrs class, a dataclass or a NamedTuple."""
 
 import dataclasses
+import enum
 import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterable
-from enum import Enum
+from collections.abc import Iterable, MutableSet, Set
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import attrs
@@ -14,8 +14,11 @@ import numpy as np
 
 from entityspec.errors import SpecError, show, suggest
 from entityspec.spec.declaration import declare_again
-from entityspec.spec.features import FEATURE_KINDS, Categorical, Flag, Scalar
+from entityspec.spec.features import FEATURE_KINDS, Categorical, Flag, Scalar, Tags
 from entityspec.spec.features.base import Feature
+
+_SETS = (set, frozenset, Set, MutableSet)
+_UNIONS = (typing.Union, types.UnionType)
 
 
 def features_of(cls: type, exclude: Iterable[str]) -> list[Feature]:
@@ -73,8 +76,14 @@ def _feature(name: str, annotation: Any, cls: type) -> Feature:
                 return declare_again(extra, FEATURE_KINDS, name=name)
     if hasattr(annotation, "__supertype__"):  # a NewType
         return _feature(name, annotation.__supertype__, cls)
+    if isinstance(annotation, type) and issubclass(annotation, enum.Flag):
+        return Tags(name, annotation)
+    if get_origin(annotation) in _SETS and get_args(annotation) and (labels := _labels(get_args(annotation)[0], True)):
+        return Tags(name, labels)
     if labels := _labels(annotation):
         return Categorical(name, labels)
+    if get_origin(annotation) in _UNIONS and len(others := set(get_args(annotation)) - {types.NoneType}) == 1:
+        return declare_again(_feature(name, others.pop(), cls), FEATURE_KINDS, optional=True)
     if isinstance(annotation, type):
         if issubclass(annotation, bool | np.bool_):
             return Flag(name)
@@ -83,19 +92,19 @@ def _feature(name: str, annotation: Any, cls: type) -> Feature:
         if issubclass(annotation, float | np.floating):
             return Scalar(name)
     raise SpecError(
-        f"{cls.__name__}.{name}: {show(annotation)} is no feature type: expected float, int, bool, an Enum or a "
-        f"Literal (declare it as Annotated[..., Vector(shape=2)] or the like, or pass exclude=[{name!r}])"
+        f"{cls.__name__}.{name}: {show(annotation)} is no feature type: expected float, int, bool, an Enum, a "
+        f"Literal or a set (declare it as Annotated[..., Vector(shape=2)] or the like, or pass exclude=[{name!r}])"
     )
 
 
-def _labels(annotation: Any) -> list[Any] | None:
+def _labels(annotation: Any, in_set: bool = False) -> list[Any] | None:
     """The categories of an Enum, a Literal, or a union of those and None."""
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
-    if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return list(annotation)
-    if get_origin(annotation) in (typing.Union, types.UnionType):
-        parts = [[None] if part is types.NoneType else _labels(part) for part in get_args(annotation)]
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return list(annotation) if in_set or not issubclass(annotation, enum.Flag) else None
+    if get_origin(annotation) in _UNIONS:
+        parts = [[None] if part is types.NoneType else _labels(part, in_set) for part in get_args(annotation)]
         if all(parts):
             return [label for part in parts for label in part or ()]
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TypeVar
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Declaration")
 
 _signature: Callable[[type], inspect.Signature] = cache(inspect.signature)
 
@@ -20,7 +20,7 @@ def declare_again(declaration: T, kinds: tuple[type[T], ...], **changes: object)
     kind = next(kind for kind in kinds if isinstance(declaration, kind))
     if type(declaration) is kind and not changes:
         return declaration
-    return kind(**{name: getattr(declaration, name) for name in parameters_of(kind)} | changes)
+    return kind(**declaration.arguments(kind) | changes)
 
 
 class Declaration:
@@ -28,9 +28,12 @@ class Declaration:
 
     __slots__ = ()
 
-    def arguments(self) -> dict[str, object]:
+    def _store(self, *fields: object) -> None:
+        self.__attrs_init__(*fields)  # type: ignore[attr-defined]
+
+    def arguments(self, kind: type | None = None) -> dict[str, object]:
         """The arguments that declare this again. An infinite bound is None."""
-        return {name: _finite_or_none(getattr(self, name)) for name in parameters_of(type(self))}
+        return {name: _finite_or_none(getattr(self, name)) for name in parameters_of(kind or type(self))}
 
     def __repr__(self) -> str:
         parameters, arguments = parameters_of(type(self)), self.arguments()
@@ -44,4 +47,6 @@ class Declaration:
 
 
 def _finite_or_none(value: object) -> object:
+    if type(value) is tuple:
+        return tuple(map(_finite_or_none, value))
     return None if isinstance(value, float) and math.isinf(value) else value

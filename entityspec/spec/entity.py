@@ -37,6 +37,9 @@ class Entity:
             if check_name(feature.name, f"the name of {feature!r}") in by_name:
                 raise SpecError(f"two features are named {feature.name!r} (rename one)")
             by_name[feature.name] = declare_again(feature, FEATURE_KINDS)
+        for name, feature in by_name.items():
+            if feature.has_presence_column and f"{name}?" in by_name:
+                raise SpecError(f"the optional feature {name!r} needs the name {name + '?'!r} too (rename the other)")
         if max_count is not None:
             max_count = check_count(max_count, "max_count", MAX_COUNT)
         self.__attrs_init__(tuple(by_name.values()), max_count)
@@ -52,6 +55,8 @@ class Entity:
         """Derive an entity from the fields of an attrs class, a dataclass or a NamedTuple.
 
         `float` is a `Scalar`, `int` an integer one, `bool` a `Flag`, and an Enum or a `Literal` a `Categorical`.
+        An `enum.Flag`, or a set of an Enum or a `Literal`, is `Tags`. `| None` adds the category None to a
+        `Categorical`, and makes any other feature optional.
         `Annotated[int, Categorical(categories=4)]` declares any feature, under the field's name.
         """
         return cls(*features_of(source, exclude), max_count=max_count)
@@ -59,7 +64,7 @@ class Entity:
     @property
     def width(self) -> int:
         """The number of columns in an encoded row."""
-        return sum(feature.width for feature in self.features)
+        return sum(feature.width + feature.has_presence_column for feature in self.features)
 
     def __repr__(self) -> str:
         cap = [] if self.max_count is None else [f"max_count={self.max_count}"]

@@ -1,15 +1,18 @@
 """Where everything goes: the keys of an encoded observation, and each feature's columns."""
 
 from collections.abc import Mapping
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
-from entityspec.errors import SpecError
-from entityspec.spec.actions.base import Action, ActionLayout, DiscreteLayout
+from entityspec.errors import SpecError, suggest
+from entityspec.spec.actions.base import Action, ActionLayout, DiscreteLayout, MaxCounts
 from entityspec.spec.arrays import Arrays, DType
 from entityspec.spec.entity import Entity
-from entityspec.spec.features.base import Field, Slot, TableColumn
+from entityspec.spec.features.base import NO_DEFAULT, Field, Place, Slot, TableColumn
+from entityspec.spec.features.optional import OptionalSlot
 
 GLOBAL = "global"
 
@@ -19,7 +22,7 @@ def mask_key(name: str) -> str:
     return f"{name}_mask"
 
 
-@frozen
+@frozen(slots=False)
 class RowLayout:
     """The arrays of one entity, or of the globals: the array `name`, then those that slots have of their own."""
 
@@ -27,6 +30,10 @@ class RowLayout:
     max_count: int | None
     slots: tuple[Slot, ...]
     fields: dict[str, Field]
+
+    @cached_property
+    def by_name(self) -> dict[str, Slot]:
+        return {slot.name: slot for slot in self.slots}
 
     def bounds(self) -> tuple[Arrays, Arrays]:
         """The least and greatest stored values of one row, by key, infinite where a float has no bound."""
@@ -46,6 +53,7 @@ class Layout:
 
     rows: dict[str, RowLayout]
     actions: dict[str, ActionLayout]
+    conditions_first: dict[str, ActionLayout]  # the actions again, each after those that its `when` names
     masked: list[DiscreteLayout]
     involved: list[str]  # the entities that act or are targets
     fields: dict[str, Field]
@@ -54,6 +62,12 @@ class Layout:
         """The most rows that these entities can have together."""
         caps = [self.rows[entity].max_count or 0 for entity in entities]
         return sum(caps) if all(caps) else None
+
+    def lacking_rows(self, counts: Mapping[str, int]) -> str | None:
+        """An entity that has no rows, though a `Ref` that is not optional must point at one."""
+        slots = (slot for name, rows in self.rows.items() if counts[name] for slot in rows.slots)
+        required = (slot.refers_to for slot in slots if slot.refers_to and not slot.feature.optional)
+        return next((target for target in required if not counts[target]), None)
 
 
 def lay_out(entities: Mapping[str, Entity], globals: Entity, actions: Mapping[str, Action], dtype: DType) -> Layout:
@@ -67,33 +81,54 @@ def lay_out(entities: Mapping[str, Entity], globals: Entity, actions: Mapping[st
     for name in entities:
         claim(name, f"the entity {name!r}")
         claim(mask_key(name), f"the padding mask of {name!r}")
+    max_counts = {name: entity.max_count for name, entity in entities.items()}
     everything = {**entities, GLOBAL: globals} if globals.features else entities
-    rows = {name: _row_layout(name, entity, dtype) for name, entity in everything.items()}
+    rows = {name: _row_layout(name, entity, dtype, max_counts) for name, entity in everything.items()}
     for name, slot in ((name, slot) for name, row in rows.items() for slot in row.slots if slot.own):
         claim(slot.key, f"the feature {slot.name!r} of {name!r}")
-    layouts, max_counts = {}, {name: entity.max_count for name, entity in entities.items()}
-    for name, action in actions.items():
-        try:
-            layouts[name] = action.lay_out(name, max_counts, dtype)
-        except SpecError as error:
-            raise SpecError(f"action {name!r}: {error}") from None
+    in_order = _action_layouts(actions, max_counts, dtype)
+    layouts = {name: in_order[name] for name in actions}
     masked = [each for each in layouts.values() if isinstance(each, DiscreteLayout) and each.masked]
     fields = {key: field for row in rows.values() for key, field in row.fields.items()}
     for each in masked:
         claim(each.mask_key, f"the mask of the action {each.name!r}")
         fields[each.mask_key] = Field(np.dtype(bool), (each.size,), each.actors)
     involved = dict.fromkeys(entity for each in layouts.values() for entity in each.entities)
-    return Layout(rows, layouts, masked, list(involved), fields)
+    return Layout(rows, layouts, in_order, masked, list(involved), fields)
 
 
-def _row_layout(name: str, entity: Entity, dtype: DType) -> RowLayout:
+def _action_layouts(actions: Mapping[str, Action], max_counts: MaxCounts, dtype: DType) -> dict[str, ActionLayout]:
+    needs = {name: [other for other, _ in action.when or () if other in actions] for name, action in actions.items()}
+    try:
+        order = list(TopologicalSorter(needs).static_order() if any(needs.values()) else needs)
+    except CycleError as error:
+        raise SpecError(f"the when= of the actions {error.args[1]} go round in a circle (remove one)") from None
+    layouts: dict[str, ActionLayout] = {}
+    for name in order:
+        try:
+            layouts[name] = actions[name].lay_out(name, max_counts, dtype)
+            for other, labels in actions[name].when or ():
+                if other not in actions:
+                    raise SpecError(f"when= names the unknown action {other!r} ({suggest(other, actions)})")
+                layouts[name].add_condition(layouts[other], labels)
+        except SpecError as error:
+            raise SpecError(f"action {name!r}: {error}") from None
+    return layouts
+
+
+def _row_layout(name: str, entity: Entity, dtype: DType, max_counts: MaxCounts) -> RowLayout:
     owners = () if name == GLOBAL else (name,)
     fields, slots = {name: Field(dtype, (entity.width,), owners)}, list[Slot]()
     for feature in entity.features:
+        place = Place(name, slots[-1].stop if slots else 0, dtype, max_counts)
         try:
-            slots.append(slot := feature.lay_out(name, slots[-1].stop if slots else 0, dtype))
+            slots.append(
+                slot := OptionalSlot(feature, place) if feature.has_presence_column else feature.lay_out(place)
+            )
+            if feature.default not in (NO_DEFAULT, None):
+                slot.plain_default()
         except SpecError as error:
             raise SpecError(f"{name}: {error}") from None
         if slot.own:
-            fields[slot.key] = Field(slot.own.dtype, slot.own.shape, owners)
+            fields[slot.key] = evolve(slot.own, entities=owners)
     return RowLayout(name, entity.max_count, tuple(slots), fields)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import cycle
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from entityspec.spec.arrays import (
 from entityspec.spec.checks import BadValue
 from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
 
+_CHUNK = 4096
 _INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
 
 
@@ -43,8 +43,9 @@ class _Bounds:
         lows, highs = zip(*pairs, strict=True)
         self.low, self.high = max(lows), min(highs)  # what all columns allow
         self.differ = len(set(pairs)) > 1
-        self.lows = np.array(lows, np.float64) if self.differ else self.low
-        self.highs = np.array(highs, np.float64) if self.differ else self.high
+        is_exact = all(type(bound) is float or abs(bound) <= FLOAT64_EXACT for bound in lows + highs)
+        self.lows = np.array(lows, np.float64 if is_exact else object) if self.differ else self.low
+        self.highs = np.array(highs, np.float64 if is_exact else object) if self.differ else self.high
 
     def hold(self, values: Array, least: float, most: float) -> bool:
         if self.low <= least and most <= self.high:
@@ -90,13 +91,24 @@ class NumberArray:
         # In a row that spells its vectors out, a vector of one element is a bare number.
         if array.shape != shape and not (array.ndim == 0 and math.prod(shape) == 1):
             raise BadValue(value, f"an array of shape {shape}", "give that many numbers")
-        checked = []
-        for element, rule in zip(array.ravel().tolist() if is_numeric(array) else array.ravel(), cycle(self.rules)):
-            try:
-                checked.append(rule.check(element))
-            except BadValue as bad:
-                raise BadValue(*bad.parts, element_at(len(checked), shape)) from None
+        elements, checked = array.ravel(), list[float]()
+        for start in range(0, len(elements), _CHUNK):
+            some = elements[start : start + _CHUNK]
+            if len(elements) > _CHUNK and self._are_plain(some):  # so that a large grid's one bad cell is soon found
+                checked += some.tolist()
+                continue
+            for element in some.tolist() if is_numeric(array) else some:
+                try:
+                    checked.append(self.rules[len(checked) % len(self.rules)].check(element))
+                except BadValue as bad:
+                    raise BadValue(*bad.parts, element_at(len(checked), shape)) from None
         return checked
+
+    def _are_plain(self, elements: Array) -> bool:
+        """Whether these are numbers that `check` would leave as they are."""
+        return (
+            is_numeric(elements) and len(self.rules) == 1 and self.convert(elements) is not None and not self.rule.clip
+        )
 
     def convert(self, values: Array) -> Array | None:
         """What to store for a numeric block with some rows, but for rounding. None if a value may not fit."""
@@ -163,7 +175,7 @@ class NumberArray:
 
     def is_sound(self, stored: Array) -> bool:
         """Whether `convert` could have given this block."""
-        if not len(stored):
+        if not len(stored) or stored.dtype.char in self.safe_chars:
             return True
         if stored.dtype.char == "e" or len(stored) > FEW_ROWS:
             stored = _for_arithmetic(stored)
@@ -196,4 +208,6 @@ class NumberArray:
     def describe(self) -> str:
         text = "integer" if self.rule.integer else "number"
         text = f"{' x '.join(map(str, self.shape))} {text}s" if self.shape else text
-        return text + " in {}..{}".format(*self.declared) * self.rule.bounded
+        ranges = [f"{low}..{high}" for low, high in (rule.declared for rule in self.rules[:4])]
+        is_bounded = any(rule.bounded for rule in self.rules)
+        return text + f" in {', '.join(ranges)}{', ...' * (len(self.rules) > 4)}" * is_bounded

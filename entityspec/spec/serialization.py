@@ -1,6 +1,7 @@
 """Specs as plain data. Everything ordered is a list, so a tool that sorts JSON keys does no harm."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
 import attrs
@@ -14,14 +15,22 @@ from entityspec.spec.entity import Entity
 from entityspec.spec.features import FEATURE_KINDS
 from entityspec.spec.features.base import Feature
 
-VERSION = 1
+VERSION = 2
+
+# A spec is written as version 1 unless it needs more, so that earlier releases read it. These are that
+# version's kinds, each with the arguments that came later, which are left out where they have their defaults.
+_FEATURE_ARGUMENTS = ("optional", "default")
+_ADDED_SINCE_1 = dict.fromkeys(["scalar", "vector", "flag", "categorical"], _FEATURE_ARGUMENTS) | {
+    "choice": ("can_idle", "when"),
+    "select": ("can_idle", "when"),
+    "continuous": ("clip", "when"),
+}
 
 
 def write(
     entities: Mapping[str, Entity], globals: tuple[Feature, ...], actions: Mapping[str, Action], dtype: str
 ) -> dict[str, Any]:
-    return {
-        "version": VERSION,
+    data: dict[str, Any] = {
         "dtype": dtype,
         "entities": [
             {"name": name, "max_count": entity.max_count, "features": list(map(_write_part, entity.features))}
@@ -30,11 +39,27 @@ def write(
         "globals": list(map(_write_part, globals)),
         "actions": [{"name": name, **_write_part(action)} for name, action in actions.items()],
     }
+    parts = chain(data["globals"], data["actions"], *(entity["features"] for entity in data["entities"]))
+    return {"version": 1 if all(map(_is_in_version_1, parts)) else VERSION} | data
 
 
 def _write_part(part: Declaration) -> dict[str, Any]:
-    arguments = {name: _write_value(value) for name, value in part.arguments().items()}
-    return {"kind": type(part).__name__.lower()} | arguments
+    kind, parameters = type(part).__name__.lower(), parameters_of(type(part))
+    added = _ADDED_SINCE_1.get(kind, _FEATURE_ARGUMENTS)
+    return {"kind": kind} | {
+        name: _write_value(value)
+        for name, value in part.arguments().items()
+        if name not in added or value is not parameters[name].default
+    }
+
+
+def _is_in_version_1(part: dict[str, Any]) -> bool:
+    return (
+        part["kind"] in _ADDED_SINCE_1
+        and part.keys().isdisjoint(_ADDED_SINCE_1[part["kind"]])
+        and not any(isinstance(part.get(name), list) for name in ("low", "high", "actors"))
+        and (part["kind"] != "select" or part["actors"] is not None)
+    )
 
 
 def _write_value(value: Any) -> Any:
@@ -44,7 +69,9 @@ def _write_value(value: Any) -> Any:
             {"range": [labels.start, labels.stop]} if isinstance(labels, range) else {"labels": _write_value(labels)}
         )
         return data | {"members": list(value.member_names)} if value.member_names else data
-    return list(map(_write_value, value)) if isinstance(value, tuple) else value
+    if isinstance(value, dict):
+        return {name: _write_value(part) for name, part in value.items()}
+    return list(map(_write_value, value)) if isinstance(value, tuple | list) else value
 
 
 def read(data: Any) -> dict[str, Any]:
@@ -53,8 +80,8 @@ def read(data: Any) -> dict[str, Any]:
     if type(version) is int and version > VERSION:
         raise SpecError(f"spec format version {version} is newer than {VERSION} (upgrade entityspec)")
     _check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions"], required=["version", "dtype"])
-    if type(version) is not int or version != VERSION:
-        raise SpecError(f"spec.version = {show(version)}: expected {VERSION}")
+    if type(version) is not int or version < 1:
+        raise SpecError(f"spec.version = {show(version)}: expected 1 or {VERSION}")
     if not isinstance(data["dtype"], str):
         raise SpecError(f'spec.dtype = {show(data["dtype"])}: expected a name such as "float32"')
     return {
@@ -106,8 +133,15 @@ def _read_part(data: dict[str, Any], path: str, classes: tuple[type, ...]) -> An
     parameters = parameters_of(kinds[kind])
     required = [name for name, each in parameters.items() if each.default is each.empty or name == "name"]
     _check_keys(data, path, list(parameters), required)
-    for key in data.keys() & {"categories", "choices"}:
-        data[key] = _read_categories(data[key], f"{path}.{key}")
+    for key, value in data.items():
+        if key in ("categories", "choices", "labels") and (value is not None or key != "categories"):
+            data[key] = _read_categories(value, f"{path}.{key}")
+        elif key == "default":
+            data[key] = _read_label(value)
+        elif key == "when" and isinstance(value, dict):
+            data[key] = {
+                name: [*map(_read_label, each)] if type(each) is list else each for name, each in value.items()
+            }
     return _build(path, kinds[kind], **data)
 
 

@@ -16,7 +16,7 @@ from entityspec.spec import serialization
 from entityspec.spec.actions import ACTION_KINDS
 from entityspec.spec.actions.base import Action
 from entityspec.spec.arrays import DType
-from entityspec.spec.checks import check_name, check_sequence
+from entityspec.spec.checks import check_dtype, check_name, check_sequence
 from entityspec.spec.declaration import declare_again
 from entityspec.spec.describe import describe
 from entityspec.spec.entity import Entity
@@ -69,7 +69,7 @@ class Spec:
             globals = Entity(*check_sequence(globals, "globals", "a list of features"))
         if not entities and not globals.features:
             raise SpecError("the spec observes nothing (declare an entity or a global feature)")
-        dtype = _check_dtype(dtype)
+        dtype = check_dtype(dtype, "dtype", "fiu")
         layout = lay_out(entities, globals, actions, dtype)
         self.__attrs_init__(MappingProxyType(entities), globals.features, MappingProxyType(actions), dtype, layout)
 
@@ -140,17 +140,6 @@ def _named(parts: Any, what: str, kinds: tuple[type, ...], expected: str) -> Map
             remedy = " (for a class, use Entity.from_class)" if Entity in kinds and isinstance(part, type) else ""
             raise SpecError(f"{what}[{show(name)}] = {show(part)}: expected {expected}{remedy}")
     return {check_name(name, f"a key of {what}"): part for name, part in parts.items()}
-
-
-def _check_dtype(given: Any) -> DType:
-    try:
-        dtype = np.dtype(given)
-    except (TypeError, ValueError, SyntaxError):
-        dtype = np.dtype(object)
-    if given is None or dtype.kind not in "fiu" or dtype.itemsize > 8:
-        raise SpecError(f"dtype = {show(given)}: expected float16, float32, float64 or an integer type")
-    native: DType = np.dtype(dtype.name)  # in this machine's byte order
-    return native
 
 
 def _check_json_length(text: str | bytes) -> None:

@@ -129,7 +129,9 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         self._flat = check_switch(flat, "flat")
         self.state_space = flat_observation_space(self.entity_spec)
         world = self.state_space if self._flat else observation_space(self.entity_spec, padded=True)
-        acting = dict.fromkeys(action.actors for action in self.entity_spec.actions.values())
+        acting = dict.fromkeys(
+            name for each in self.entity_spec.layout.actions.values() for name in each.actors or [None]
+        )
         self._types = [_AgentType(self.entity_spec, entity, world) for entity in acting]
         self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
         self.render_mode = env.render_mode

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from entityspec.encoding.padding import first_slots, nearest_to_zero, scatter_rows
+from entityspec.encoding.padding import first_slots, scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
 from entityspec.recording.format.description import Schema
+from entityspec.spec.arrays import nearest_to_zero
 from entityspec.tree import Tree
 
 

@@ -1,18 +1,27 @@
 """`Choice`: each actor picks one of some labels."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
+import numpy as np
 from attrs import frozen
 
-from entityspec.errors import ActionError, SpecError
-from entityspec.spec.actions.base import Action, Decision, DiscreteLayout, Id, Ids, MaxCounts, check_actors
-from entityspec.spec.arrays import DType
+from entityspec.errors import SpecError, show
+from entityspec.spec.actions.base import (
+    Action,
+    ActionLayout,
+    Actors,
+    Decision,
+    DiscreteLayout,
+    Id,
+    Ids,
+    MaxCounts,
+    When,
+    only,
+)
+from entityspec.spec.arrays import Array, DType
 from entityspec.spec.categories import Categories, Label, Labels
-from entityspec.spec.checks import MAX_ROW_WIDTH, check_switch
+from entityspec.spec.checks import MAX_ROW_WIDTH, BadValue
 from entityspec.spec.features.base import TableColumn
-
-T = TypeVar("T")
 
 
 @frozen(init=False, repr=False)
@@ -20,18 +29,23 @@ class Choice(Action):
     """Pick one of `choices`: a count, labels, a range or an Enum.
 
     With `masked=True` each observation gives `<name>_mask`, the legal choices: (actors, choices) bools,
-    or (choices,) for a global choice.
+    or (choices,) for a global choice. With `can_idle=True` an actor that has none sits out.
+
+    As for every kind of action, `actors` is an entity's name, a list of them, or None for a global action.
+    With `when={"order": "attack"}` the action applies only to the actors who made that choice, or one of a list.
     """
 
     choices: Categories
-    actors: str | None
-    masked: bool
 
-    def __init__(self, choices: Labels, *, actors: str | None = None, masked: bool = False) -> None:
+    def __init__(
+        self, choices: Labels, *, actors: Actors = None, masked: bool = False, can_idle: bool = False, when: When = None
+    ) -> None:
         choices = Categories.of(choices, "Choice choices")
         if len(choices) > MAX_ROW_WIDTH:
             raise SpecError(f"Choice of {len(choices):,}: the limit is {MAX_ROW_WIDTH:,} (split the action)")
-        self.__attrs_init__(choices, check_actors(actors, "Choice"), check_switch(masked, "Choice masked"))
+        self._declare(actors, masked, can_idle, when, choices)
+        if can_idle and not masked:
+            raise SpecError("Choice has can_idle=True, but no mask to take its choices away (add masked=True)")
 
     def lay_out(self, name: str, max_counts: MaxCounts, dtype: DType) -> "ChoiceLayout":
         return ChoiceLayout(name, self, max_counts)
@@ -52,12 +66,12 @@ class ChoiceAction(Decision):
     @property
     def index(self) -> int | None:
         """The position of the one actor's choice."""
-        return _only(self.indices)
+        return only(self.indices)
 
     @property
     def label(self) -> Label:
         """The one actor's choice."""
-        return _only(self.labels)
+        return only(self.labels)
 
     def __iter__(self) -> Iterator[tuple[Id, Label]]:
         return zip(self.actors, self.labels)  # noqa: B905 - they are equally long, and a keyword doubles the cost
@@ -67,12 +81,6 @@ class ChoiceAction(Decision):
 
     def __repr__(self) -> str:
         return f"ChoiceAction(actors={self.actors}, indices={self.indices}, labels={self.labels})"
-
-
-def _only(values: list[T]) -> T | None:
-    if len(values) > 1:
-        raise ActionError(f"{len(values)} actors chose, so there is no one choice (use .indices or .labels)")
-    return values[0] if values else None
 
 
 class ChoiceLayout(DiscreteLayout):
@@ -87,6 +95,17 @@ class ChoiceLayout(DiscreteLayout):
         for index in values:  # for a few actors, quicker than a comprehension
             action.labels.append(self.labels[index])
         return action
+
+    def value_of(self, label: Label) -> int:
+        try:
+            return self.choices.position(label)
+        except BadValue:
+            raise SpecError(f"when= names {show(label)}: expected a choice of {self.name!r} ({self.choices})") from None
+
+    def numbers_from(self, old: ActionLayout) -> Array:
+        super().numbers_from(old)
+        assert isinstance(old, ChoiceLayout)
+        return self.choices.mapping_from(old.choices)(np.arange(old.size))
 
     def describe(self) -> str:
         return f"one of {self.choices}"

@@ -4,15 +4,15 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 from attrs import evolve, frozen
 
-from entityspec.errors import ActionError
-from entityspec.spec.actions.base import Action, ActionLayout, Decision, Id, Ids, MaxCounts, check_actors
+from entityspec.errors import ActionError, SpecError
+from entityspec.spec.actions.base import Action, ActionLayout, Actors, Decision, Id, Ids, IsIgnored, MaxCounts, When
 from entityspec.spec.arrays import Array, DType, Shape, is_numeric
-from entityspec.spec.checks import BadValue, check_bounds, check_shape
+from entityspec.spec.checks import BadValue, Bound, GivenBound, check_bounds, check_shape, check_switch, declared_bounds
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.number_arrays import NumberArray
 from entityspec.spec.numbers import NumberRule, number_rule
@@ -20,19 +20,32 @@ from entityspec.spec.numbers import NumberRule, number_rule
 
 @frozen(init=False, repr=False)
 class Continuous(Action):
-    """An array of finite numbers, of a length or a shape, within inclusive bounds. None is no bound."""
+    """An array of finite numbers, of a length or a shape, within inclusive bounds. None is no bound.
+
+    A bound is one number for all elements, or an array with one for each. With `clip=True` a value out of
+    bounds is moved to the bound, as a Gaussian policy needs. `actors` and `when` are as for a `Choice`.
+    """
 
     shape: Shape
-    low: float
-    high: float
-    actors: str | None
-    masked: ClassVar[bool] = False  # type: ignore[misc]
+    low: Bound
+    high: Bound
+    clip: bool
 
     def __init__(
-        self, shape: int | Shape, low: float | None = None, high: float | None = None, *, actors: str | None = None
+        self,
+        shape: int | Shape,
+        low: GivenBound = None,
+        high: GivenBound = None,
+        *,
+        actors: Actors = None,
+        clip: bool = False,
+        when: When = None,
     ) -> None:
-        bounds = check_bounds(low, high, "Continuous")
-        self.__attrs_init__(check_shape(shape, "Continuous"), *bounds, check_actors(actors, "Continuous"))
+        shape = check_shape(shape, "Continuous")
+        pairs = check_bounds(low, high, shape, "Continuous")
+        if check_switch(clip, "Continuous clip") and pairs == [(-math.inf, math.inf)]:
+            raise SpecError("Continuous has clip=True but nothing to clip to (give low, high or both)")
+        self._declare(actors, False, False, when, shape, *declared_bounds(pairs, shape), bool(clip))
 
     def lay_out(self, name: str, max_counts: MaxCounts, dtype: DType) -> "ContinuousLayout":
         return ContinuousLayout(name, self, max_counts, dtype)
@@ -41,23 +54,24 @@ class Continuous(Action):
 class ContinuousAction(Decision):
     """What `act` gets for a `Continuous`: the list `actors` and the array `values`. Iterating gives pairs.
 
-    `values` is the game's to keep: (actors, *shape), or `shape` for a global action.
+    `values` is the game's to keep: (actors, *shape). For a global action it has `shape`, or is None if the
+    action's `when` does not hold.
     """
 
-    def __init__(self, actors: Sequence[Id] | None, values: Array) -> None:
-        self._actors = actors
-        self.values = values
+    def __init__(self, actors: Sequence[Id], rows: Array, is_global: bool = False) -> None:
+        self._actors, self._rows = actors, rows
+        self.values: Any = rows if not is_global else rows[0] if len(rows) else None
 
     @cached_property
     def actors(self) -> list[Id]:
         """The id of each actor, or the one actor None for a global action."""
-        return [None] if self._actors is None else list(self._actors)
+        return list(self._actors)
 
     def __iter__(self) -> Iterator[tuple[Id, Array]]:
-        return zip(self.actors, [self.values] if self._actors is None else self.values, strict=True)
+        return zip(self.actors, self._rows, strict=True)
 
     def __len__(self) -> int:
-        return 1 if self._actors is None else len(self._actors)
+        return len(self._actors)
 
     def __repr__(self) -> str:
         return f"ContinuousAction(actors={self.actors}, values={self.values!r})"
@@ -68,14 +82,19 @@ class ContinuousLayout(ActionLayout):
         super().__init__(name, action, max_counts)
         # Values are float32, as trainers give them, unless the spec is float64.
         self.shape, self.dtype = action.shape, np.dtype(np.float64 if dtype == np.float64 else np.float32)
-        self.numbers = NumberArray([_rule(self.dtype, action.low, action.high)], self.shape)
+        pairs, self.clip = check_bounds(action.low, action.high, self.shape, "Continuous"), action.clip
+        rules = {pair: _rule(self.dtype, *pair, action.clip) for pair in dict.fromkeys(pairs)}
+        self.numbers = NumberArray([rules[pair] for pair in pairs], self.shape)
 
-    def check(self, given: object, count: int) -> Array:
+    def check(self, given: object, count: int, is_ignored: IsIgnored = None) -> Array:
         rows = (count,) if self.actors else ()
         array, shape = self._as_array(given, len(rows + self.shape)), rows + self.shape
         if array.shape != shape and not (array.shape == (0,) == rows):
             raise self._wrong_shape(array, shape)
         values = self.numbers.convert(array.reshape(count, -1)) if count and is_numeric(array) else None
+        if values is None and is_ignored:
+            array = array.astype(object).reshape(count, *self.shape)
+            array[list(filter(is_ignored, range(count)))] = self.filler()
         try:
             checked = self.numbers.check(array.reshape(shape), rows) if values is None else values
         except BadValue as bad:
@@ -88,7 +107,7 @@ class ContinuousLayout(ActionLayout):
         return not len(values) or self.numbers.convert(values.reshape(len(values), -1)) is not None
 
     def decode(self, actors: Sequence[Id], values: Array, ids: Ids) -> ContinuousAction:
-        return ContinuousAction(actors, values) if self.actors else ContinuousAction(None, values[0])
+        return ContinuousAction(actors, values, not self.actors)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         return self.numbers.sample(count, rng).astype(self.dtype)
@@ -98,15 +117,15 @@ class ContinuousLayout(ActionLayout):
         return low, high
 
     def describe(self) -> str:
-        return self.numbers.describe()
+        return self.numbers.describe() + ", clipped" * self.clip
 
     def table_columns(self) -> list[TableColumn]:
         return [TableColumn(self.name, self.shape, None, *self.numbers.declared)]
 
 
-def _rule(dtype: DType, low: float, high: float) -> NumberRule:
+def _rule(dtype: DType, low: float, high: float, clip: bool) -> NumberRule:
     """Trainers rescale actions in float32, which can overshoot a bound. Such a value is moved to the bound."""
-    rule, largest = number_rule("Continuous", dtype, low, high), sys.float_info.max
+    rule, largest = number_rule("Continuous", dtype, low, high, clip=clip), sys.float_info.max
     size = max((abs(bound) for bound in (low, high) if math.isfinite(bound)), default=0)
     in_float32, in_dtype = (size * float(np.finfo(each).eps) for each in (np.float32, dtype))
     # In a narrow range far from zero, float32's error would hide real mistakes. There, only the
@@ -117,5 +136,5 @@ def _rule(dtype: DType, low: float, high: float) -> NumberRule:
         accept_low=max(min(rule.accept_low, rule.low - slack), -largest),
         accept_high=min(max(rule.accept_high, rule.high + slack), largest),
         clip=True,
-        remedy="clip the action, or widen its bounds",
+        remedy="clip the action, declare clip=True, or widen its bounds",
     )

@@ -6,11 +6,23 @@ from typing import TypeAlias
 import numpy as np
 from attrs import define, frozen
 
-from entityspec.errors import ActionError, SpecError, show
-from entityspec.spec.actions.base import Action, Decision, DiscreteLayout, Id, Ids, MaxCounts
+from entityspec.errors import SpecError
+from entityspec.spec.actions.base import (
+    Action,
+    ActionLayout,
+    Actors,
+    Decision,
+    DiscreteLayout,
+    Id,
+    Ids,
+    MaxCounts,
+    When,
+    check_entities,
+    only,
+)
 from entityspec.spec.arrays import Array, Counts, DType
 from entityspec.spec.categories import Categories
-from entityspec.spec.checks import MAX_ROW_WIDTH, check_name, check_sequence, check_switch
+from entityspec.spec.checks import MAX_ROW_WIDTH, check_switch
 from entityspec.spec.features.base import TableColumn
 
 Target: TypeAlias = tuple[str, Id] | None
@@ -21,23 +33,25 @@ class Select(Action):
     """Each actor picks one entity among the types `targets`, or none at all if `optional`.
 
     A target's number is its row plus the `max_count` of each earlier type, and "no target" comes last.
-    With `masked=True` each raw observation gives `<name>_mask`: (actors, targets present) bools.
+    With `masked=True` each raw observation gives `<name>_mask`: (actors, targets present) bools, or
+    (targets present,) without `actors`. `actors`, `can_idle` and `when` are as for a `Choice`.
     """
 
-    actors: str
     targets: tuple[str, ...]
     optional: bool
-    masked: bool
 
     def __init__(
-        self, *, actors: str, targets: str | Sequence[str], optional: bool = False, masked: bool = False
+        self,
+        *,
+        actors: Actors = None,
+        targets: str | Sequence[str],
+        optional: bool = False,
+        masked: bool = False,
+        can_idle: bool = False,
+        when: When = None,
     ) -> None:
-        given = check_sequence([targets] if isinstance(targets, str) else targets, "Select targets", "a list")
-        names = tuple(check_name(target, "Select target") for target in given)
-        if not names or len(set(names)) < len(names):
-            raise SpecError(f"Select targets = {show(targets)}: expected one or more different entity names")
-        switches = check_switch(optional, "Select optional"), check_switch(masked, "Select masked")
-        self.__attrs_init__(check_name(actors, "Select actors"), names, *switches)
+        fields = check_entities(targets, "Select targets"), check_switch(optional, "Select optional")
+        self._declare(actors, masked, can_idle, when, *fields)
 
     def lay_out(self, name: str, max_counts: MaxCounts, dtype: DType) -> "SelectLayout":
         return SelectLayout(name, self, max_counts)
@@ -47,11 +61,16 @@ class Select(Action):
 class SelectAction(Decision):
     """What `act` gets for a `Select`: the lists `actors` and `targets`. Iterating gives (actor, target).
 
-    A target is (entity name, id), or None for no target.
+    A target is (entity name, id), or None for no target. A global `Select` has the one actor None, and `target`.
     """
 
     actors: list[Id]
     targets: list[Target]
+
+    @property
+    def target(self) -> Target:
+        """The one actor's target, or None if it chose none or was left out."""
+        return only(self.targets)
 
     def __iter__(self) -> Iterator[tuple[Id, Target]]:
         return zip(self.actors, self.targets, strict=True)
@@ -62,6 +81,7 @@ class SelectAction(Decision):
 
 class SelectLayout(DiscreteLayout):
     value_name = "a target's number"
+    lacking = "target", "declare the Select optional=True"
 
     def __init__(self, name: str, action: Select, max_counts: MaxCounts) -> None:
         super().__init__(name, action, max_counts, action.targets)
@@ -74,7 +94,10 @@ class SelectLayout(DiscreteLayout):
         if self.size > MAX_ROW_WIDTH:
             raise SpecError(f"it has {self.size:,} targets: the limit is {MAX_ROW_WIDTH:,} (lower max_count)")
         self.targets = {target: first for target, first, _ in self.spans}
-        self.no_target, self.must_choose = self.size if action.optional else None, not action.optional
+        self.no_target, self.must_choose = (
+            self.size if action.optional else None,
+            not (action.optional or action.can_idle),
+        )
         self.size += action.optional
         self.mask_columns = f"each {' and '.join(self.targets)} present"
 
@@ -101,21 +124,32 @@ class SelectLayout(DiscreteLayout):
         return sum([counts[target] for target in self.targets])
 
     def encode_mask(self, raw: Array, counts: Mapping[str, int]) -> Array:
-        mask, start = np.zeros((len(raw), self.size), bool), 0
+        mask, start = np.zeros((*raw.shape[:-1], self.size), bool), 0
         for target, first in self.targets.items():
             count = counts[target]
-            mask[:, first : first + count] = raw[:, start : start + count]
+            mask[..., first : first + count] = raw[..., start : start + count]
             start += count
         if self.no_target is not None:
-            mask[:, -1] = True
+            mask[..., -1] = True
         return mask
 
     def decode_mask(self, mask: Array, counts: Mapping[str, int]) -> Array:
         return np.hstack([mask[..., first : first + counts[target]] for target, first in self.targets.items()])
 
-    def nothing_legal(self, row: int, prefix: str = "") -> ActionError:
-        remedy = "declare the Select optional=True"
-        return ActionError(f"{prefix}{self._who(row)} has no legal target for {self.name!r} ({remedy})")
+    def numbers_from(self, old: ActionLayout) -> Array:
+        super().numbers_from(old)
+        assert isinstance(old, SelectLayout)
+        if lost := [target for target in old.targets if target not in self.targets]:
+            raise SpecError(f"{lost[0]!r} is no longer among its targets (keep it)")
+        if old.no_target is not None and self.no_target is None:
+            raise SpecError('"no target" is gone (keep it optional)')
+        numbers, max_counts = np.full(old.size, -1), {target: max_count for target, _, max_count in self.spans}
+        for target, first, max_count in old.spans:
+            rows = np.arange(min(max_count, max_counts[target]))
+            numbers[first + rows] = self.targets[target] + rows
+        if old.no_target is not None:
+            numbers[old.no_target] = self.no_target
+        return numbers
 
     def describe(self) -> str:
         return f"a target among {', '.join(self.targets)}" + " or none" * (self.no_target is not None)

@@ -4,45 +4,88 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from attrs import Factory, define, frozen
 
+from entityspec.errors import SpecError
 from entityspec.spec.arrays import Array, Arrays, DType, Shape
-from entityspec.spec.categories import Categories, Column
-from entityspec.spec.checks import BadValue, check_name
+from entityspec.spec.categories import Categories, Codes, Column
+from entityspec.spec.checks import BadValue, check_name, check_switch
 from entityspec.spec.declaration import Declaration
 
 NOT_ENCODED = "give what encode returned"  # the remedy for a stored value that is wrong
 
 
-class Feature(Declaration, ABC):
-    """The base of `Scalar`, `Categorical` and the other kinds. `shape` is that of one raw value."""
+class _NoDefault(Enum):
+    NO_DEFAULT = "NO_DEFAULT"
 
-    __slots__ = ()
+    def __repr__(self) -> str:
+        return "NO_DEFAULT"
+
+
+NO_DEFAULT = _NoDefault.NO_DEFAULT
+
+Converter: TypeAlias = Callable[[Array], Column]  # from what an older spec's slot reads to what this one writes
+
+
+class Place(NamedTuple):
+    """Where a feature goes: its entity and its first column, in a spec of this dtype and these entities."""
+
+    entity: str
+    start: int
+    dtype: DType
+    max_counts: Mapping[str, int | None]
+
+
+@frozen(repr=False)
+class Feature(Declaration, ABC):
+    """The base of `Scalar`, `Categorical` and the other kinds. `shape` is that of one raw value.
+
+    An `optional` feature may be None. Rows that have names may leave out a feature with a `default`.
+    """
 
     name: str
-    shape: Shape
+    optional: bool
+    default: Any
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Shape: ...
+
+    def _declare(self, name: str, optional: bool, default: object, *fields: object) -> None:
+        """Store the arguments. The default is checked, and kept as plain data that compares and hashes."""
+        # Inside `Annotated[...]` the field gives the name, so only `Entity` can insist on one.
+        name = "" if isinstance(name, str) and not name else check_name(name, "feature name")
+        self._store(name, check_switch(optional, f"{self.title(name)} optional"), default, *fields)
+        if default is not NO_DEFAULT and not (optional and default is None):
+            # Integers are exact in int64, and other numbers in float64. The spec checks again, in its own dtype.
+            dtype = np.dtype(
+                np.int64 if getattr(self, "integer", False) and not getattr(self, "normalize", 0) else float
+            )
+            object.__setattr__(self, "default", self.lay_out(Place("", 0, dtype, {})).plain_default())
 
     @property
     @abstractmethod
     def width(self) -> int:
-        """The number of columns that it takes in its entity's row."""
+        """The number of columns that its value takes in its entity's row."""
+
+    @property
+    def has_presence_column(self) -> bool:
+        """Whether one more column says if the value is there."""
+        return self.optional
 
     @abstractmethod
-    def lay_out(self, entity: str, start: int, dtype: DType) -> Slot:
-        """Its slot in a spec of `dtype`, from the column `start` on. Raises `SpecError` if the dtype is too small."""
+    def lay_out(self, place: Place) -> Slot:
+        """Its slot, without regard to `optional`. Raises `SpecError` if it does not suit the rest of the spec."""
 
     def title(self, name: str | None = None) -> str:
         """How messages refer to this declaration. A constructor passes the name that it has yet to store."""
         return f'{type(self).__name__}("{self.name if name is None else name}")'
-
-
-def check_feature_name(name: object) -> str:
-    # Inside `Annotated[...]` the field gives the name, so only `Entity` can insist on one.
-    return "" if isinstance(name, str) and not name else check_name(name, "feature name")
 
 
 @frozen
@@ -52,10 +95,14 @@ class Field:
     dtype: DType
     shape: Shape
     entities: tuple[str, ...] = ()
+    padding: int = 0  # what fills the rows that are not there
 
 
 class TableColumn(NamedTuple):
-    """A column as exports, summaries and the viewer show it: positions in `categories`, or else numbers."""
+    """A column as exports, summaries and the viewer show it: positions in `categories`, or else numbers.
+
+    Absent values are masked.
+    """
 
     name: str
     shape: Shape = ()
@@ -63,6 +110,7 @@ class TableColumn(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     is_flag: bool = False
+    refers_to: str | None = None  # the entity whose row numbers it holds
 
 
 @define
@@ -79,7 +127,10 @@ class Recipe:
     reals: list[str] = Factory(list)  # variables that must be finite real numbers
     conditions: list[str] = Factory(list)
     convert_all: Callable[[Sequence[object]], Array] | None = None  # from all rows' values to what the slot stores
+    whole: str | None = None  # an expression for the row of an array of its own, of the right dtype and shape
     after: list[str] = Factory(list)  # statements
+    last: list[str] = Factory(list)  # statements that follow those of all rows
+    presence: tuple[str, str] | None = None  # one more piece, for the entity's own array
 
 
 def struct_code(dtype: DType) -> str:
@@ -94,11 +145,13 @@ class Slot(ABC):
     """
 
     categories: Categories | None = None  # where each value is one label
+    refers_to: str | None = None  # the entity, where each value is one of its rows
     takes_none = False  # whether a null in a table may be a value
     writes_sparsely = False  # whether `write` needs arrays of zeros
 
-    def __init__(self, feature: Feature, entity: str, start: int, own: Field | None = None) -> None:
+    def __init__(self, feature: Feature, place: Place, own: Field | None = None) -> None:
         self.feature, self.name, self.shape, self.own = feature, feature.name, feature.shape, own
+        entity, start = place.entity, place.start
         self.start, self.stop = start, start + feature.width
         self.key = f"{entity}_{feature.name}" if own else entity
         self.where: tuple[slice | int, ...] = (slice(None),) if own else (slice(None), slice(start, self.stop))
@@ -106,6 +159,28 @@ class Slot(ABC):
     @abstractmethod
     def check(self, value: object) -> object:
         """One raw value as `column_of` takes it. This is the judge of what fits: it raises `BadValue`."""
+
+    def plain(self, value: object) -> object:
+        """A default as plain data, which for a feature with a shape may be one value for all its elements."""
+        raise NotImplementedError
+
+    def plain_default(self) -> object:
+        try:
+            return self.plain(self.feature.default)
+        except BadValue as bad:
+            raise SpecError(f"{self.feature.title()} default{bad}") from None
+
+    def default(self) -> object:
+        """The raw value that stands for one which is left out."""
+        default = self.feature.default
+        if self.shape and not (default is None and self.feature.optional):
+            return np.broadcast_to(np.array(default, object if self.categories else None), self.shape)
+        return default
+
+    def default_column(self, count: int) -> Column:
+        """The default, or else None, for `count` rows."""
+        one = self.column_of([self.check(None if self.feature.default is NO_DEFAULT else self.default())])
+        return one[np.zeros(count, np.intp)]
 
     @abstractmethod
     def column_of(self, checked: list[object]) -> Column:
@@ -135,7 +210,22 @@ class Slot(ABC):
         """Random values for `count` rows."""
 
     def to_raw(self, column: Array) -> Array:
-        return column
+        return column if self.categories is None else self.categories.at(column)
+
+    def converter(self, old: Slot) -> Converter:
+        """How to carry over what the slot of an older spec reads. Raises `SpecError` if that cannot be done."""
+        if (
+            self.categories is None
+            or old.categories is None
+            or old.shape != self.shape
+            or old.feature.optional > self.feature.optional
+        ):
+            raise self.cannot_convert(old)
+        positions = self.categories.mapping_from(old.categories)
+        return lambda column: Codes(positions(column))
+
+    def cannot_convert(self, old: Slot) -> SpecError:
+        return SpecError(f"{old.feature!r} cannot become {self.feature!r} (give the new feature another name)")
 
     @abstractmethod
     def set_bounds(self, low: Arrays, high: Arrays) -> None:

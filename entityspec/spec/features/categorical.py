@@ -7,17 +7,18 @@ import numpy as np
 from attrs import frozen
 
 from entityspec.errors import SpecError, show
-from entityspec.spec.arrays import FEW_ROWS, NARROW, Array, Arrays, DType, Shape, positions_in
+from entityspec.spec.arrays import FEW_ROWS, NARROW, Array, Arrays, Shape, positions_in
 from entityspec.spec.categories import Categories, Codes, Column, Labels
 from entityspec.spec.checks import BadValue
 from entityspec.spec.features.base import (
+    NO_DEFAULT,
     NOT_ENCODED,
     Feature,
     Field,
+    Place,
     Recipe,
     Slot,
     TableColumn,
-    check_feature_name,
     struct_code,
 )
 
@@ -35,12 +36,19 @@ class Categorical(Feature):
     in an integer array of its own, for embeddings. More than 256 categories must name their encoding.
     """
 
-    name: str
     categories: Categories
     encoding: Encoding
-    shape: ClassVar[Shape] = ()  # type: ignore[misc]
+    shape: ClassVar[Shape] = ()
 
-    def __init__(self, name: str = "", categories: Labels | None = None, *, encoding: Encoding | None = None) -> None:
+    def __init__(
+        self,
+        name: str = "",
+        categories: Labels | None = None,
+        *,
+        encoding: Encoding | None = None,
+        optional: bool = False,
+        default: object = NO_DEFAULT,
+    ) -> None:
         what = self.title(name)
         categories = Categories.of(categories, f"{what} categories")
         if encoding is None and len(categories) > _MAX_IMPLICIT_ONE_HOT:
@@ -50,27 +58,32 @@ class Categorical(Feature):
             )
         if encoding not in (None, "one_hot", "index"):
             raise SpecError(f'{what} encoding = {show(encoding)}: expected "one_hot" or "index"')
-        self.__attrs_init__(check_feature_name(name), categories, encoding or "one_hot")
+        if optional is True and not isinstance(categories.labels, range) and None in categories.labels:
+            raise SpecError(f"{what} has None as a label, and is optional as well (keep one of the two)")
+        self._declare(name, optional, default, categories, encoding or "one_hot")
 
     @property
     def width(self) -> int:
         return len(self.categories) if self.encoding == "one_hot" else 0
 
-    def lay_out(self, entity: str, start: int, dtype: DType) -> Slot:
-        return CategorySlot(self, entity, start, dtype)
+    def lay_out(self, place: Place) -> Slot:
+        return CategorySlot(self, place)
 
 
 class CategorySlot(Slot):
     categories: Categories
 
-    def __init__(self, feature: Categorical, entity: str, start: int, dtype: DType) -> None:
+    def __init__(self, feature: Categorical, place: Place) -> None:
         self.categories, self.takes_none, self.writes_sparsely = feature.categories, True, bool(feature.width)
         self.positions = range(len(self.categories))
-        self.dtype = dtype if feature.width else np.dtype(np.int32 if len(self.positions) <= 2**31 else np.int64)
-        super().__init__(feature, entity, start, None if feature.width else Field(self.dtype, ()))
+        self.dtype = place.dtype if feature.width else np.dtype(np.int32 if len(self.positions) <= 2**31 else np.int64)
+        super().__init__(feature, place, None if feature.width else Field(self.dtype, ()))
 
     def check(self, value: object) -> int:
         return self.categories.position(value, self.feature.title())
+
+    def plain(self, value: object) -> object:
+        return self.categories.labels[self.check(value)]
 
     def column_of(self, checked: list[object]) -> Column:
         return Codes(np.array(checked, np.int64))
@@ -117,9 +130,6 @@ class CategorySlot(Slot):
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         return rng.integers(len(self.positions), size=count)
-
-    def to_raw(self, column: Array) -> Array:
-        return self.categories.at(column)
 
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         if self.own:

@@ -18,7 +18,7 @@ _INTEGER_TYPES = frozenset({int, *(np.dtype(code).type for code in INTEGER_CHARS
 def number_recipe(numbers: NumberArray) -> Recipe:
     shape, size = numbers.shape, numbers.size
     if size > _MAX_VECTOR:
-        return Recipe([(f"{size * numbers.rule.dtype.itemsize}x", None)], convert_all=partial(_convert_all, numbers))
+        return Recipe([(f"{size * numbers.rule.dtype.itemsize}x", None)], convert_all=partial(convert_all, numbers))
     recipe = Recipe([])
     elements = [f"${{value}}_{element}" for element in range(size)] if shape else ["$value"]
     if shape:
@@ -79,7 +79,7 @@ def _items(shape: Shape, value: object) -> Sequence[object]:
     return array.ravel().tolist()
 
 
-def _convert_all(numbers: NumberArray, vectors: Sequence[object]) -> Array:
+def convert_all(numbers: NumberArray, vectors: Sequence[object]) -> Array:
     # NumPy would look under the mask of an array within a list.
     plain = ({np.ndarray, list, tuple} if len(numbers.shape) == 1 else {np.ndarray}).issuperset(map(type, vectors))
     objects = None if plain else as_objects(vectors, 1 + len(numbers.shape))

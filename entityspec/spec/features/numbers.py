@@ -9,10 +9,31 @@ import numpy as np
 from attrs import evolve, frozen
 
 from entityspec.errors import SpecError
-from entityspec.spec.arrays import FEW_ROWS, NARROW, NUMERIC_CHARS, Array, Arrays, DType, Shape, element_name
+from entityspec.spec.arrays import (
+    FEW_ROWS,
+    NARROW,
+    NUMERIC_CHARS,
+    Array,
+    Arrays,
+    DType,
+    Shape,
+    element_name,
+    has_elements,
+    nested,
+)
 from entityspec.spec.categories import Column
-from entityspec.spec.checks import BadValue, check_bounds, check_shape, check_switch
-from entityspec.spec.features.base import NOT_ENCODED, Feature, Recipe, Slot, TableColumn, check_feature_name
+from entityspec.spec.checks import BadValue, Bound, GivenBound, check_bounds, check_shape, check_switch, declared_bounds
+from entityspec.spec.features.base import (
+    NO_DEFAULT,
+    NOT_ENCODED,
+    Converter,
+    Feature,
+    Field,
+    Place,
+    Recipe,
+    Slot,
+    TableColumn,
+)
 from entityspec.spec.features.number_recipes import number_recipe
 from entityspec.spec.number_arrays import NumberArray
 from entityspec.spec.numbers import NumberRule, number_rule
@@ -22,35 +43,41 @@ _SHORTEST_RUN = 3
 
 @frozen(init=False, repr=False)
 class _Numbers(Feature):
-    name: str
     shape: Shape
-    low: float
-    high: float
+    low: Bound
+    high: Bound
     integer: bool
     normalize: bool
     clip: bool
 
-    def _declare(self, name: str, shape: Shape, low: float | None, high: float | None, **switches: bool) -> None:
+    def _checked(self, name: str, shape: Shape, low: GivenBound, high: GivenBound, **switches: bool) -> list[object]:
         what = self.title(name)
         integer, normalize, clip = (check_switch(on, f"{what} {switch}") for switch, on in switches.items())
-        low, high = check_bounds(low, high, what)
-        if integer:
-            if any(math.isfinite(bound) and bound % 1 for bound in (low, high)):
-                raise SpecError(f"{what} bounds = {low}..{high}: integer=True needs whole bounds")
-            low, high = (int(bound) if math.isfinite(bound) else bound for bound in (low, high))
-        if normalize and not 0 < float(high) - float(low) < math.inf:
-            raise SpecError(f"{what} bounds = {low}..{high}: normalize=True needs two different, finite bounds")
-        if clip and math.isinf(low) and math.isinf(high):
+        pairs = check_bounds(low, high, shape, what)
+        for least, most in dict.fromkeys(pairs):
+            if integer and any(math.isfinite(bound) and bound % 1 for bound in (least, most)):
+                raise SpecError(f"{what} bounds = {least}..{most}: integer=True needs whole bounds")
+            if normalize and not 0 < float(most) - float(least) < math.inf:
+                raise SpecError(f"{what} bounds = {least}..{most}: normalize=True needs two different, finite bounds")
+        if clip and pairs == [(-math.inf, math.inf)]:
             raise SpecError(f"{what} has clip=True but nothing to clip to (give low, high or both)")
-        self.__attrs_init__(check_feature_name(name), shape, low, high, integer, normalize, clip)
+        if integer:
+            pairs = [(_whole(least), _whole(most)) for least, most in pairs]
+        return [shape, *declared_bounds(pairs, shape), integer, normalize, clip]
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def lay_out(self, entity: str, start: int, dtype: DType) -> Slot:
+    def lay_out(self, place: Place) -> Slot:
         switches = {"integer": self.integer, "normalize": self.normalize, "clip": self.clip}
-        return NumberSlot(self, entity, start, [number_rule(self.title(), dtype, self.low, self.high, **switches)])
+        pairs = check_bounds(self.low, self.high, self.shape, self.title())
+        rules = {pair: number_rule(self.title(), place.dtype, *pair, **switches) for pair in dict.fromkeys(pairs)}
+        return NumberSlot(self, place, [rules[pair] for pair in pairs])
+
+
+def _whole(bound: float) -> float:
+    return int(bound) if math.isfinite(bound) else bound
 
 
 class Scalar(_Numbers):
@@ -58,6 +85,40 @@ class Scalar(_Numbers):
 
     `integer` takes whole numbers only, and only those that the dtype holds exactly. `normalize` stores
     `low`..`high` as 0..1. `clip` moves a finite value that is out of bounds to the bound.
+
+    As for every kind of feature, `optional` allows None, which is stored as 0 with a 0 in one more column,
+    and rows that have names may leave out a feature with a `default`.
+
+    >>> encoder = Spec({"unit": Entity(Scalar("cooldown", 0, 9, optional=True))}).compile()
+    >>> encoder.columns("unit"), encoder.encode({"unit": [(3,), (None,)]})["unit"].tolist()
+    (('cooldown', 'cooldown?'), [[3.0, 1.0], [0.0, 0.0]])
+    """
+
+    __slots__ = ()
+
+    low: float
+    high: float
+
+    def __init__(
+        self,
+        name: str = "",
+        low: float | None = None,
+        high: float | None = None,
+        *,
+        integer: bool = False,
+        normalize: bool = False,
+        clip: bool = False,
+        optional: bool = False,
+        default: object = NO_DEFAULT,
+    ) -> None:
+        fields = self._checked(name, (), low, high, integer=integer, normalize=normalize, clip=clip)
+        self._declare(name, optional, default, *fields)
+
+
+class Vector(_Numbers):
+    """An array of numbers of a fixed length or shape, stored in C order. Each follows the rules of `Scalar`.
+
+    A bound, or the default, is one number for all elements or an array with one for each.
     """
 
     __slots__ = ()
@@ -65,49 +126,33 @@ class Scalar(_Numbers):
     def __init__(
         self,
         name: str = "",
-        low: float | None = None,
-        high: float | None = None,
-        *,
-        integer: bool = False,
-        normalize: bool = False,
-        clip: bool = False,
-    ) -> None:
-        self._declare(name, (), low, high, integer=integer, normalize=normalize, clip=clip)
-
-
-class Vector(_Numbers):
-    """An array of numbers of a fixed length or shape, stored in C order. Each follows the rules of `Scalar`."""
-
-    __slots__ = ()
-
-    def __init__(
-        self,
-        name: str = "",
         shape: int | Shape | None = None,
-        low: float | None = None,
-        high: float | None = None,
+        low: GivenBound = None,
+        high: GivenBound = None,
         *,
         integer: bool = False,
         normalize: bool = False,
         clip: bool = False,
+        optional: bool = False,
+        default: object = NO_DEFAULT,
     ) -> None:
         shape = check_shape(shape, self.title(name))
-        self._declare(name, shape, low, high, integer=integer, normalize=normalize, clip=clip)
+        fields = self._checked(name, shape, low, high, integer=integer, normalize=normalize, clip=clip)
+        self._declare(name, optional, default, *fields)
 
 
 @frozen(init=False, repr=False)
 class Flag(Feature):
     """True or false, stored as 1 or 0. It takes only bools, 0 and 1."""
 
-    name: str
-    shape: ClassVar[Shape] = ()  # type: ignore[misc]
+    shape: ClassVar[Shape] = ()
     width: ClassVar[int] = 1
 
-    def __init__(self, name: str = "") -> None:
-        self.__attrs_init__(check_feature_name(name))
+    def __init__(self, name: str = "", *, optional: bool = False, default: object = NO_DEFAULT) -> None:
+        self._declare(name, optional, default)
 
-    def lay_out(self, entity: str, start: int, dtype: DType) -> Slot:
-        return FlagSlot(self, entity, start, [bool_rule(dtype, "convert it with bool(), or declare a Scalar")])
+    def lay_out(self, place: Place) -> Slot:
+        return FlagSlot(self, place, [bool_rule(place.dtype, "convert it with bool(), or declare a Scalar")])
 
 
 def bool_rule(dtype: DType, remedy: str) -> NumberRule:
@@ -115,14 +160,23 @@ def bool_rule(dtype: DType, remedy: str) -> NumberRule:
 
 
 class NumberSlot(Slot):
-    def __init__(self, feature: Feature, entity: str, start: int, rules: Sequence[NumberRule]) -> None:
-        super().__init__(feature, entity, start)
+    def __init__(self, feature: Feature, place: Place, rules: Sequence[NumberRule], own: Field | None = None) -> None:
+        super().__init__(feature, place, own)
         self.numbers, self.rule = NumberArray(rules, self.shape), rules[0]
-        if not self.shape:
-            self.where = slice(None), start
+        if not (self.shape or own):
+            self.where = slice(None), self.start
+
+    def _block(self, stored: Array) -> Array:
+        return stored.reshape(len(stored), self.numbers.size) if stored.ndim > 2 else stored
 
     def check(self, value: object) -> object:
         return self.numbers.check(value) if self.shape else self.rule.check(value)
+
+    def plain(self, value: object) -> object:
+        if has_elements(value):
+            return nested(list(self.numbers.check(value)), self.shape)
+        checked = {rule.check(value) for rule in self.numbers.rules}
+        return checked.pop() if len(checked) == 1 else self.plain(np.full(self.shape, value))
 
     def column_of(self, checked: list[object]) -> Column:
         return np.array(checked, self.rule.plain_dtype).reshape(len(checked), *self.shape)
@@ -130,10 +184,12 @@ class NumberSlot(Slot):
     def write(self, column: Column, arrays: Arrays) -> bool:
         if type(column) is not np.ndarray or column.dtype.char not in NUMERIC_CHARS or column.shape[1:] != self.shape:
             return False
-        if (values := self.numbers.convert(column.reshape(len(column), -1) if column.ndim > 2 else column)) is None:
+        if (values := self.numbers.convert(self._block(column))) is None:
             return False
         out = arrays[self.key]
-        if self.shape and len(values) > FEW_ROWS and values.shape[1] <= min(NARROW, out.shape[1] - 1):
+        if self.own:
+            out[:] = values.reshape(out.shape)
+        elif self.shape and len(values) > FEW_ROWS and values.shape[1] <= min(NARROW, out.shape[1] - 1):
             for element in range(values.shape[1]):
                 out[:, self.start + element] = values[:, element]
         else:
@@ -144,11 +200,11 @@ class NumberSlot(Slot):
         return number_recipe(self.numbers)
 
     def read(self, arrays: Arrays) -> Array | None:
-        values = self.numbers.restore(arrays[self.key][self.where].copy())
+        values = self.numbers.restore(self._block(arrays[self.key][self.where]).copy())
         return values if values is None or len(self.shape) < 2 else values.reshape(len(values), *self.shape)
 
     def is_sound(self, arrays: Arrays) -> bool:
-        return self.numbers.is_sound(arrays[self.key][self.where])
+        return self.numbers.is_sound(self._block(arrays[self.key][self.where]))
 
     def fault(self, arrays: Arrays) -> BadValue:
         return self.numbers.fault(arrays[self.key][self.where].ravel(), NOT_ENCODED)
@@ -159,11 +215,16 @@ class NumberSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         low[self.key][self.where], high[self.key][self.where] = self.numbers.space_bounds()
 
+    def converter(self, old: Slot) -> Converter:
+        if not isinstance(old, NumberSlot) or old.shape != self.shape:
+            raise self.cannot_convert(old)
+        return np.asarray
+
     def describe(self) -> str:
         return self.numbers.describe() + ", clipped" * self.rule.clip + ", stored as 0..1" * self.rule.normalize
 
     def column_names(self) -> list[str]:
-        return [self.name + element_name(position) for position in np.ndindex(self.shape)]
+        return [] if self.own else [self.name + element_name(position) for position in np.ndindex(self.shape)]
 
     def table_columns(self) -> list[TableColumn]:
         return [TableColumn(self.name, self.shape, None, *self.numbers.declared)]
@@ -172,6 +233,9 @@ class NumberSlot(Slot):
 class FlagSlot(NumberSlot):
     def read(self, arrays: Arrays) -> Array | None:
         return arrays[self.key][self.where].astype(bool) if self.is_sound(arrays) else None
+
+    def plain(self, value: object) -> object:
+        return bool(self.check(value))
 
     def describe(self) -> str:
         return "flag"
@@ -185,7 +249,7 @@ def merge_scalars(slots: Sequence[Slot]) -> Iterator[tuple[int | slice, Slot]]:
 
     def likeness(position: int) -> object:
         slot = slots[position]
-        if not isinstance(slot, NumberSlot) or slot.shape or not (rule := slot.rule).fits_float64:
+        if not isinstance(slot, NumberSlot) or slot.shape or slot.own or not (rule := slot.rule).fits_float64:
             return position
         return type(slot), rule.integer, rule.normalize, rule.clip
 
@@ -195,5 +259,6 @@ def merge_scalars(slots: Sequence[Slot]) -> Iterator[tuple[int | slice, Slot]]:
         if len(run) < _SHORTEST_RUN:
             yield from ((position, slots[position]) for position in positions)
         else:
-            merged = type(run[0])(Vector("", len(run)), run[0].key, run[0].start, [slot.rule for slot in run])
+            place = Place(run[0].key, run[0].start, run[0].rule.dtype, {})
+            merged = type(run[0])(Vector("", len(run)), place, [slot.rule for slot in run])
             yield slice(positions[0], positions[-1] + 1), merged

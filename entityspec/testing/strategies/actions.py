@@ -68,17 +68,21 @@ class LegalChoices:
     def require_any(self) -> None:
         """Raise `ActionError` if an actor has no legal choice."""
         for action in self.spec.layout.actions.values():
-            if (legal := self.context.legal(action)) is not None:
-                self.context.pick(action, legal, np.zeros_like)
+            if not action.conditions and (legal := self.context.legal(action)) is not None:
+                self.context.pick(action, legal, np.zeros_like, {})
 
     def make_legal(self, draw: Draw) -> Any:
-        context, actions = self.context, {}
-        for (name, action), drawn in zip(self.spec.layout.actions.items(), draw, strict=True):
+        context, layout, made = self.context, self.spec.layout, dict[str, Array]()
+        drawn = dict(zip(layout.actions, draw, strict=True))
+        for name, action in layout.conditions_first.items():
             shape = (context.actor_count(action), *action.shape)
-            values = np.array(drawn, action.dtype)
+            values = np.array(drawn[name], action.dtype)
             values = np.tile(values, math.prod(shape) // max(1, len(values)) + 1)[: math.prod(shape)].reshape(shape)
-            if (legal := context.legal(action)) is not None and not (allowed := legal.allows(values)).all():
+            if not action.is_discrete:
+                values = values.clip(*action.bounds())
+            elif (legal := context.legal(action)) is not None and not (allowed := legal.allows(values)).all():
                 # An illegal value counts round the legal choices instead, which favours none of them much.
-                values = np.where(allowed, values, context.pick(action, legal, values.__mod__))
-            actions[name] = context.as_given(action, values)
+                values = np.where(allowed, values, context.pick(action, legal, values.__mod__, made))
+            made[name] = values
+        actions = {name: context.as_given(action, made[name]) for name, action in layout.actions.items()}
         return FixedActions(self.spec).pad(actions, context) if self.padded else actions
