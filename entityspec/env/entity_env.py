@@ -60,8 +60,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
     def __init__(self, spec: Spec, *, on_illegal: OnIllegal = "ignore", render_mode: str | None = None) -> None:
         check_spec_argument(spec)
         check_on_illegal(on_illegal)
-        if render_mode is not None and render_mode not in (modes := self.metadata.get("render_modes", [])):
-            raise SpecError(f"render_mode = {show(render_mode)}: expected None or one of the metadata's {modes}")
+        check_render_mode(render_mode, self.metadata)
         self.entity_spec = spec
         self.on_illegal = on_illegal
         self.render_mode = render_mode
@@ -150,6 +149,11 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
 def check_on_illegal(on_illegal: object) -> None:
     if on_illegal not in ("ignore", "raise"):
         raise SpecError(f'on_illegal = {show(on_illegal)}: expected "ignore" or "raise"')
+
+
+def check_render_mode(render_mode: object, metadata: Mapping[str, Any]) -> None:
+    if render_mode is not None and render_mode not in (modes := metadata.get("render_modes", [])):
+        raise SpecError(f"render_mode = {show(render_mode)}: expected None or one of the metadata's {modes}")
 
 
 def ids_of(raw: object) -> Ids:

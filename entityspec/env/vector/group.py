@@ -15,8 +15,9 @@ from entityspec.env.actions import Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv, Options
 from entityspec.env.time_step import FIRST, LAST, Info
-from entityspec.errors import ActionError, EncodeError, SpecError
-from entityspec.spec.arrays import Array, Shape
+from entityspec.env.vector.base import different_reward_shapes
+from entityspec.errors import ActionError, SpecError
+from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 
 _LAST = int(LAST)  # NumPy is slow to compare with an Enum
@@ -34,7 +35,7 @@ class Observed(NamedTuple):
 class Outcome(NamedTuple):
     """The result of stepping or resetting some envs, in their order."""
 
-    flags: tuple[Array, Array, Array]  # step types, terminated and truncated
+    flags: tuple[Array, Array, Array]  # whether each env moved (and was not just reset), terminated and truncated
     moves: tuple[Array, Array] | None  # the rewards and discounts of the steps that are not FIRST, if there are any
     restart: tuple[Array, Array] | None  # the reward and discount of one FIRST step, as a batch of one
     observed: Observed
@@ -72,9 +73,10 @@ def _outcome(events: list[Any], observed: Observed, finals: Observed | None = No
     try:
         moves = (np.array(rewards), np.array(discounts)) if rewards else None
     except ValueError:
-        raise different_reward_shapes(map(np.shape, rewards)) from None
+        raise different_reward_shapes(*map(np.shape, rewards)) from None
     step_types, truncated = np.frombuffer(codes, np.int8), np.frombuffer(bytearray(events[3::4]), bool)
-    return Outcome((step_types, (step_types == _LAST) > truncated, truncated), moves, restart, observed, finals)
+    flags = step_types.astype(bool), (step_types == _LAST) > truncated, truncated
+    return Outcome(flags, moves, restart, observed, finals)
 
 
 class Group:
@@ -165,11 +167,11 @@ class Group:
             lengths[place] = length
             observations.add(place, raw, info, env.last_ids)
         outcome = _outcome(events, observations.finish(), finals.finish() if finals else None)
-        step_types, _, truncations = outcome.flags
+        _, terminations, truncations = outcome.flags
         if out_of_time:
-            truncations[out_of_time], step_types[out_of_time] = True, _LAST
+            truncations[out_of_time] = True
         if not same_step:
-            self.ended = (step_types == _LAST).tolist()
+            self.ended = (terminations | truncations).tolist()
         self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(lengths))] * len(lengths)
         self.places_in_context = [*range(len(lengths))]
         return outcome
@@ -211,8 +213,3 @@ def _bare_env(env: object) -> EntityEnv:
 
 def _is_overridden(env: EntityEnv, method: str) -> bool:
     return getattr(getattr(env, method), "__func__", None) is not getattr(EntityEnv, method)
-
-
-def different_reward_shapes(shapes: Iterable[Shape]) -> EncodeError:
-    found = " and ".join(map(str, dict.fromkeys(shapes)))
-    return EncodeError(f"the rewards differ in shape: {found} (give every time step of every env the same shape=)")
