@@ -1,0 +1,87 @@
+"""Grids, tags, optional values and references. Ours checks every value; the baselines check nothing."""
+
+import random
+
+import numpy as np
+
+import entityspec as es
+from entityspec import tree
+from tests.benchmarks.timing import Result, race
+
+STATUSES = ["stunned", "burning", "hidden", "fast"]
+UNIT = es.Entity(
+    "x",
+    "y",
+    es.Scalar("cooldown", 0, 9, optional=True),
+    es.Tags("status", STATUSES),
+    es.Ref("holding", "item", optional=True),
+)
+ROWS = es.Spec({"unit": UNIT, "item": es.Entity("x", "y")}).compile()
+
+
+def pixels(shape, target=None):
+    encode = es.Spec({}, globals=[es.Grid("pixels", shape, dtype=np.uint8)]).compile().encode
+    raw = {"global": (np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8),)}
+
+    def copy(raw):
+        return {"global_pixels": raw["global"][0].copy()}
+
+    np.testing.assert_array_equal(encode(raw)["global_pixels"], copy(raw)["global_pixels"])
+    work = f"`encode`, a uint8 grid of {'x'.join(map(str, shape))}"
+    return Result(work, "a plain copy into a dict", *race(lambda: encode(raw), lambda: copy(raw)), target)
+
+
+def tile_map(side, kinds, target=None):
+    encode = es.Spec({}, globals=[es.Grid("map", (side, side), categories=kinds)]).compile().encode
+    tiles, eye = np.random.default_rng(0).integers(kinds, size=(side, side)), np.eye(kinds, dtype=np.float32)
+    raw = {"global": (tiles,)}
+    np.testing.assert_array_equal(encode(raw)["global_map"], eye[tiles])
+    work = f"`encode`, a {side}x{side} map of {kinds} kinds"
+    return Result(work, "`eye[map]`", *race(lambda: encode(raw), lambda: eye[tiles]), target)
+
+
+def by_hand(units, items, item_ids):
+    """One flat list, which is the quickest that we could write."""
+    row_of = {id: row for row, id in enumerate(item_ids)}
+    flat, holding = [], []
+    for x, y, cooldown, status, held in units:
+        flat += (x, y, 0, 0) if cooldown is None else (x, y, cooldown, 1)
+        flat += "stunned" in status, "burning" in status, "hidden" in status, "fast" in status
+        holding.append(-1 if held is None else row_of[held])
+    return {
+        "unit": np.array(flat, np.float32).reshape(-1, 8),
+        "unit_holding": np.array(holding, np.int32),
+        "item": np.array([value for item in items for value in item], np.float32).reshape(-1, 2),
+    }
+
+
+def rows(count, target=None):
+    rng = random.Random(0)
+    ids = rng.sample(range(10**6), count // 2)
+    items = [(rng.random(), rng.random()) for _ in ids]
+    units = [
+        (
+            rng.random(),
+            rng.random(),
+            rng.choice([None, 3.0]),
+            set(rng.sample(STATUSES, number % 3)),
+            rng.choice([None, *ids[:9]]),
+        )
+        for number in range(count)
+    ]
+
+    def ours():
+        return ROWS.encode({"unit": units, "item": es.Rows(items, ids)})
+
+    assert tree.difference(ours(), by_hand(units, items, ids), "observation") is None
+    work = f"`encode`, {count:,} rows with tags, an optional value and a reference to one of {len(ids):,}"
+    return Result(work, "one flat list, by hand", *race(ours, lambda: by_hand(units, items, ids)), target)
+
+
+def results():
+    yield pixels((64, 64, 3), 0.5)
+    yield pixels((210, 160, 3))
+    yield tile_map(32, 8, 1)
+    yield tile_map(8, 4)
+    yield tile_map(256, 20)
+    yield from (rows(count, 1.3) for count in (4, 16, 100, 2000))
