@@ -1,5 +1,6 @@
 """Building a batch from raw observations, given all at once or one at a time."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import chain, repeat
@@ -45,7 +46,7 @@ class BatchBuilder:
         self._rows = {name: _RowsBuilder(encoder, prefix, 2 * expected_size) for name, encoder in encoders.items()}
         self._globals = self._rows.get(GLOBAL)
         self._entities = [(name, rows) for name, rows in self._rows.items() if name != GLOBAL]
-        self._masks: list[tuple[MaskEncoder, list[Array]]] = [(mask, []) for mask in masks]
+        self._masks: list[tuple[MaskEncoder, list[bytes]]] = [(mask, []) for mask in masks]
         self._keys = frozenset([*encoders, *(mask.key for mask in masks)])
         self._check_keys = check_keys
         self._prefix = prefix
@@ -59,7 +60,7 @@ class BatchBuilder:
             if type(given) is list and (stop := rows.filled + (count := len(given))) <= rows.open_capacity:
                 try:  # the common case, a call sooner
                     if count:
-                        rows.packers[count](given, rows.arrays, rows.filled)
+                        rows.packers[count](given, rows.buffers, rows.filled)
                         rows.filled = stop
                     rows.counts.append(count)
                     continue
@@ -70,16 +71,13 @@ class BatchBuilder:
             try:
                 if self._size == single.capacity:
                     single.reserve(1)
-                single.packers[1]((raw[GLOBAL],), single.arrays, self._size)
+                single.packers[1]((raw[GLOBAL],), single.buffers, self._size)
                 single.filled += 1
             except DECLINED:
                 single.fill_rows(self._values([raw], GLOBAL))
         for mask, parts in self._masks:
             given = raw[mask.key] if mask.key in raw else self._values([raw], mask.key)[0]
-            try:
-                parts.append(mask.encode_rows(given, {name: self._rows[name].counts[-1] for name in mask.entities}))
-            except EncodeError as error:
-                raise EncodeError(f"{self._prefix(self._size)}{error}") from None
+            parts.append(self._raw_mask(mask, given, self._size))
         self._size += 1
 
     def extend(self, raws: Sequence[Mapping[str, Any]]) -> None:
@@ -89,17 +87,22 @@ class BatchBuilder:
             for number, raw in enumerate(raws, self._size):
                 self._check_keys(raw, self._prefix(number))
             dicts = list(map(dict, raws))
-        first = self._size
-        counts = {
-            name: rows.extend(list(map(dict.get, dicts, repeat(name), repeat(_NO_ROWS))))
-            for name, rows in self._entities
-        }
+        for name, rows in self._entities:
+            rows.extend(list(map(dict.get, dicts, repeat(name), repeat(_NO_ROWS))))
         if self._globals is not None:
             self._globals.fill_rows(self._values(dicts, GLOBAL))
         for mask, parts in self._masks:
-            given = self._values(dicts, mask.key)
-            parts.append(mask.encode_batch(given, counts, lambda number: self._prefix(first + number)))
+            parts += map(self._raw_mask, repeat(mask), self._values(dicts, mask.key), itertools.count(self._size))
         self._size += len(raws)
+
+    def _raw_mask(self, mask: MaskEncoder, given: object, number: int) -> bytes:
+        counts = {}
+        for name in mask.entities:
+            counts[name] = self._rows[name].counts[number]
+        try:
+            return mask.raw_bytes(given, counts)
+        except EncodeError as error:
+            raise EncodeError(f"{self._prefix(number)}{error}") from None
 
     def _values(self, raws: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
         try:
@@ -110,8 +113,6 @@ class BatchBuilder:
 
     def finish(self) -> dict[str, Any]:
         """The batch of all that was added, as `Encoder.encode_batch` gives it."""
-        if not self._size:
-            self.extend([])
         batch: dict[str, Any] = {}
         for _, rows in self._entities:
             offsets = offsets_of(rows.counts)
@@ -120,7 +121,8 @@ class BatchBuilder:
         if self._globals is not None:
             batch |= self._globals.finish()
         for mask, parts in self._masks:
-            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            counts = {name: batch[name].lengths for name in mask.entities}
+            values = mask.from_raw(np.frombuffer(bytearray().join(parts), bool), counts)
             batch[mask.key] = Ragged.unchecked(values, offsets_in(batch, mask.actors)) if mask.actors else values
         return batch
 
@@ -139,6 +141,7 @@ class _RowsBuilder:
         self.counts: list[int] = []  # of each observation's rows, deferred ones included
         self.deferred: list[Any] = []
         self.arrays: Arrays = {}
+        self.buffers = self.arrays  # what packers write to
         self.capacity = self.filled = 0
         self.least = least_capacity
         self.open_capacity = 0  # `capacity`, or 0 while deferred rows must be written first
@@ -161,15 +164,15 @@ class _RowsBuilder:
         self.reserve(count)
         if is_rows and count in self.packers:
             try:
-                self.packers[count](table, self.arrays, self.filled)
+                self.packers[count](table, self.buffers, self.filled)
                 self.filled += count
                 return
             except DECLINED:  # `fill` meets it again, and knows its place
                 pass
         self._fill([table], count)
 
-    def extend(self, given: list[Any]) -> list[int]:
-        """Add each observation's rows, and return their counts."""
+    def extend(self, given: list[Any]) -> None:
+        """Add each observation's rows."""
         self._fill_deferred()
         tables, counts = self._joined(given)
         name, max_count = self.encoder.name, self.encoder.max_count
@@ -177,7 +180,6 @@ class _RowsBuilder:
             raise too_many_rows(self.prefix(len(self.counts) + counts.index(most)) + name, most, max_count)
         self.counts += counts
         self._fill(tables, sum(counts))
-        return counts
 
     def fill_rows(self, rows: list[Any]) -> None:
         """For the globals, which have one row in each observation and need no counts."""
@@ -228,6 +230,7 @@ class _RowsBuilder:
             old, self.arrays = self.arrays, self.encoder.allocate(self.capacity)
             for key, array in old.items():
                 self.arrays[key][: self.filled] = array[: self.filled]
+            self.buffers = self.encoder.packer_maker.buffers(self.arrays)
         self.open_capacity = self.capacity
 
 

@@ -44,8 +44,8 @@ class EntityEncoder:
         self._all_packers: dict[int, Packer] = {}
         self._bulk = BulkReader(self.rows)
         values, steps = max(1, self.rows.starts[-1]), max(1, len(self._steps))
-        self._packer_maker = PackerMaker(layout, self.rows)
-        self._packer_rows = self._packer_maker.max_rows
+        self.packer_maker = PackerMaker(layout, self.rows)
+        self._packer_rows = self.packer_maker.max_rows
         self._few_rows = min(_VALUES_A_STEP * steps // values, self._packer_rows)
         self._bulk_rows = max(2, _BULK_VALUES_A_STEP * steps // values)
         main = layout.fields[layout.name]
@@ -131,7 +131,7 @@ class EntityEncoder:
     def _packer(self, count: int) -> Packer:
         packer = self._all_packers.get(count)
         if packer is None:
-            packer = self._all_packers[count] = self._packer_maker.make(count)
+            packer = self._all_packers[count] = self.packer_maker.make(count)
             if count <= self.max_count:
                 self.packers[count] = packer
         return packer

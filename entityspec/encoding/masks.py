@@ -1,9 +1,7 @@
 """Masks of legal choices. A `Select`'s raw mask covers the targets present; the encoded one covers all numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import reduce
-from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,20 @@ from entityspec.spec.features.numbers import bool_rule
 from entityspec.spec.number_arrays import NumberArray
 
 _PLAIN_ROWS = frozenset({list, tuple, np.ndarray, bool, np.bool_, int})
+_SEQUENCES = frozenset({list, tuple})
 _BOOLS = NumberArray([bool_rule(np.dtype(np.uint8), "convert it with bool()")], ())
+
+
+def _plain_bytes(given: Any, shape: Shape) -> bytes | None:
+    """Lists of bools of the right lengths as bytes, which is several times quicker than NumPy. Else None."""
+    rows, width = given if len(shape) == 2 else (given,), shape[-1]
+    if type(rows) not in _SEQUENCES or not width or (len(shape) == 2 and len(rows) != shape[0]):
+        return None
+    try:
+        data = b"".join([bytes(row) for row in rows if type(row) in _SEQUENCES and len(row) == width])
+    except (TypeError, ValueError):
+        return None
+    return data if len(data) == len(rows) * width and not data.translate(None, b"\0\1") else None
 
 
 class MaskEncoder:
@@ -25,35 +36,29 @@ class MaskEncoder:
     def __init__(self, layout: DiscreteLayout) -> None:
         self.layout, self.key, self.actors, self.entities = layout, layout.mask_key, layout.actors, layout.entities
 
-    def encode(self, given: object, counts: Mapping[str, int]) -> Array:
+    def _shape(self, counts: Mapping[str, int]) -> Shape:
         width = self.layout.mask_width(counts)
-        raw = self._as_bools(given, (row_count(counts, self.actors), width) if self.actors else (width,))
+        return (row_count(counts, self.actors), width) if self.actors else (width,)
+
+    def encode(self, given: object, counts: Mapping[str, int]) -> Array:
+        shape = self._shape(counts)
+        data = _plain_bytes(given, shape)
+        raw = self._as_bools(given, shape) if data is None else np.ndarray(shape, bool, bytearray(data))
         return self.layout.encode_mask(raw, counts)
 
-    def encode_rows(self, given: object, counts: Mapping[str, int]) -> Array:
-        """One observation's rows of a batch. A global choice has one."""
-        mask = self.encode(given, counts)
-        return mask if self.actors else mask[None]
+    def raw_bytes(self, given: object, counts: Mapping[str, int]) -> bytes:
+        """One observation's checked raw mask, a byte for each bool, for `from_raw`."""
+        shape = self._shape(counts)
+        return _plain_bytes(given, shape) or self._as_bools(given, shape).tobytes()
 
-    def encode_batch(self, masks: list[Any], counts: Mapping[str, list[int]], prefix: Callable[[int], str]) -> Array:
-        """The rows of all masks back to back. `prefix(i)` begins an error message about the i-th."""
-        if not self.layout.targets and (rows := self._joined(masks, counts)) is not None:
-            with suppress(EncodeError):  # which the loop below places
-                return self._as_bools(rows, (len(rows), self.layout.size))
-        parts = [np.empty((0, self.layout.size), bool)]
-        for number, given in enumerate(masks):
-            try:
-                parts.append(self.encode_rows(given, {name: counts[name][number] for name in self.entities}))
-            except EncodeError as error:
-                raise EncodeError(f"{prefix(number)}{error}") from None
-        return np.concatenate(parts)
-
-    def _joined(self, masks: list[Any], counts: Mapping[str, list[int]]) -> list[Any] | None:
-        if not self.actors:
-            return masks
-        if {list} == set(map(type, masks)) and [list(map(len, masks))] == [counts[name] for name in self.actors]:
-            return reduce(iadd, masks, [])
-        return None
+    def from_raw(self, raw: Array, counts: Counts) -> Array:
+        """The rows of a batch's encoded masks, from all its raw ones as one flat array of bools."""
+        if (available := self.layout.available(counts)) is None:
+            return raw.reshape(-1, self.layout.size)
+        mask = available.repeat(row_count(counts, self.actors), axis=0) if self.actors else available
+        given = mask[:, : self.layout.no_target]  # "no target" stays true
+        given[given.copy()] = raw
+        return mask
 
     def fault(self, mask: Array, counts: Counts) -> tuple[int, str] | None:
         """The first row of encoded masks that `encode` could not have given, and why."""

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from string import Template
 from types import CodeType, FunctionType
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -60,6 +60,11 @@ class PackerMaker:
             constants = recipe.constants | {"name": slot.name, "convert": recipe.convert_all, "where": slot.where[1:]}
             constants["default"] = reader.defaults.get(slot.name)
             self.namespace |= {f"{name}_{feature}": value for name, value in constants.items()}
+
+    def buffers(self, arrays: Arrays) -> Any:
+        """What to give packers that fill these arrays call after call. `struct` is quicker with a memoryview."""
+        needs_arrays = any(each.after or each.whole or each.convert_all for each in self.recipes)
+        return arrays if needs_arrays else {key: memoryview(array) for key, array in arrays.items()}
 
     def make(self, count: int) -> Packer:
         source = _PackerSource(self.layout, self.recipes, count)

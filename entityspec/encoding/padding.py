@@ -36,7 +36,10 @@ class Padding:
         self._targets = {target for action in layout.masked for target in action.targets}
         self._targets |= {slot.refers_to for row in layout.rows.values() for slot in row.slots if slot.refers_to}
         self._not_zero = {key: field.padding for key, field in self.fields.items() if field.padding}
-        self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
+        self._keys = [(key, field.entities) for key, field in layout.fields.items()]
+        # Each set of entities that some array has rows for, with the key of its mask if it is one entity.
+        self._groups = {each: mask_key(each[0]) if len(each) == 1 else None for _, each in self._keys if each}
+        self._empty = [(key, field.shape, field.dtype) for key, field in self.fields.items()]
 
     def _padded(self, field: Field) -> Field:
         return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities, field.padding)
@@ -56,8 +59,8 @@ class Padding:
         batch = () if given.size is None else (given.size,)
         if out is None:
             out = {}
-            for key, field in self.fields.items():
-                out[key] = np.zeros(batch + field.shape, field.dtype)
+            for key, shape, dtype in self._empty:
+                out[key] = np.zeros(batch + shape, dtype)
         else:
             check_keys(out, self.fields, "out", "give what an earlier pad returned")
             for key, field in self.fields.items():
@@ -69,13 +72,20 @@ class Padding:
         return out
 
     def _fill(self, given: Conformed, zeros: Arrays) -> None:
-        real = {entities: self.real_slots(entities, given.counts) for entities in self._groups}
+        arrays, counts, size = given
         for key, value in self._not_zero.items():
             zeros[key][...] = value
-        for entity, key in self._mask_keys.items():
-            zeros[key][real[entity,]] = True
-        for key, field in self.layout.fields.items():
-            scatter_rows(given.arrays[key], real.get(field.entities, ...), zeros[key])
+        real: dict[tuple[str, ...], Any] = {(): ...}
+        for entities, key in self._groups.items():
+            # The first case is `real_slots` for one observation, a call sooner.
+            real[entities] = slice(counts[entities[0]]) if key and size is None else self.real_slots(entities, counts)
+            if key:
+                zeros[key][real[entities]] = True
+        for key, entities in self._keys:
+            if size is None:
+                zeros[key][real[entities]] = arrays[key]
+            else:
+                scatter_rows(arrays[key], real[entities], zeros[key])
 
     def unpad(self, padded: Any) -> dict[str, Any]:
         check_keys(padded, self.fields, "the padded observation", "give what pad returned")

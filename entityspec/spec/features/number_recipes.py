@@ -37,8 +37,10 @@ def number_recipe(numbers: NumberArray) -> Recipe:
 def _add_integer(recipe: Recipe, rule: NumberRule, number: int, value: str) -> None:
     if rule.high - rule.low < _MAX_TABLE and not rule.clip and rule.fits_float64:
         recipe.constants[f"table{number}"] = recipe.constants.get(f"table{number}") or _integer_table(rule)
-        recipe.reals.append(value)  # the table alone would take 1+0j for 1
-        recipe.pieces.append((f"{rule.dtype.itemsize}s", f"$table{number}[{value}]"))
+        recipe.constants["reals"] = REAL_TYPES  # the table alone would take 1+0j for 1
+        usual = "bool" if (rule.low, rule.high) == (0, 1) else "int"
+        key = f"{value} if type({value}) is {usual} or type({value}) in $reals else None"
+        recipe.pieces.append((f"{rule.dtype.itemsize}s", f"$table{number}[{key}]"))
         return
     recipe.constants |= {f"check{number}": rule.check, "integers": _INTEGER_TYPES}
     exact = f"type({value}) is int and {rule.low} <= {value} <= {rule.high}"

@@ -1,11 +1,11 @@
 """`Tags`: any number of some labels, stored multi-hot."""
 
 import enum
-from collections.abc import Callable, Iterable, Mapping, Set
-from functools import lru_cache, partial, reduce
+from collections.abc import Iterable, Mapping, Set
+from functools import reduce
 from itertools import compress
 from operator import or_
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import frozen
@@ -117,16 +117,27 @@ class TagSlot(Slot):
     def recipe(self) -> Recipe:
         size = len(self.labels) * self.dtype.itemsize
 
-        def block(value: object) -> bytes:
-            return np.array(self.check(value), self.dtype).tobytes()
+        ready: dict[object, bytes] = {}  # only by values whose equality says all: (1, 0) equals (True, False)
+        are_texts = all(type(label) is str for label in self.labels.labels)
 
-        # Only values whose equality decides what they mean are remembered: (1, 0) equals (True, False).
-        ready = lru_cache(_MAX_READY_BYTES // max(size, 256), typed=True)(block)
-        quick = "$ready(frozenset($value)) if type($value) is set else $ready($value) if type($value) in $keys"
-        constants = {"ready": ready, "keys": {frozenset, self.flag_class}, "block": block}
-        if all(type(label) is str for label in self.labels.labels):
-            constants["block"] = partial(_block_of_texts, ready, block)
-        return Recipe([(f"{size}s", f"({quick} else $block($value))")], constants)
+        def block(value: Any) -> bytes:
+            key = None
+            if type(value) in (set, frozenset):
+                key = frozenset(value)
+            elif type(value) is self.flag_class:
+                key = value
+            elif are_texts and type(value) in (list, tuple) and len(key := frozenset(value)) < len(value):
+                key = None
+            if key not in ready:
+                found = np.array(self.check(value), self.dtype).tobytes()
+                if key is None or len(ready) * max(size, 256) > _MAX_READY_BYTES or _has_bools(value):
+                    return found
+                ready[key] = found
+            return ready[key]
+
+        key = "frozenset($value) if type($value) is set else $value if type($value) in $keys else None"
+        constants = {"find": ready.get, "keys": {frozenset, self.flag_class}, "block": block}
+        return Recipe([(f"{size}s", f"($find({key}) or $block($value))")], constants)
 
     def read(self, arrays: Arrays) -> Array | None:
         stored = arrays[self.key][self.where]
@@ -174,8 +185,5 @@ class TagSlot(Slot):
         return list(np.ascontiguousarray(column.T))
 
 
-def _block_of_texts(ready: Callable[[object], bytes], block: Callable[[object], bytes], value: object) -> bytes:
-    """A list or tuple of different texts means what their set means."""
-    if (type(value) is list or type(value) is tuple) and len(tags := frozenset(value)) == len(value):
-        return block(value) if True in tags or False in tags else ready(tags)
-    return block(value)
+def _has_bools(value: object) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(tag, bool | np.bool_) for tag in value)
