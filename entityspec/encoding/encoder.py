@@ -10,15 +10,12 @@ import numpy as np
 
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.entity import EntityEncoder
-from entityspec.encoding.inputs import Rows
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
-from entityspec.encoding.references import StackingBuilder, references_of
+from entityspec.encoding.references import StackingBuilder, encode_linked, references_of
 from entityspec.encoding.structure import Conformed, Structure, in_observation
-from entityspec.encoding.tables import count_of
 from entityspec.errors import EncodeError, show, suggest
-from entityspec.spec.actions.base import Ids
 from entityspec.spec.arrays import Array, Arrays, is_absent
 from entityspec.spec.categories import Categories
 from entityspec.spec.features.base import Field, Slot
@@ -67,7 +64,9 @@ class Encoder:
         self._raw_keys = frozenset([*self.entity_encoders, *(mask.key for mask in self._masks)])
         self._structure = Structure(layout)
         self.references = references_of(layout)
-        self._linked = dict.fromkeys(name for each in self.references for name in (each.owner, each.target))
+        self._references_by_owner = {
+            name: [each for each in self.references if each.owner == name] for name in layout.rows
+        }
 
     def encode(self, raw: RawObservation) -> Observation:
         """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
@@ -78,7 +77,9 @@ class Encoder:
         if type(raw) is not dict or not self._raw_keys.issuperset(raw):
             self._check_keys(raw, "")
         if self.references:
-            raw, ids = self._with_tables(raw)
+            if self._globals is not None:
+                self._required(raw, GLOBAL)
+            return self._with_masks(raw, encode_linked(self.entity_encoders, self._references_by_owner, raw))
         observation: Arrays = {}
         for name, entity, packers in self._entities:
             rows = raw.get(name, _NO_ROWS)
@@ -94,25 +95,13 @@ class Encoder:
                 self._globals.packers[1]((raw[GLOBAL],), observation)
             except DECLINED:
                 self._globals.encode([self._required(raw, GLOBAL)], observation)
-        for reference in self.references:
-            owner = self.entity_encoders[reference.owner]
-            values = owner.column([raw[GLOBAL]] if owner is self._globals else raw[owner.name], reference.position)
-            rows = reference.resolve(values, ids[reference.target], owner.place)
-            observation[reference.key] = rows.reshape(()) if owner is self._globals else rows
+        return self._with_masks(raw, observation) if self._masks else observation
+
+    def _with_masks(self, raw: RawObservation, observation: Observation) -> Observation:
         for mask in self._masks:
             counts = {name: len(observation[name]) for name in mask.entities}
             observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
-
-    def _with_tables(self, raw: RawObservation) -> tuple[RawObservation, Ids]:
-        """Read the rows that references need once, since a generator cannot be read again, and find their ids."""
-        raw, ids = dict(raw), {}
-        for name in self._linked:
-            if name != GLOBAL:
-                given = raw.get(name, _NO_ROWS)
-                raw[name] = table = given if type(given) is list else self.entity_encoders[name].table(given)
-                ids[name] = given.ids if type(given) is Rows and given.ids is not None else range(count_of(table))
-        return raw, ids
 
     def encode_batch(self, raws: Iterable[RawObservation]) -> Batch:
         """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`.

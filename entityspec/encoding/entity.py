@@ -8,7 +8,7 @@ import numpy as np
 
 from entityspec.encoding.bulk import BulkReader
 from entityspec.encoding.inputs import InputReader
-from entityspec.encoding.packers import DECLINED, Packer, PackerMaker
+from entityspec.encoding.packers import DECLINED, Packer, PackerMaker, Targets
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.structure import in_observation, too_many_rows
 from entityspec.encoding.tables import Columns, Matrix, Row, Table, values_in
@@ -59,24 +59,28 @@ class EntityEncoder:
     def place(self, row: int) -> str:
         return GLOBAL if self.name == GLOBAL else f"{self.name}[{row}]"
 
-    def encode(self, given: Any, observation: Arrays) -> None:
-        """Add this entity's arrays to `observation`. Those of the globals have no row axis."""
-        table: Any = self.table(given)
+    def encode(self, given: Any, observation: Arrays, targets: Targets | None = None) -> bool:
+        """Add this entity's arrays to `observation`. Those of the globals have no row axis.
+
+        Returns whether its references are stored too, which needs `targets`, and happens only for a few rows.
+        """
+        table: Any = given if type(given) is list else self.table(given)
         is_rows = type(table) is list or type(table) is tuple
         count = len(table) if is_rows else table.count
         if count > self.max_count:
             raise too_many_rows(self.name, count, self.max_count)
         if count <= (self._packer_rows if is_rows else self._few_rows):
-            packer = self._packer(count)
+            packer = self.packers.get(count) or self._packer(count)
             try:
-                return packer(table if is_rows else table.rows(self.layout.slots), observation)
+                packer(table if is_rows else table.rows(self.layout.slots), observation, None, targets)
+                return targets is not None
             except DECLINED:  # whatever it was, the careful path meets it again and knows its place
                 pass
         arrays = self.allocate(count)
         if is_rows or not 0 < count <= self._block_rows or not self._write(table, arrays):
             self.fill(table, arrays, 0, self.place)
         observation.update({key: array[0, ...] for key, array in arrays.items()} if self.name == GLOBAL else arrays)
-        return None
+        return False
 
     def table(self, given: Any, number: int | None = None) -> Table:
         """`number` is the observation's place in its batch."""

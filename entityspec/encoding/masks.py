@@ -43,13 +43,13 @@ class MaskEncoder:
     def encode(self, given: object, counts: Mapping[str, int]) -> Array:
         shape = self._shape(counts)
         data = _plain_bytes(given, shape)
-        raw = self._as_bools(given, shape) if data is None else np.ndarray(shape, bool, bytearray(data))
+        raw = self.as_bools(given, shape) if data is None else np.ndarray(shape, bool, bytearray(data))
         return self.layout.encode_mask(raw, counts)
 
     def raw_bytes(self, given: object, counts: Mapping[str, int]) -> bytes:
         """One observation's checked raw mask, a byte for each bool, for `from_raw`."""
         shape = self._shape(counts)
-        return _plain_bytes(given, shape) or self._as_bools(given, shape).tobytes()
+        return _plain_bytes(given, shape) or self.as_bools(given, shape).tobytes()
 
     def from_raw(self, raw: Array, counts: Counts) -> Array:
         """The rows of a batch's encoded masks, from all its raw ones as one flat array of bools."""
@@ -76,7 +76,7 @@ class MaskEncoder:
         reason = "there is no such target" if mask[row, number] else '"no target" is always legal'
         return row, f"[{number}] = {mask[row, number]}: expected {not mask[row, number]} ({reason})"
 
-    def _as_bools(self, given: object, shape: Shape) -> Array:
+    def as_bools(self, given: object, shape: Shape) -> Array:
         if type(given) is np.ndarray and given.dtype.kind == "b" and given.shape == shape:
             return given.copy()
         array = None

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from string import Template
 from types import CodeType, FunctionType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from entityspec.spec.features.base import NO_DEFAULT, Recipe, Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 
 T = TypeVar("T")
+Targets: TypeAlias = dict[str, dict[object, int]]  # for each reference, the row that each id stands for
 
 # What unsuitable values make a packer raise. A warning is raised where the user has made warnings errors.
 DECLINED = (BadValue, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error, Warning)
@@ -39,8 +40,13 @@ _serial_numbers = itertools.count()
 
 
 class Packer(Protocol):
-    def __call__(self, rows: Sequence[object], arrays: Arrays, start: int | None = None, /) -> None:
-        """Pack `rows` into `arrays` from the row `start`. With no `start`, first put new arrays there."""
+    def __call__(
+        self, rows: Sequence[object], arrays: Arrays, start: int | None = None, targets: Targets | None = None, /
+    ) -> None:
+        """Pack `rows` into `arrays` from the row `start`. With no `start`, first put new arrays there.
+
+        References are left out, unless `targets` is given.
+        """
 
 
 class PackerMaker:
@@ -64,7 +70,7 @@ class PackerMaker:
     def buffers(self, arrays: Arrays) -> Any:
         """What to give packers that fill these arrays call after call. `struct` is quicker with a memoryview."""
         needs_arrays = any(each.after or each.whole or each.convert_all for each in self.recipes)
-        return arrays if needs_arrays else {key: memoryview(array) for key, array in arrays.items()}
+        return arrays if needs_arrays else {key: array.data for key, array in arrays.items()}
 
     def make(self, count: int) -> Packer:
         source = _PackerSource(self.layout, self.recipes, count)
@@ -73,7 +79,7 @@ class PackerMaker:
         attributes = {f"attribute{feature}": sys.intern(slot.name) for feature, slot in enumerate(self.layout.slots)}
         code = _compile(text)
         code = code.replace(co_names=tuple(attributes.get(name, name) for name in code.co_names), co_filename=file)
-        packer = FunctionType(code, self.namespace | source.structs, argdefs=(None,))
+        packer = FunctionType(code, self.namespace | source.structs, argdefs=(None, None))
         linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
         weakref.finalize(packer, linecache.cache.pop, file, None)
         return packer
@@ -117,8 +123,8 @@ class _PackerSource:
     def text(self) -> str:
         body = [*self._unpack_rows(), *self.all.before, *self._check_reals()]
         body += [f"if not ({' and '.join(some)}): raise ValueError" for some in _groups(self.all.conditions)]
-        body += [*self._find_arrays(), *self._pack(), *self.all.after, *self.all.last]
-        return "def pack(rows, arrays, start):\n" + "".join(f"    {line}\n" for line in body)
+        body += [*self._find_arrays(), *self._pack(), *self.all.after, *self.all.last, *self._resolve()]
+        return "def pack(rows, arrays, start, targets):\n" + "".join(f"    {line}\n" for line in body)
 
     def _unpack_rows(self) -> Iterator[str]:
         yield f"{_tuple(list(self.values))} = rows"
@@ -184,6 +190,15 @@ class _PackerSource:
         yield "else:"
         yield from (f"    array{number} = arrays[key{number}]" for number in range(len(self.arrays)))
         yield from ("    " * is_global + line for line in copies)
+
+    def _resolve(self) -> Iterator[str]:
+        for feature, slot in enumerate(self.layout.slots):
+            if slot.refers_to and self.count:
+                self.structs["pack_rows"] = struct.Struct(f"={self.count}i").pack_into
+                rows = ", ".join(f"row_of[{values[feature]}]" for values in self.values.values())
+                yield "if targets:"
+                yield f"    row_of = targets[name_{feature}]"
+                yield f"    pack_rows({self.arrays[slot.key]}, 4 * start, {rows})"
 
     def _pack(self) -> Iterator[str]:
         for key, field in self.layout.fields.items():

@@ -76,11 +76,11 @@ class Padding:
         for key, value in self._not_zero.items():
             zeros[key][...] = value
         real: dict[tuple[str, ...], Any] = {(): ...}
-        for entities, key in self._groups.items():
+        for entities, mask in self._groups.items():
             # The first case is `real_slots` for one observation, a call sooner.
-            real[entities] = slice(counts[entities[0]]) if key and size is None else self.real_slots(entities, counts)
-            if key:
-                zeros[key][real[entities]] = True
+            real[entities] = slice(counts[entities[0]]) if mask and size is None else self.real_slots(entities, counts)
+            if mask:
+                zeros[mask][real[entities]] = True
         for key, entities in self._keys:
             if size is None:
                 zeros[key][real[entities]] = arrays[key]

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.entity import EntityEncoder
+from entityspec.encoding.inputs import Rows
 from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.tables import Table, count_of
 from entityspec.errors import EncodeError, show
 from entityspec.spec.actions.base import Id
 from entityspec.spec.arrays import Array, Arrays, Counts, is_absent, plain_scalar
@@ -22,11 +25,15 @@ class Reference:
         self.owner, self.position, self.target = owner, position, target
         self.key, self.name, self.optional = slot.key, slot.name, slot.feature.optional
 
-    def resolve(self, values: Sequence[object], ids: Sequence[Id], place: Callable[[int], str]) -> Array:
-        """The row of each value among the target's `ids`. Raises `EncodeError`, naming the row by `place`."""
+    def rows_by_id(self, ids: Sequence[Id]) -> dict[object, int]:
         rows = dict(zip(ids, range(len(ids))))  # noqa: B905 - they are equally long, and a keyword is slow
         if self.optional:
             rows[None] = NO_ROW
+        return rows
+
+    def resolve(self, values: Sequence[object], ids: Sequence[Id], place: Callable[[int], str]) -> Array:
+        """The row of each value among the target's `ids`. Raises `EncodeError`, naming the row by `place`."""
+        rows = self.rows_by_id(ids)
         try:
             return np.fromiter(map(rows.__getitem__, values), np.int32, len(values))
         except (KeyError, TypeError):
@@ -55,6 +62,30 @@ class Reference:
             return None
         count = np.broadcast_to(limits, rows.shape)[past[0]]
         return past.item(0), f".{self.name}{self.dangling(rows[past[0]], range(count))}"
+
+
+def encode_linked(
+    encoders: Mapping[str, EntityEncoder], references: Mapping[str, list[Reference]], raw: Mapping[str, Any]
+) -> Arrays:
+    """The entities and globals of one observation, given the `references` that each has."""
+    tables: dict[str, Table] = {}
+    for name, encoder in encoders.items():  # each is read once, since a generator cannot be read again
+        given = [raw[GLOBAL]] if name == GLOBAL else raw.get(name, [])
+        tables[name] = given if type(given) is list else encoder.table(given)
+    observation: Arrays = {}
+    for name, encoder in encoders.items():
+        table, targets, ids = tables[name], {}, []
+        for reference in references[name]:
+            given = raw.get(reference.target)
+            has_ids = type(given) is Rows and given.ids is not None
+            ids.append(given.ids if has_ids else range(count_of(tables[reference.target])))
+            targets[reference.name] = reference.rows_by_id(ids[-1])
+        if encoder.encode(table, observation, targets):
+            continue
+        for reference, target_ids in zip(references[name], ids, strict=True):
+            rows = reference.resolve(encoder.column(table, reference.position), target_ids, encoder.place)
+            observation[reference.key] = rows.reshape(()) if name == GLOBAL else rows
+    return observation
 
 
 def references_of(layout: Layout) -> list[Reference]:

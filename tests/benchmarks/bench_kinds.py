@@ -1,6 +1,7 @@
 """Grids, tags, optional values and references. Ours checks every value; the baselines check nothing."""
 
 import random
+from functools import partial
 
 import numpy as np
 
@@ -55,6 +56,29 @@ def by_hand(units, items, item_ids):
     }
 
 
+def nested_by_hand(units, items, item_ids):
+    """As people usually write it."""
+    row_of = {None: -1} | {id: row for row, id in enumerate(item_ids)}
+    rows = [
+        (
+            x,
+            y,
+            cooldown or 0,
+            cooldown is not None,
+            "stunned" in tags,
+            "burning" in tags,
+            "hidden" in tags,
+            "fast" in tags,
+        )
+        for x, y, cooldown, tags, _ in units
+    ]
+    return {
+        "unit": np.array(rows, np.float32),
+        "unit_holding": np.array([row_of[unit[4]] for unit in units], np.int32),
+        "item": np.array(items, np.float32),
+    }
+
+
 def rows(count, target=None):
     rng = random.Random(0)
     ids = rng.sample(range(10**6), count // 2)
@@ -73,9 +97,12 @@ def rows(count, target=None):
     def ours():
         return ROWS.encode({"unit": units, "item": es.Rows(items, ids)})
 
-    assert tree.difference(ours(), by_hand(units, items, ids), "observation") is None
+    baselines = [partial(baseline, units, items, ids) for baseline in (nested_by_hand, by_hand)]
+    assert all(tree.difference(ours(), baseline(), "observation") is None for baseline in baselines)
+    seconds, nested, flat = race(ours, *baselines)
     work = f"`encode`, {count:,} rows with tags, an optional value and a reference to one of {len(ids):,}"
-    return Result(work, "one flat list, by hand", *race(ours, lambda: by_hand(units, items, ids)), target)
+    yield Result(work, "`np.array` of tuples, by hand", seconds, nested, target)
+    yield Result("the same", "`np.array` of one flat list, by hand", seconds, flat, target)
 
 
 def results():
@@ -84,4 +111,5 @@ def results():
     yield tile_map(32, 8, 1)
     yield tile_map(8, 4)
     yield tile_map(256, 20)
-    yield from (rows(count, 1.3) for count in (4, 16, 100, 2000))
+    for count in (4, 16, 100, 2000):
+        yield from rows(count, 1.3)

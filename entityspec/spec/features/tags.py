@@ -121,13 +121,13 @@ class TagSlot(Slot):
         are_texts = all(type(label) is str for label in self.labels.labels)
 
         def block(value: Any) -> bytes:
-            key = None
+            key: object = None
             if type(value) in (set, frozenset):
                 key = frozenset(value)
             elif type(value) is self.flag_class:
                 key = value
-            elif are_texts and type(value) in (list, tuple) and len(key := frozenset(value)) < len(value):
-                key = None
+            elif are_texts and type(value) in (list, tuple) and len(frozenset(value)) == len(value):
+                key = frozenset(value)
             if key not in ready:
                 found = np.array(self.check(value), self.dtype).tobytes()
                 if key is None or len(ready) * max(size, 256) > _MAX_READY_BYTES or _has_bools(value):
