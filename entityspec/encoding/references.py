@@ -76,7 +76,7 @@ def encode_linked(
     for name, encoder in encoders.items():
         table, targets, ids = tables[name], {}, []
         for reference in references[name]:
-            given = raw.get(reference.target)
+            given = raw.get(reference.target, [])
             has_ids = type(given) is Rows and given.ids is not None
             ids.append(given.ids if has_ids else range(count_of(tables[reference.target])))
             targets[reference.name] = reference.rows_by_id(ids[-1])
