@@ -11,6 +11,8 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 import entityspec as es
 
 OPTIONS = {"MultiSnake": {}, "Minefield": {}, "Skirmish": {}, "Swarm": {"num_drones": 200}, "TreasureHunt": {}}
+OPTIONS |= {"BestOfMany": {}, "Courier": {}}
+TEXT_ONLY = "TreasureHunt", "BestOfMany", "Courier"
 every_env = pytest.mark.parametrize("name", OPTIONS)
 any_wrapper = pytest.mark.filterwarnings("ignore:.*different from the unwrapped version")
 
@@ -46,12 +48,13 @@ def test_the_scripted_policy_beats_random_by_far_more_than_chance(name):
 @every_env
 @pytest.mark.parametrize("policy", ["random", "scripted"])
 def test_observations_are_in_the_space_and_actions_are_legal(name, policy):
-    env = make(name, **({"on_illegal": "raise"} if name in ("Minefield", "Skirmish") else {}))
+    env = make(name, **({"on_illegal": "raise"} if name in ("Minefield", "Skirmish", "Courier") else {}))
     for seed in range(3):
         for observation, *_, info in play(env, policies(env)[policy], seed):
             assert observation in env.observation_space
             assert "illegal_actions" not in info
-            assert all(mask.any(axis=-1).all() for key, mask in observation.items() if key.endswith("_mask"))
+            unconditional = [key for key in observation if key.endswith("_mask") and key != "take_mask"]
+            assert all(observation[key].any(axis=-1).all() for key in unconditional)
 
 
 @every_env
@@ -88,7 +91,7 @@ def test_gymnasiums_checker_passes_multi_snake_as_it_is():
 
 @every_env
 def test_rendering_shows_the_state(name):
-    assert make(name).unwrapped.metadata["render_modes"] == ["ansi", "rgb_array"][: 1 if name == "TreasureHunt" else 2]
+    assert make(name).unwrapped.metadata["render_modes"] == ["ansi", "rgb_array"][: 1 if name in TEXT_ONLY else 2]
     for mode in make(name).metadata["render_modes"]:
         env, frames = make(name, render_mode=mode), []
         for seed in (0, 1, 0):
@@ -116,7 +119,7 @@ def test_every_entity_has_a_cap_and_a_position(name):
     for entity in make(name).unwrapped.entity_spec.entities.values():
         shapes = {feature.name: feature.shape for feature in entity.features}
         assert entity.max_count
-        assert shapes.get("position") == (2,) or shapes["x"] == shapes["y"] == ()
+        assert name == "BestOfMany" or shapes.get("position") == (2,) or shapes["x"] == shapes["y"] == ()
 
 
 @every_env
@@ -156,6 +159,8 @@ def test_ids_never_come_back(name):
         ("Skirmish", {"max_units": 0}),
         ("Skirmish", {"on_illegal": "skip"}),
         ("Swarm", {"num_docks": 0}),
+        ("BestOfMany", {"num_picks": 32}),
+        ("Courier", {"num_parcels": 0}),
     ],
 )
 def test_impossible_options_are_refused(name, options):

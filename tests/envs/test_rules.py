@@ -7,6 +7,8 @@ import pytest
 
 import entityspec as es
 from entityspec_envs import treasure_hunt
+from entityspec_envs.best_of_many import BestOfMany
+from entityspec_envs.courier import COBBLES, WALL, Courier, Parcel
 from entityspec_envs.minefield import Minefield
 from entityspec_envs.multi_snake import MultiSnake
 from entityspec_envs.skirmish import Fighter, Kind, Skirmish
@@ -234,3 +236,73 @@ class TestTreasureHunt:
     def test_running_out_of_steps_terminates(self):
         env = laid_out(treasure_hunt.TreasureHunt, {"hunter": (0, 0), "treasures": {(7, 7): "gem"}, "steps_left": 1})
         assert env.step({"move": UP})[1:] == (0, True, False, {"missed": 1})
+
+
+class TestBestOfMany:
+    @pytest.mark.parametrize("options", [{}, {"num_candidates": 2, "num_picks": 1}, {"num_candidates": 500}])
+    def test_the_scripted_policy_reaches_the_optimal_return_of_one(self, options):
+        env = BestOfMany(**options)
+        for seed in range(5):
+            (observation, _), rewards, terminated = env.reset(seed=seed), [], False
+            while not terminated:
+                observation, reward, terminated, *_ = env.step(env.scripted_policy(observation))
+                rewards.append(reward)
+            assert (len(rewards), sum(rewards)) == (env.num_picks, pytest.approx(1))
+
+    def test_the_rewards_of_all_candidates_cancel_out(self):
+        env, rewards = BestOfMany(), []
+        for row in range(32):
+            env.reset(seed=0)
+            rewards.append(env.step({"pick": row})[1])
+            assert env.last_ids["candidate"] == tuple(id for id in range(32) if id != row)
+        assert sum(rewards) == pytest.approx(0, abs=1e-6)
+        assert sum(sorted(rewards)[-8:]) == pytest.approx(1)
+
+    def test_a_row_that_is_not_there_wastes_the_pick(self):
+        env = BestOfMany(num_picks=2)
+        env.reset(seed=0)
+        env.step({"pick": 0})
+        observation, *result = env.step({"pick": 31})
+        assert (len(observation["candidate"]), result) == (31, [0, True, False, {"illegal_actions": {"pick": [None]}}])
+
+
+class TestCourier:
+    LOAD = 4
+
+    def town(self, tags):
+        terrain = np.array([[0, COBBLES, 0], [0, WALL, 0], [0, 0, 0]])
+        parcels = {5: Parcel(0, 0, set(), "A"), 6: Parcel(0, 0, tags, "C")}
+        houses = {"A": (0, 2), "B": (2, 2), "C": (2, 0)}
+        return laid_out(Courier, {"terrain": terrain, "houses": houses, "courier": (0, 0), "parcels": parcels}, size=3)
+
+    @pytest.mark.parametrize(
+        ("tags", "way", "pay"),
+        [
+            (set(), [RIGHT, RIGHT], 1),
+            ({"express"}, [RIGHT, RIGHT], 2),
+            ({"fragile"}, [RIGHT, RIGHT], 0.5),
+            ({"fragile"}, [DOWN, DOWN, RIGHT, RIGHT, UP, UP], 1),
+        ],
+    )
+    def test_a_parcel_pays_by_its_tags_and_only_at_its_own_house(self, tags, way, pay):
+        env = self.town(tags)
+        observation, *_ = env.step({"order": self.LOAD, "take": 1})
+        assert (observation["courier_carrying"].tolist(), observation["parcel_address"].tolist()) == ([1], [0, 2])
+        assert [env.step({"order": move, "take": 0})[1] for move in way] == [0] * (len(way) - 1) + [pay]
+        assert (env.carrying, list(env.parcels)) == (None, [5])
+
+    def test_the_masks_rule_out_walls_the_edge_and_a_second_parcel(self):
+        env = self.town(set())
+        assert env.last_time_step.observation["order_mask"].tolist() == [False, True, False, True, True]
+        assert not env.step({"order": self.LOAD, "take": 1})[0]["take_mask"].any()
+        observation, *_ = env.step({"order": RIGHT, "take": 0})
+        assert observation["order_mask"].tolist() == [False, False, True, True, False]
+        assert env.render() == "a @ C\n. # .\nA . B"
+
+    def test_the_scripted_policy_delivers_everything(self):
+        env = Courier()
+        for seed in range(10):
+            (observation, _), ending = env.reset(seed=seed), [False]
+            while not any(ending):
+                observation, _, *ending, _ = env.step(env.scripted_policy(observation))
+            assert ending == [True, False]
