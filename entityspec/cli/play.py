@@ -1,5 +1,6 @@
 """`entityspec play`: a person picks the actions."""
 
+import enum
 import math
 import secrets
 from collections.abc import Callable
@@ -21,10 +22,11 @@ from entityspec.env.makers import Env, maker_of
 from entityspec.env.policies import Policy
 from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array
+from entityspec.spec.arrays import Array, is_absent
+from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL
 
-_MOST_ROWS, _MOST_LISTED = 12, 20
+_MOST_ROWS, _MOST_LISTED, _MOST_CELLS = 12, 20, 16
 _HELP = "Type a label, its start or its number. Enter takes the [suggestion], * takes all that are left, :q quits."
 
 
@@ -85,35 +87,51 @@ def _show(env: Env, spec: es.Spec | None, observation: Any, info: dict[str, Any]
         with np.printoptions(precision=4, threshold=100, suppress=True):
             terminal.lines(f"observation: {observation}")
     else:
-        raw, rows = spec.compile().decode(observation), []
-        for name, names in _row_names(env, spec, observation).items():
-            count = len(names)
-            rows += [(names[row], _describe(raw[name], row)) for row in range(min(count, _MOST_ROWS))]
-            rows += [("", f"and {count - _MOST_ROWS:,} more")] if count > _MOST_ROWS else []
-        rows += [(GLOBAL, _describe(raw[GLOBAL], None))] if GLOBAL in raw else []
+        world, rows = _World(env, spec, observation), []
+        for entity, names in world.names.items():
+            rows += [(name, world.describe(entity, row)) for row, name in enumerate(names[:_MOST_ROWS])]
+            rows += [("", f"and {len(names) - _MOST_ROWS:,} more")] if len(names) > _MOST_ROWS else []
+        rows += [(GLOBAL, world.describe(GLOBAL, None))] if GLOBAL in spec.layout.rows else []
         if rows:
             terminal.table(None, rows)
     if info:
         terminal.lines(f"info: {json_text(info)[:400]}")
 
 
-def _row_names(env: Env, spec: es.Spec, observation: Any) -> dict[str, list[str]]:
-    """`tower#t-1` where the env gave ids, and else `tower[0]`."""
-    names = {}
-    for name in spec.entities:
-        count, ids = len(observation[name]), getattr(env.unwrapped, "last_ids", {}).get(name, ())
-        known = len(ids) == count  # a wrapper may have changed the rows
-        names[name] = [f"{name}#{ids[row]}" if known else f"{name}[{row}]" for row in range(count)]
-    return names
+class _World:
+    """An observation in words. `names` has `tower#t-1` for a row where the env gave ids, and else `tower[0]`."""
+
+    def __init__(self, env: Env, spec: es.Spec, observation: Any) -> None:
+        self._layout, self._raw = spec.layout, spec.compile().decode(observation)
+        self.names: dict[str, list[str]] = {}
+        for name in spec.entities:
+            count, ids = len(observation[name]), getattr(env.unwrapped, "last_ids", {}).get(name, ())
+            known = len(ids) == count  # a wrapper may have changed the rows
+            self.names[name] = [f"{name}#{ids[row]}" if known else f"{name}[{row}]" for row in range(count)]
+
+    def describe(self, entity: str, row: int | None) -> str:
+        columns = ((slot, self._raw[entity][slot.name]) for slot in self._layout.rows[entity].slots)
+        return "  ".join(
+            f"{slot.name} {self._text(slot, each if row is None else each[row])}" for slot, each in columns
+        )
+
+    def introduce(self, entity: str, row: int) -> str:
+        return f"{self.names[entity][row]} ({self.describe(entity, row)})"
+
+    def _text(self, slot: Slot, value: Any) -> str:
+        if slot.feature.optional and is_absent(value):
+            return "None"
+        if math.prod(slot.shape) > _MOST_CELLS:
+            return f"({' x '.join(map(str, slot.shape))} values)"
+        return self.names[slot.refers_to][value] if slot.refers_to else _value_text(value)
 
 
-def _describe(columns: Any, row: int | None) -> str:
-    if not isinstance(columns, dict):  # an entity with no features
-        return ""
-    values = {name: column if row is None else column[row] for name, column in columns.items()}
-    return "  ".join(
-        f"{name} {terminal.number(plain(getattr(value, 'name', value)))}" for name, value in values.items()
-    )
+def _value_text(value: object) -> str:
+    if isinstance(value, np.ndarray) and value.ndim:
+        return f"[{', '.join(map(_value_text, value))}]"
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(_value_text, value)))}}}"
+    return value.name or "{}" if isinstance(value, enum.Enum) else terminal.number(plain(value))
 
 
 def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: Any) -> Any:
@@ -122,35 +140,39 @@ def _ask_action(env: Env, spec: es.Spec | None, observation: Any, suggestion: An
             return _ask_in_space("action", env.action_space, suggestion)
         except _TakeTheRest:
             return suggestion
-    context, raw = ActionContext(spec.layout, observation), spec.compile().decode(observation)
-    action = {name: np.array(suggestion[name], each.dtype) for name, each in spec.layout.actions.items()}
-    names = _row_names(env, spec, observation)
-    try:
-        for name, layout in spec.layout.actions.items():
-            values = action[name] if layout.actors else action[name][None]
-            legal, texts = context.legal(layout), layout.texts(names)
-            actors = [
-                f" for {each} ({_describe(raw[entity], row)})"
-                for entity in layout.actors
-                for row, each in enumerate(names[entity])
-            ]
-            for row, actor in enumerate(actors if layout.actors else [""]):
-                allowed = None if legal is None else legal.table[legal.rows[row]]
-                values[row] = _ask_value(name + actor, layout, texts, allowed, values[row])
-    except _TakeTheRest:
-        pass
-    return action
+    context, world = ActionContext(spec.layout, observation), _World(env, spec, observation)
+    suggested: dict[str, Array] = {}
+    chosen: dict[str, Array] = {}
+    is_asking = True
+    for name, layout in spec.layout.conditions_first.items():
+        actors = [(entity, row) for entity in layout.actors for row in range(len(world.names[entity]))]
+        everyone = np.ones(context.actor_count(layout), bool)
+        # A policy may put anything in the entries that its own choices leave without effect.
+        ignored = ~everyone if (acting := context.acting(layout, suggested)) is None else ~acting
+        suggested[name] = np.array(layout.check(suggestion[name], len(everyone), ignored.item), layout.dtype)
+        chosen[name] = values = suggested[name].copy()
+        legal, texts, acting = context.legal(layout), layout.texts(world.names), context.acting(layout, chosen)
+        for row in np.flatnonzero(everyone if acting is None else acting):
+            allowed = None if legal is None else legal.table[legal.rows[row]]
+            if allowed is not None and ignored[row] and not allowed[values[row]]:
+                values[row] = allowed.argmax()
+            if is_asking:
+                title = f"{name} for {world.introduce(*actors[row])}" if actors else name
+                try:
+                    values[row] = _ask_value(title, layout, texts, allowed, values[row])
+                except _TakeTheRest:
+                    is_asking = False
+    return {name: context.as_given(layout, chosen[name]) for name, layout in spec.layout.actions.items()}
 
 
 def _ask_value(title: str, layout: ActionLayout, texts: list[str], legal: Array | None, suggestion: Any) -> Any:
     if not layout.is_discrete:
         return _ask_in_space(title, value_space(layout), suggestion)
     options = {number: text for number, text in enumerate(texts) if legal is None or legal[number]}
-    if len(options) == 1:
-        ((number, text),) = options.items()
-        terminal.lines(f"{title}: {text}, the only choice")
-        return number
-    return _choose(title, options, texts, int(suggestion))
+    if len(options) > 1:
+        return _choose(title, options, texts, int(suggestion))
+    terminal.lines(f"{title}: {next(iter(options.values()))}, the only choice" if options else f"{title}: no choice")
+    return next(iter(options), suggestion)
 
 
 def _choose(title: str, options: dict[int, str], texts: list[str], suggestion: int) -> int:
@@ -190,6 +212,8 @@ def _ask_in_space(title: str, space: Any, suggestion: Any) -> Any:
         expected = f"one of {space.start}..{space.start + space.n - 1}"
     elif isinstance(space, spaces.Box) and np.unique(space.low).size == np.unique(space.high).size == 1:
         expected = f"{count} number{'s' * (count > 1)} in {space.low.flat[0]}..{space.high.flat[0]}"
+    elif isinstance(space, spaces.Box) and count <= _MOST_CELLS:
+        expected = f"{count} numbers in " + ", ".join(map("{!s}..{!s}".format, space.low.flat, space.high.flat))
     suggested = " ".join(map(terminal.number, np.ravel(suggestion).tolist()))
     return _ask(f"{title}: {expected} [{suggested}]", partial(_parse_numbers, space, expected), suggestion)
 

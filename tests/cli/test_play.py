@@ -1,7 +1,11 @@
+import re
+
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import entityspec as es
+from tests.env.test_shared_actions import Game
 from tests.export.recordings import SAMPLES
 
 
@@ -58,3 +62,42 @@ def test_an_env_without_entities(run):
     output = run("play CartPole-v1 --seed 0 --record d", typed="2\n0.5\n1\n0\n").stdout
     assert output.count("expected one of 0..1") == 2
     assert es.open_dataset("d")[0].actions.tolist() == [1, 0]
+
+
+@pytest.fixture
+def rts(run, monkeypatch):
+    """Plays the game with every kind of feature and action. Its script gives junk where that is ignored."""
+    junk = {"order": [0, -1, 1], "target": [None, 99, 1], "buy": 0, "thrust": [[0, 0], [np.nan, 0]]}
+    monkeypatch.setattr(Game, "scripted_policy", lambda self, observation: junk, raising=False)
+    game = Game(on_illegal="raise")
+    monkeypatch.setitem(gym.registry, "Rts-v0", gym.envs.registration.EnvSpec("Rts-v0", lambda: game))
+    return lambda typed: (run("play Rts-v0", typed=typed).stdout.split("Step 1")[0], game.got)
+
+
+def test_conditions_are_asked_first_and_only_actors_that_count_are_asked(rts):
+    output, got = rts("attack\naxe\n#7\n")
+    asked = re.findall(r"^(order|target|buy|thrust)(?: for (\S+))?", output, re.MULTILINE)
+    assert asked == [
+        ("order", "unit#7"),
+        ("order", "tower[0]"),
+        ("buy", ""),
+        ("target", "unit#7"),
+        ("target", "tower[0]"),
+    ]
+    assert got["target"] == [(("unit", 7), ["unit", 8]), (("tower", 0), ["unit", 7])]
+    assert (got["buy"], got["thrust"]) == ([(None, ["item", "axe"])], [])
+
+
+def test_suggestions_become_legal_when_the_person_changes_a_condition(rts):
+    assert rts("attack\n*\n")[1]["target"] == [(("unit", 7), ["unit", 8]), (("tower", 0), ["unit", 8])]
+
+
+def test_every_kind_of_feature_is_shown_in_the_games_terms(rts):
+    output, got = rts("move\n\n\n1 5\n")
+    for part in ("cooldown None", "status {burning}", "holding item#axe", "holding None", "[[grass, wall, wall], "):
+        assert part in output
+    assert ("2 numbers in -1.0..1.0, 0.0..5.0" in output, got["thrust"]) == (True, [(7, [1, 5])])
+
+
+def test_a_large_grid_is_not_spelt_out(run):
+    assert "terrain (7 x 7 values)" in run("play Courier-v0 --seed 0", typed="*\n").stdout

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
+from tests.env.test_shared_actions import GOOD, Game, played
 
 dm_env = pytest.importorskip("dm_env")
 
@@ -56,6 +57,8 @@ TestMultiSnake = conformance(lambda: sample("MultiSnake"))
 TestMinefield = conformance(lambda: sample("Minefield"))
 TestSkirmish = conformance(lambda: sample("Skirmish"))
 TestSwarm = conformance(lambda: sample("Swarm"))
+TestBestOfMany = conformance(lambda: sample("BestOfMany"))
+TestCourier = conformance(lambda: sample("Courier"))
 TestTreasureHunt = conformance(lambda: sample("TreasureHunt"))
 TestFlat = conformance(lambda: es.FlattenEntities(sample("Skirmish")))
 TestMixedActions = conformance(Countdown)
@@ -145,3 +148,16 @@ def test_what_has_no_fixed_shape_is_refused():
         DmEnv(gym.make_vec("entityspec_envs:MultiSnake-v0", 2))
     with pytest.raises(es.SpecError, match="fixed shapes"):
         DmEnv(gym.wrappers.FilterObservation(Countdown(), ["unit"]))
+
+
+def test_every_kind_of_feature_and_action_has_a_spec():
+    env = DmEnv(game := Game())
+    observation, observed, actions = env.reset().observation, env.observation_spec(), env.action_spec()
+    for key, spec in observed.items():
+        spec.validate(observation[key])
+    assert (observed["global_pixels"].dtype, observed["global_terrain"].shape) == (np.uint8, (2, 3, 2))
+    assert observation["unit_holding"].tolist() == [1, -1, -1, -1]
+    assert (actions["thrust"].maximum.tolist(), actions["order"].shape) == ([[1, 5]] * 4, (6,))
+    env.step({name: spec.generate_value() for name, spec in actions.items()})
+    env.step({"order": [0, 1, 1, 1, 1, 0], "target": [0, 0, 0, 0, 1, 0], "buy": 1, "thrust": [[9, -9]] * 4})
+    assert game.got == played(GOOD)[1]

@@ -4,6 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 import entityspec as es
+from tests.env.test_shared_actions import GOOD, Game, played
 
 pettingzoo = pytest.importorskip("pettingzoo")
 
@@ -13,6 +14,7 @@ from pettingzoo.test.parallel_test import sample_action  # noqa: E402
 from entityspec.interop.pettingzoo import ParallelEntityEnv  # noqa: E402
 
 SAMPLES = {"MultiSnake": {}, "Minefield": {}, "Skirmish": {}, "Swarm": {"num_drones": 20}, "TreasureHunt": {}}
+SAMPLES |= {"BestOfMany": {}, "Courier": {}}
 
 
 def sample(name, **options):
@@ -193,3 +195,20 @@ def test_what_cannot_be_a_parallel_env_is_refused():
         ParallelEntityEnv(Roster([[1, 2]]), possible_agents=["unit_1"]).reset()
     with pytest.raises(es.SpecError, match="unit_<id>"):
         ParallelEntityEnv(Roster([])).action_space("enemy_1")
+
+
+@pytest.mark.parametrize("flat", [False, True])
+def test_agents_of_several_types_share_actions(flat):
+    env = ParallelEntityEnv(game := Game(on_illegal="raise"), flat=flat)
+    observations, infos = env.reset()
+    assert all(observations[agent] in env.observation_space(agent) for agent in env.agents)
+    masks = {agent: (infos if "action_mask" in infos[agent] else observations)[agent]["action_mask"] for agent in infos}
+    orders = {agent: masks[agent]["order"].tolist() for agent in ("unit_7", "unit_8", "tower_0")}
+    assert orders == {"unit_7": [1, 1], "unit_8": [1, 0], "tower_0": [0, 1]}  # unit_8 sits out
+    assert (masks["tower_0"]["target"].tolist(), masks["global"].tolist()) == ([1, 1, 0, 0], [1, 1, 0])
+    actions = {"tower_0": {"order": 1, "target": 1}, "global": 1}
+    actions["unit_8"] = {"order": None, "target": None, "thrust": [0, 0]}
+    env.step(actions | {"unit_7": {"order": 0, "target": 0, "thrust": [9, -9]}})
+    assert game.got == played(GOOD)[1]
+    for _ in range(20):
+        env.step({agent: env.action_space(agent).sample(masks[agent]) for agent in env.agents})

@@ -65,27 +65,32 @@ class _AgentType:
     def masks(self, context: ActionContext) -> dict[str, Array]:
         """For each discrete action, a row for each slot and one more, for agents that have left."""
         masks = {name: np.zeros((self.max_count + 1, each.size), np.int8) for name, each in self.discrete.items()}
+        counts = context.counts
         for name, each in self.discrete.items():
-            legal = context.legal(each)
-            masks[name][: context.actor_count(each)] = 1 if legal is None else legal.by_actor()
+            first, count, legal = 0, 1, context.legal(each)
+            if self.entity:  # in a shared action, the rows of the earlier types come first
+                first = sum(counts[entity] for entity in each.actors[: each.actors.index(self.entity)])
+                count = counts[self.entity]
+            present = masks[name][:count]
+            present[:] = 1 if legal is None else legal.by_actor()[first : first + count]
+            if each.can_skip:  # as in padded masks: its entry is ignored, and a policy needs something to sample
+                present[:, 0] |= ~present.any(1)
         return masks
 
     def mask_of(self, masks: Mapping[str, Array], row: int) -> Any:
         own = {name: masks[name][row] if name in masks else None for name in self.actions}
         return own if len(own) > 1 else own.popitem()[1]
 
-    def gather(self, actions: Mapping[str, Any], agents: list[str]) -> dict[str, Any]:
-        """From each agent's action to the env's, which has a value for each row."""
+    def gather(self, actions: Mapping[str, Any], agents: list[str]) -> dict[str, list[Any]]:
+        """For each of this type's actions, the value of each agent."""
         if len(self.actions) == 1:
-            columns = {name: [actions[agent] for agent in agents] for name in self.actions}
-        else:
-            for agent in agents:
-                if not isinstance(actions[agent], Mapping) or actions[agent].keys() != self.actions.keys():
-                    raise ActionError(
-                        f"the action of {agent!r} = {show(actions[agent])}: expected a dict with {list(self.actions)}"
-                    )
-            columns = {name: [actions[agent][name] for agent in agents] for name in self.actions}
-        return {name: _stacked(values) if self.entity else values[0] for name, values in columns.items()}
+            return {name: [actions[agent] for agent in agents] for name in self.actions}
+        for agent in agents:
+            if not isinstance(actions[agent], Mapping) or actions[agent].keys() != self.actions.keys():
+                raise ActionError(
+                    f"the action of {agent!r} = {show(actions[agent])}: expected a dict with {list(self.actions)}"
+                )
+        return {name: [actions[agent][name] for agent in agents] for name in self.actions}
 
 
 def _stacked(values: list[Any]) -> Any:
@@ -214,16 +219,25 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         """Step once, and on while nobody is there to act: to PettingZoo, no agents means the end."""
         rewards = []
         for _ in range(MAX_STEPS_WITHOUT_AGENTS):
-            action: dict[str, Any] = {}
-            for kind in self._types:
-                action |= kind.gather(actions, [agent for agent in self._rows if self._known[agent][0] is kind])
-            self._observation, reward, terminated, truncated, info = self.env.step(action)
+            self._observation, reward, terminated, truncated, info = self.env.step(self._joint_action(actions))
             self.agents = []  # should the game's ids be refused, only a reset can go on
             rewards.append(reward)
             self._find_agents()
             if self._rows or terminated or truncated:
                 return rewards, terminated, truncated, info
         raise SpecError(f"no agent for {MAX_STEPS_WITHOUT_AGENTS:,} steps (end the episode when none will come)")
+
+    def _joint_action(self, actions: Mapping[str, Any]) -> dict[str, Any]:
+        """From each agent's action to the env's, which has a value for each row of its actors, type by type."""
+        by_entity = {
+            kind.entity: kind.gather(actions, [agent for agent in self._rows if self._known[agent][0] is kind])
+            for kind in self._types
+        }
+        joint = {}
+        for name, each in self.entity_spec.layout.actions.items():
+            values = [value for entity in each.actors or [None] for value in by_entity[entity][name]]
+            joint[name] = _stacked(values) if each.actors else values[0]
+        return joint
 
     def _find_agents(self) -> None:
         ids, rows = self.env.get_wrapper_attr("last_ids"), {}
