@@ -98,7 +98,7 @@ class ActionConversion:
         flat = given if isinstance(given, np.ndarray) and not (is_single or action.actors) else None
         if isinstance(given, Ragged) and np.array_equal(given.offsets, offsets):
             flat = given.values
-        if flat is not None and is_numeric(flat) and action.plainly_fit(flat):
+        if flat is not None and is_numeric(flat) and action.check_all(flat) is not None:
             return np.asarray(np.clip(flat.astype(np.float64), *action.bounds()), action.dtype)
         parts = [np.empty((0, *action.shape), action.dtype)]
         for number, (item, count) in enumerate(zip([given] if is_single else given, counts, strict=True)):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
+from entityspec.encoding.column_batch import ColumnBatch
 from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
@@ -103,21 +104,34 @@ class Encoder:
             observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
 
-    def encode_batch(self, raws: Iterable[RawObservation]) -> Batch:
-        """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`.
+    def encode_batch(self, raws: Iterable[RawObservation] | RawObservation, *, padded: bool = False) -> Batch:
+        """Encode many raw observations. `batch[key][i]` is `encode(raws[i])[key]`. `padded` gives what `pad` would.
 
         A list or a tuple is encoded in one pass. Any other iterable is read one observation at a time, so a
-        generator may reuse its buffers.
+        generator may reuse its buffers. One dict holds the columns of all envs, which is by far the quickest:
+        `Rows` with `lengths` or `present` for each entity, and a first axis of envs for "global" and the masks.
         """
-        if isinstance(raws, Mapping) or not isinstance(raws, Iterable):
-            raise EncodeError(f"encode_batch({show(raws)}): expected a list of raw observations (or use encode)")
-        builder = self.batch_builder()
-        if type(raws) is list or type(raws) is tuple:
-            builder.extend(raws)
+        if isinstance(raws, Mapping):
+            batch = self.encode_columns(raws).batch
+        elif isinstance(raws, Iterable):
+            builder = self.batch_builder()
+            if type(raws) is list or type(raws) is tuple:
+                builder.extend(raws)
+            else:
+                for raw in raws:
+                    builder.add(raw)
+            batch = builder.finish()
         else:
-            for raw in raws:
-                builder.add(raw)
-        return builder.finish()
+            raise EncodeError(f"encode_batch({show(raws)}): expected a list of raw observations, or a dict of columns")
+        return self.pad(batch) if padded else batch
+
+    def encode_columns(
+        self, columns: RawObservation, size: int | None = None, prefix: Prefix = in_observation
+    ) -> ColumnBatch:
+        """`encode_batch` of the columns of `size` envs, together with where each row came from."""
+        if type(columns) is not dict or not self._raw_keys.issuperset(columns):
+            self._check_keys(columns, "")
+        return ColumnBatch(self.entity_encoders, self.references, self._masks, columns, size, prefix)
 
     def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder | StackingBuilder:
         """An empty batch to add raw observations to. `prefix(i)` begins an error message about the i-th."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from entityspec.encoding.row_reader import RowReader
 from entityspec.encoding.tables import Columns, Matrix, Table, count_of
@@ -21,12 +21,37 @@ _SMALL_TABLE = 2048  # rows; longer tables gain nothing from being joined
 
 
 class Rows:
-    """An entity's rows, in any form, with the author's id for each. An env hands the ids back in `act`."""
+    """An entity's rows, in any form, with the author's id for each. An env hands the ids back in `act`.
 
-    __slots__ = ("ids", "known_unique", "rows")
+    For `encode_batch` and a `BatchEnv`, it holds the rows of all envs, and one of two keywords says whose they are.
+    With `lengths`, a count for each env, they lie end to end. With `present`, bools of shape (envs, slots), the
+    columns and ids begin with that shape too, and only the slots that are present are read.
 
-    def __init__(self, rows: Any, ids: Iterable[Any] | None = None) -> None:
-        self.rows = rows
+    >>> encoder = Spec({"food": Entity("x")}).compile()
+    >>> encoder.encode_batch({"food": Rows({"x": np.array([1, 2, 3])}, lengths=[2, 1])})["food"][1].tolist()
+    [[3.0]]
+    >>> encoder.encode_batch({"food": Rows({"x": [[1, 2], [0, 3]]}, present=[[1, 1], [0, 1]])})["food"][1].tolist()
+    [[3.0]]
+    """
+
+    __slots__ = ("ids", "is_batch", "known_unique", "lengths", "present", "rows")
+
+    ids: Any
+
+    def __init__(
+        self,
+        rows: Any,
+        ids: Iterable[Any] | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+        present: ArrayLike | None = None,
+    ) -> None:
+        self.rows, self.is_batch = rows, lengths is not None or present is not None
+        if self.is_batch:
+            if lengths is not None and present is not None:
+                raise EncodeError("Rows has both lengths and present (give one: lengths for rows end to end)")
+            self.ids, self.lengths, self.present = ids, lengths, present
+            return
         given = ids.tolist() if ids is not None and hasattr(ids, "tolist") else ids
         if given is not None and (not hasattr(given, "__iter__") or isinstance(given, (set, frozenset, str))):
             raise EncodeError(f"ids = {show(ids)}: expected an id for each row, in the rows' order (give a list)")
@@ -36,7 +61,8 @@ class Rows:
         self.known_unique = type(ids) is range or (type(ids) is np.ndarray and _rise(ids))
 
     def __repr__(self) -> str:
-        return f"Rows({self.rows!r}, ids={self.ids!r})"
+        whose = f", lengths={self.lengths!r}, present={self.present!r}" if self.is_batch else ""
+        return f"Rows({self.rows!r}, ids={self.ids!r}{whose})"
 
 
 class InputReader:
@@ -61,9 +87,11 @@ class InputReader:
             except (KeyError, ValueError, TypeError):
                 pass
         elif kind is Rows:
+            if given.is_batch:
+                raise BadValue(given, "the rows of one observation", "give encode_batch one dict for all envs")
             table = self.table(given.rows)
             if given.ids is not None:
-                _check_ids(given.ids, count_of(table), given.known_unique)
+                check_ids(given.ids, count_of(table), given.known_unique)
             return table
         elif kind is Matrix or kind is Columns:
             return given  # type: ignore[no-any-return]
@@ -147,7 +175,7 @@ def _rise(ids: NDArray[Any]) -> bool:
     return ids.ndim == 1 and ids.dtype.kind in "iu" and not np.count_nonzero(ids[1:] <= ids[:-1])
 
 
-def _check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:
+def check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:
     if len(ids) != count:
         raise BadValue(ids, f"as many as there are rows, {count}", "give one id for each row", " ids")
     try:

@@ -1,6 +1,8 @@
 """Gymnasium environments, spaces, wrappers and vector envs that follow from a spec."""
 
 from entityspec.env.actions import Actions
+from entityspec.env.batch.actions import BatchAction
+from entityspec.env.batch.batch_env import BatchEnv, BatchStep
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.registration import register
 from entityspec.env.sampling import sample_actions
@@ -11,6 +13,9 @@ from entityspec.env.wrappers import EncodeEntities, FilterEntities, FlattenEntit
 
 __all__ = [
     "Actions",
+    "BatchAction",
+    "BatchEnv",
+    "BatchStep",
     "EncodeEntities",
     "EntityEnv",
     "EntityVectorEnv",

@@ -59,9 +59,7 @@ class ActionReader:
                 values = list(compress(values, keep)) if action.is_discrete else values[np.array(keep, bool)]
             actions[name] = action.decode(actors, values, ids)
         if illegal and strict:
-            name, actors = next(iter(illegal.items()))
-            who = "the choice" if actors == [None] else f"the choice of the actors {show(actors)}"
-            raise ActionError(f'{name}: {who} is masked out (follow the mask, or use on_illegal="ignore")')
+            raise masked_out(*next(iter(illegal.items())))
         return actions, illegal
 
     def plainly_fit(self, batch: Mapping[str, Any], context: ActionContext) -> bool:
@@ -73,7 +71,7 @@ class ActionReader:
                 if type(given) is not Ragged or given.offsets.tobytes() != context.actor_offsets(action).tobytes():
                     return False
                 given = given.values
-            if not (type(given) is np.ndarray and is_numeric(given) and action.plainly_fit(given)):
+            if not (type(given) is np.ndarray and is_numeric(given) and action.check_all(given) is not None):
                 return False
             values[name] = given
             if (legal := context.legal(action)) is not None:
@@ -93,6 +91,11 @@ class ActionReader:
         for name in names:
             if name not in given:
                 raise ActionError(f"the action {name!r} is missing (give [] when it has no actors)")
+
+
+def masked_out(name: str, actors: list[Id]) -> ActionError:
+    who = "the choice" if actors == [None] else f"the choice of the actors {show(actors)}"
+    return ActionError(f'{name}: {who} is masked out (follow the mask, or use on_illegal="ignore")')
 
 
 class _Skips:

@@ -168,13 +168,21 @@ class ActionContext:
         starts = bounds[legal.rows]
         sizes = bounds[1:][legal.rows] - starts
         if np.count_nonzero(sizes) < len(sizes):
-            self._refuse_stuck(action, sizes == 0, values, ended)
+            self.refuse_stuck(action, sizes == 0, values, ended)
             starts[sizes == 0] = len(options)
             options, sizes = np.append(options, 0), np.maximum(sizes, 1)
         picked: Array = options[starts + choose(sizes)] % action.size
         return picked
 
-    def _refuse_stuck(self, action: ActionLayout, stuck: Array, values: Mapping[str, Array], ended: Any) -> None:
+    def refuse_stuck(
+        self,
+        action: ActionLayout,
+        stuck: Array,
+        values: Mapping[str, Array],
+        ended: Sequence[bool] | Array = (),
+        prefix: Callable[[int | None], str] = in_observation,
+    ) -> None:
+        """Raise `ActionError` for the first actor that is `stuck` with no legal choice, if its entry counts."""
         offsets, acting = self.actor_offsets(action), self.acting(action, values)
         if acting is not None:
             stuck &= acting
@@ -184,5 +192,4 @@ class ActionContext:
             row = int(stuck.argmax())
             number = int(offsets.searchsorted(row, "right")) - 1
             counts = {name: len(ids) for name, ids in self.ids(number, {}).items()}
-            prefix = in_observation(None if self.size is None else number)
-            raise action.nothing_legal(row - offsets[number], counts, prefix)
+            raise action.nothing_legal(row - offsets[number], counts, prefix(None if self.size is None else number))

@@ -1,5 +1,6 @@
 """Registering an env with Gymnasium, for `make` and `make_vec` alike."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from entityspec.env.entity_env import EntityEnv
+from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.vector.base import BaseVectorEnv
 from entityspec.env.vector.vector_env import EntityVectorEnv
 from entityspec.errors import SpecError, show
 
 _VECTOR_OPTIONS = ("padded", "autoreset_mode", "max_episode_steps", "workers")
 
 
-def register(id: str, entry_point: Callable[..., EntityEnv] | str, **options: Any) -> None:
+def register(id: str, entry_point: Callable[..., object] | str, **options: Any) -> None:
     """Register an env class, or its "module:Class". `options` go to `gymnasium.register`.
 
     `gymnasium.make(id)` then gives the env, and `gymnasium.make_vec(id, n)` an `EntityVectorEnv`, which takes
     the keywords `padded`, `autoreset_mode`, `max_episode_steps` and `workers` beside the env's own.
+    A `BatchEnv` is a vector env already: only `make_vec` gives it, and it gets `num_envs` and all the keywords.
     """
     if not (callable(entry_point) or isinstance(entry_point, str)):
         raise SpecError(f"entry_point = {show(entry_point)}: expected a class or its name (give the class, not an env)")
@@ -30,14 +33,25 @@ def register(id: str, entry_point: Callable[..., EntityEnv] | str, **options: An
     gymnasium.register(id, entry_point, vector_entry_point=vector_entry_point, **options)
 
 
-def __getattr__(name: str) -> Callable[..., EntityVectorEnv]:
+def __getattr__(name: str) -> Callable[..., BaseVectorEnv]:
     """The attribute "module/Class" is the vector entry point of "module:Class"."""
     if "/" not in name:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return partial(_make_vector, name.replace("/", ":"))
 
 
-def _make_vector(entry_point: Callable[..., EntityEnv] | str, /, num_envs: int, **options: Any) -> EntityVectorEnv:
-    vector_options = {name: options.pop(name) for name in _VECTOR_OPTIONS if name in options}
+def _make_vector(entry_point: Callable[..., object] | str, /, num_envs: int, **options: Any) -> BaseVectorEnv:
     make = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    if makes_batch_env(make):
+        return make(num_envs=num_envs, **options)  # type: ignore[return-value]
+    vector_options = {name: options.pop(name) for name in _VECTOR_OPTIONS if name in options}
     return EntityVectorEnv(partial(make, **options), num_envs, **vector_options)  # type: ignore[arg-type]
+
+
+def makes_batch_env(make: object) -> bool:
+    """Whether it is a subclass of `BatchEnv`, a `partial` of one, or a function with the parameter `num_envs`."""
+    while isinstance(make, partial):
+        make = make.func
+    if isinstance(make, type):
+        return issubclass(make, BatchEnv)
+    return inspect.isfunction(make) and "num_envs" in inspect.signature(make).parameters

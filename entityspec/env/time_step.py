@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from entityspec.encoding.encoder import RawObservation
 from entityspec.errors import EncodeError, SpecError, show
+from entityspec.spec.arrays import Array, is_numeric
 from entityspec.spec.checks import BadValue, check_shape
 from entityspec.spec.number_arrays import NumberArray
 from entityspec.spec.numbers import number_rule
@@ -84,6 +85,30 @@ class _NumberFormat:
         except BadValue as bad:
             raise EncodeError(f"{self.name}{bad}, as it is stored as {self.dtype}") from None
 
+    def typed_batch(self, given: Array, ignored: Array, fill: int) -> Array:
+        """`typed` for each env, or for all from one number, in a new array. Envs that are `ignored` get `fill`."""
+        size = len(ignored)
+        if not given.ndim:
+            values = np.full((size, *self.shape), self.typed(given.item()), self.dtype)
+            values[ignored] = fill
+            return values
+        if given.shape == (size,) and self.shape:  # one number serves every agent
+            given = np.broadcast_to(given.reshape(size, *[1] * len(self.shape)), (size, *self.shape))
+        if given.shape != (size, *self.shape):
+            raise EncodeError(f"{self.name} has shape {given.shape}: expected {(size, *self.shape)}, for {size} games")
+        given = given.copy()
+        if is_numeric(given):
+            given[ignored] = fill
+            if (checked := self.numbers.convert(given.reshape(size, -1) if self.shape else given)) is not None:
+                return checked.astype(self.dtype).reshape(given.shape)
+        values = np.full((size, *self.shape), fill, self.dtype)
+        for number in np.flatnonzero(~ignored).tolist():
+            try:
+                values[number] = self.typed(given[number])
+            except EncodeError as error:
+                raise EncodeError(f"env {number}: {error}") from None
+        return values
+
 
 @lru_cache(maxsize=256, typed=True)
 def _cached_formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_NumberFormat, _NumberFormat]:
@@ -98,7 +123,7 @@ _ONE_AGENT = ()
 _DEFAULTS = _cached_formats((), _FLOAT32, None)
 
 
-def _formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_NumberFormat, _NumberFormat]:
+def number_formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_NumberFormat, _NumberFormat]:
     if dtype is _FLOAT32 and discount_dtype is None and shape is _ONE_AGENT:
         return _DEFAULTS
     return _cached_formats(tuple(shape) if isinstance(shape, (list, np.ndarray)) else shape, dtype, discount_dtype)
@@ -124,7 +149,7 @@ def restart(
     >>> restart({}, shape=2).discount
     array([1., 1.], dtype=float32)
     """
-    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
     return _new(TimeStep, (FIRST, rewards.typed(0), discounts.typed(1), observation, info, False))
 
@@ -140,7 +165,7 @@ def transition(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """A step after which the episode goes on. The discount lies in 0..1."""
-    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
     return _new(TimeStep, (MID, rewards.typed(reward), discounts.typed(discount), observation, info, False))
 
@@ -155,7 +180,7 @@ def termination(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The game is over: discount 0."""
-    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
     return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(0), observation, info, False))
 
@@ -171,6 +196,6 @@ def truncation(
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
     """The episode is cut short, by a time limit or the like, though the game could go on."""
-    rewards, discounts = _formats(shape, dtype, discount_dtype)
+    rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
     return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(discount), observation, info, True))

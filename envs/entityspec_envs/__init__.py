@@ -6,6 +6,7 @@ Each has a `scripted_policy(observation)` that gives a decent action for a ragge
 import entityspec as es
 
 es.register("MultiSnake-v0", "entityspec_envs.multi_snake:MultiSnake")
+es.register("MultiSnakeBatch-v0", "entityspec_envs.multi_snake_batch:MultiSnakeBatch")
 es.register("Minefield-v0", "entityspec_envs.minefield:Minefield")
 es.register("Skirmish-v0", "entityspec_envs.skirmish:Skirmish")
 es.register("Swarm-v0", "entityspec_envs.swarm:Swarm")

@@ -142,9 +142,11 @@ class MultiSnake(es.EntityEnv):
 
     def render(self) -> Any:
         """As text, a head is a capital, its body that small letter, and food the colour's number, modulo 10."""
+        return self.draw(self.observe())
+
+    def draw(self, raw: dict[str, Any]) -> Any:
         if self.render_mode is None:
             return None
-        raw = self.observe()
         if self.render_mode == "ansi":
             grid = [["."] * self.board_size for _ in range(self.board_size)]
             for name, first, kinds in (("head", "A", 26), ("body", "a", 26), ("food", "0", 10)):

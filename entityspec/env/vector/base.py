@@ -73,15 +73,15 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         self._context: ActionContext | None = None
         self._ended = np.zeros(self.num_envs, bool)  # the envs that wait for their reset
 
-    def _reset(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
+    def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
         """Reset the envs whose bool in `chosen` is true. Returns the step, and the info of those envs alone."""
         raise NotImplementedError
 
-    def _check(self, actions: Actions, context: ActionContext) -> Any:
-        """Raise `ActionError` for a bad action, without moving anything. Returns what `_step` is to get."""
+    def _check_actions(self, actions: Actions, context: ActionContext) -> Any:
+        """Raise `ActionError` for a bad action, without moving anything. Returns what `_step_envs` is to get."""
         raise NotImplementedError
 
-    def _step(self, actions: Any) -> VectorStep:
+    def _step_envs(self, actions: Any) -> VectorStep:
         """Move the envs, and reset those that the autoreset mode says."""
         raise NotImplementedError
 
@@ -102,7 +102,7 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         elif given := [each for each, is_chosen in zip(seeds, chosen, strict=True) if is_chosen and each is not None]:
             self.np_random = np.random.default_rng(given)
         self._untouched = None
-        step, info = self._reset(chosen, seeds, options)
+        step, info = self._reset_envs(chosen, seeds, options)
         events = np.full(self.num_envs, FIRST, np.int8), step.rewards, step.discounts, ~chosen
         if not chosen.all() and (last := self.last_time_step):  # the other envs keep their part of the last step
             events = np.array(last.step_type), last.reward.copy(), last.discount.copy(), ~chosen & last.truncated
@@ -124,9 +124,9 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
             waiting = show(self._ended.nonzero()[0].tolist())
             raise ResetNeeded(f'the envs {waiting} have ended (call reset(options={{"reset_mask": ended}}))')
         named = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, context))
-        checked = self._check(named, context)
+        checked = self._check_actions(named, context)
         self._untouched = None  # if a game raises now, only a full reset makes the envs agree again
-        states, rewards, discounts, terminated, truncated, finals = step = self._step(checked)
+        states, rewards, discounts, terminated, truncated, finals = step = self._step_envs(checked)
         ended = terminated | truncated
         step_types = np.where(ended, _LAST, _MID)
         if self.autoreset_mode != AutoresetMode.SAME_STEP:

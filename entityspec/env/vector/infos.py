@@ -4,7 +4,7 @@ Gymnasium casts every env's value to the type of the first. Here values share a 
 share their type, and are otherwise kept as they are in an array of objects.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from itertools import chain, compress, repeat
 from operator import contains, itemgetter
 from typing import Any
@@ -24,13 +24,19 @@ def vector_infos(infos: Sequence[Info], numbers: Array, size: int) -> Info:
     merged: Info = {}
     keys = dict.fromkeys(chain.from_iterable(infos))
     for key in keys:
-        if (mask_key := f"_{key}") in keys or mask_key in merged:
-            raise EncodeError(f"the info key {key!r} needs {mask_key!r} for its mask, which is taken (rename one)")
+        mask_key = mask_key_of(key, keys, merged)
         has_key = bytes(map(contains, infos, repeat(key)))
         owners = numbers[np.frombuffer(has_key, bool)]
         merged[key] = _entry([*map(itemgetter(key), compress(infos, has_key))], owners, size)
         merged[mask_key] = spread(np.ones(len(owners), bool), owners, size)
     return merged
+
+
+def mask_key_of(key: Hashable, keys: Container[Hashable], merged: Info) -> str:
+    """The key that says which envs have `key`. Raises `EncodeError` if it is among the others, or used already."""
+    if (mask_key := f"_{key}") in keys or mask_key in merged:
+        raise EncodeError(f"the info key {key!r} needs {mask_key!r} for its mask, which is taken (rename one)")
+    return mask_key
 
 
 def _entry(values: list[Any], numbers: Array, size: int) -> Array | Info:

@@ -75,7 +75,7 @@ class EntityVectorEnv(BaseVectorEnv):
         self.closed = False
         self._moves: tuple[Array, Array] | None = None  # the latest rewards and discounts of real steps
 
-    def _reset(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
+    def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
         if not isinstance(seeds, list):
             seeds = [None if seeds is None else seeds + number for number in range(self.num_envs)]
         arguments = [
@@ -93,7 +93,7 @@ class EntityVectorEnv(BaseVectorEnv):
         nobody = np.zeros(self.num_envs, bool)
         return VectorStep(states, *self._rewards(nobody, outcomes), nobody, nobody), info
 
-    def _check(self, actions: Actions, context: ActionContext) -> list[tuple[Actions]]:
+    def _check_actions(self, actions: Actions, context: ActionContext) -> list[tuple[Actions]]:
         arguments = [(actions,)]
         if len(self._parts) > 1:
             arguments = [({name: each[part] for name, each in actions.items()},) for part in self._parts]
@@ -101,7 +101,7 @@ class EntityVectorEnv(BaseVectorEnv):
             self._groups.call("check", arguments)
         return arguments
 
-    def _step(self, actions: list[tuple[Actions]]) -> VectorStep:
+    def _step_envs(self, actions: list[tuple[Actions]]) -> VectorStep:
         outcomes = self._groups.call("step", actions)
         moved, terminated, truncated = _joined(outcome.flags for outcome in outcomes)
         states = SeparateStates(np.arange(self.num_envs), *_joined(outcome.observed for outcome in outcomes))

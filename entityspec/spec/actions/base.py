@@ -149,8 +149,8 @@ class ActionLayout(ABC):
         """The values of `count` actors in one env, as `decode` takes them. Raises `ActionError`."""
 
     @abstractmethod
-    def plainly_fit(self, values: Array) -> bool:
-        """Whether `check` is sure to take these numbers, a row for each actor. False means that it must still run."""
+    def check_all(self, values: Array) -> Array | None:
+        """`check` for an array of numbers with a row for each actor, as a new array. None means that it must run."""
 
     @abstractmethod
     def decode(self, actors: Sequence[Id], values: Any, ids: Ids) -> Decision:
@@ -241,8 +241,8 @@ class DiscreteLayout(ActionLayout):
                 raise ActionError(f"{place} = {show(value)}: expected {positions} (give {self.value_name})") from None
         return indices
 
-    def plainly_fit(self, values: Array) -> bool:
-        return values.ndim == 1 and positions_in(range(self.size), values) is not None
+    def check_all(self, values: Array) -> Array | None:
+        return positions_in(range(self.size), values.copy()) if values.ndim == 1 else None
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         draws = rng.random(count)  # several times quicker than `integers` for a few

@@ -101,10 +101,11 @@ class ContinuousLayout(ActionLayout):
             raise ActionError(f"{self.name}{bad}") from None
         return np.array(checked, self.dtype, order="C").reshape(count, *self.shape)
 
-    def plainly_fit(self, values: Array) -> bool:
+    def check_all(self, values: Array) -> Array | None:
         if values.shape[1:] != self.shape:
-            return False
-        return not len(values) or self.numbers.convert(values.reshape(len(values), -1)) is not None
+            return None
+        checked = self.numbers.convert(values.reshape(len(values), -1)) if len(values) else values
+        return None if checked is None else np.array(checked, self.dtype, order="C").reshape(values.shape)
 
     def decode(self, actors: Sequence[Id], values: Array, ids: Ids) -> ContinuousAction:
         return ContinuousAction(actors, values, not self.actors)

@@ -1,0 +1,1 @@
+"""Envs whose author keeps all games in arrays."""
