@@ -25,6 +25,9 @@ class Legal(NamedTuple):
     def allows(self, values: Array) -> Array:
         return self.table[self.rows, values.astype(np.int64, copy=False)]
 
+    def has_choice(self) -> Array:
+        return np.asarray(self.table.any(1))[self.rows]
+
     def by_actor(self) -> Array:
         return self.table[self.rows]
 
@@ -146,7 +149,7 @@ class ActionContext:
         """For each actor, whether its entry counts: the action `applies`, and it does not sit out. None means all."""
         acting = self.applies(action, values)
         if action.can_idle and (legal := self.legal(action)) is not None:
-            has_choice = np.take(legal.table.any(1), legal.rows)
+            has_choice = legal.has_choice()
             return has_choice if acting is None else acting & has_choice
         return acting
 

@@ -16,7 +16,7 @@ from entityspec.errors import SpecError, show
 _VECTOR_OPTIONS = ("padded", "autoreset_mode", "max_episode_steps", "workers")
 
 
-def register(id: str, entry_point: Callable[..., object] | str, **options: Any) -> None:
+def register(id: str, entry_point: Callable[..., Any] | str, **options: Any) -> None:
     """Register an env class, or its "module:Class". `options` go to `gymnasium.register`.
 
     `gymnasium.make(id)` then gives the env, and `gymnasium.make_vec(id, n)` an `EntityVectorEnv`, which takes

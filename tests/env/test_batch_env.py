@@ -255,6 +255,24 @@ def test_a_bad_final_observation_names_its_own_env_and_slot():
         walk(envs)
 
 
+def test_an_absent_target_is_illegal_and_having_none_is_an_error():
+    class Lonely(Walk):
+        def __init__(self, num_envs):
+            actions = {"go": es.Choice(3, actors="walker"), "greet": es.Select(actors="walker", targets="ghost")}
+            entities = {"walker": es.Entity("x"), "ghost": es.Entity(max_count=3)}
+            es.BatchEnv.__init__(self, es.Spec(entities, actions=actions), num_envs)
+
+    envs = Walk(2)
+    envs.reset()
+    info = envs.step({"go": np.zeros((2, 2)), "greet": np.array([[1, 0], [0, 2]])})[4]
+    assert (info["illegal_actions"]["greet"].tolist(), envs.greeted[1].tolist()) == ([None, [2]], [0, -1, -1])
+    lonely = Lonely(2)
+    lonely.x, lonely.present = envs.x, envs.present
+    lonely.reset()
+    with pytest.raises(es.ActionError, match=r"^env 0: walker\[0\] has no legal target"):
+        walk(lonely)
+
+
 def test_options_are_copied_and_rewards_keep_their_dtype():
     envs, options = Walk(2), {"starts": [1]}
     assert envs.reset(options=options)[0]["walker"].values.ravel().tolist() == [1] * 4
