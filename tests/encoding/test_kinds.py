@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import fractions
 import pickle
 import re
 import types
@@ -393,3 +394,22 @@ def with_actions(**actions):
 def test_a_bad_declaration_is_refused_at_once(declare, message):
     with pytest.raises(es.SpecError, match=re.escape(message)):
         declare()
+
+
+@pytest.mark.parametrize(("dtype", "default"), [("uint64", 2**64 - 1), ("int64", 2**60 + 1)])
+def test_a_large_integer_default_is_exact(dtype, default):
+    features = es.Scalar("a", integer=True, default=default), es.Grid("b", (), default=default)
+    observation = es.Spec({"e": es.Entity(*features)}, dtype=dtype).compile().encode({"e": [{}]})
+    assert (observation["e"].item(), observation["e_b"].item()) == (default, default)
+
+
+def test_a_grid_of_integers_needs_whole_bounds():
+    with pytest.raises(es.SpecError, match="uint8 needs whole bounds"):
+        es.Spec({}, globals=[es.Grid("heat", 2, 0.5, 9, dtype=np.uint8, clip=True)])
+
+
+def test_tags_are_not_taken_from_an_iterator():
+    """The careful path, which a Fraction takes, would find it used up and store no tags."""
+    encoder = es.Spec({"e": es.Entity(es.Tags("tags", ["a"]), es.Vector("v", 30))}).compile()
+    with pytest.raises(es.EncodeError, match=r"e\[0\].tags = .*expected a set of tags"):
+        encoder.encode({"e": [(iter(["a"]), [fractions.Fraction(1, 2)] * 30)]})

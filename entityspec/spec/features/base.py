@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -63,11 +64,19 @@ class Feature(Declaration, ABC):
         name = "" if isinstance(name, str) and not name else check_name(name, "feature name")
         self._store(name, check_switch(optional, f"{self.title(name)} optional"), default, *fields)
         if default is not NO_DEFAULT and not (optional and default is None):
-            # Integers are exact in int64, and other numbers in float64. The spec checks again, in its own dtype.
-            dtype = np.dtype(
-                np.int64 if getattr(self, "integer", False) and not getattr(self, "normalize", 0) else float
-            )
-            object.__setattr__(self, "default", self.lay_out(Place("", 0, dtype, {})).plain_default())
+            object.__setattr__(self, "default", self._exact_default())
+
+    def _exact_default(self) -> object:
+        """The default as checked in a dtype that does not round it. The spec checks it again, in its own dtype."""
+
+        def checked_in(dtype: type) -> object:
+            return self.lay_out(Place("", 0, np.dtype(dtype), {})).plain_default()
+
+        for dtype in (np.int64, np.uint64):
+            with suppress(SpecError):
+                return checked_in(dtype)
+        is_whole = getattr(self, "integer", False) and not getattr(self, "normalize", False)
+        return checked_in(np.int64 if is_whole else np.float64)
 
     @property
     @abstractmethod

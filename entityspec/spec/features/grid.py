@@ -107,6 +107,8 @@ def _listed(categories: Categories) -> Sequence[object]:
 class NumberGridSlot(NumberSlot):
     def __init__(self, grid: Grid, place: Place) -> None:
         self.dtype = dtype = np.dtype(grid.dtype or place.dtype)
+        if dtype.kind in "iu" and any(math.isfinite(bound) and bound % 1 for bound in (grid.low, grid.high)):
+            raise SpecError(f"{grid.title()} bounds = {grid.low}..{grid.high}: {dtype} needs whole bounds (round them)")
         if dtype.kind != "b":
             switches = {"integer": grid.integer or dtype.kind != "f", "normalize": grid.normalize, "clip": grid.clip}
             rule = number_rule(grid.title(), dtype, grid.low, grid.high, **switches)
@@ -117,8 +119,8 @@ class NumberGridSlot(NumberSlot):
         super().__init__(grid, place, [rule], Field(dtype, grid.shape))
 
     def recipe(self) -> Recipe:
-        constants = {"convert": self._convert, "ndarray": np.ndarray, "dtype": self.dtype}
-        value = "$convert($value)"
+        constants = {"checked": self._convert, "ndarray": np.ndarray, "dtype": self.dtype}
+        value = "$checked($value)"
         if self.dtype.char in self.numbers.safe_chars:  # every value of the dtype fits
             is_safe = f"type($value) is $ndarray and $value.dtype is $dtype and $value.shape == {self.shape}"
             value = f"$value if {is_safe} else {value}"

@@ -1,7 +1,7 @@
 """`Tags`: any number of some labels, stored multi-hot."""
 
 import enum
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from functools import reduce
 from itertools import compress
 from operator import or_
@@ -91,8 +91,8 @@ class TagSlot(Slot):
             tags = [bit for bit in self.bits.tolist() if 0 <= value < 2**63 and int(value) & bit]
             if sum(tags) == value:
                 return tags
-        elif isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-            return list(value)
+        elif isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping):
+            return list(value)  # but no iterator, which a second reading would find empty
         raise BadValue(value, f"a set of tags among {self.labels}", "give set() for none, and {tag} for one")
 
     def plain(self, value: object) -> object:
