@@ -16,7 +16,7 @@ from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.actions import STEP_VALUES, LegalChoices, step_draws
 from entityspec.testing.strategies.lists import SizedStrategy, sized_tuples
-from entityspec.testing.strategies.values import floats, whole_numbers
+from entityspec.testing.strategies.numbers import floats, whole_numbers
 
 _REACH = 100  # how far a Box's values go on a side that has no bound
 _FRACTIONS = floats(-1.0, 1.0)

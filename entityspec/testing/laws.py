@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 from entityspec import tree
 from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
-from entityspec.errors import EncodeError, show
+from entityspec.errors import EncodeError, SpecError, show
 from entityspec.recording import Recorder, open_dataset
+from entityspec.spec.features.base import NO_DEFAULT
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
 from entityspec.testing.step_result import StepResult, recording_difference
@@ -20,6 +22,7 @@ from entityspec.testing.strategies.actions import LegalChoices
 from entityspec.testing.strategies.episodes import GeneratedEpisode, episodes
 from entityspec.testing.strategies.invalid import InvalidObservation, invalid_observations
 from entityspec.testing.strategies.observations import Raw, raw_batches, raw_observations
+from entityspec.testing.strategies.references import ID_STYLES, with_ids
 from entityspec.testing.strategies.values import values_of
 from entityspec.tree import difference
 
@@ -38,6 +41,13 @@ def _is_capped(spec: Spec) -> bool:
     return all(entity.max_count for entity in spec.entities.values())
 
 
+def _has_flat_form(spec: Spec) -> bool:
+    try:
+        return spec.compile().padding.flat_dtype is not None
+    except SpecError:  # an entity has no max_count, or no one dtype holds every array
+        return False
+
+
 def _round_trips(spec: Spec, raw: Raw) -> Problems:
     for way, copied in (("JSON", Spec.from_json(spec.to_json())), ("pickle", pickle.loads(pickle.dumps(spec)))):
         if copied != spec or hash(copied) != hash(spec):
@@ -54,10 +64,10 @@ def _decodes(spec: Spec, raw: Raw) -> Problems:
         rows = [raw[name]] if name == GLOBAL else raw[name]
         for position, slot in enumerate(layout.slots):
             column, values = decoded[name][slot.name], values_of(slot)
-            pair = values.comparable([column] if name == GLOBAL else column, [row[position] for row in rows])
-            yield difference(*pair, f"decoded {name}.{slot.name}", typed=not isinstance(pair[0], np.ndarray))
+            given = [row[position] for row in rows]
+            yield values.difference([column] if name == GLOBAL else column, given, f"decoded {name}.{slot.name}")
             if not values.is_exact:  # scaling down and up again may move the last bit
-                again[name][..., slot.start : slot.stop] = observation[name][..., slot.start : slot.stop]
+                again[slot.key][..., *slot.where[1:]] = observation[slot.key][..., *slot.where[1:]]
     yield difference(again, observation, "decoded and encoded again, observation")
 
 
@@ -67,6 +77,7 @@ def _in_space(spec: Spec, raw: Raw) -> Problems:
     forms: dict[str, Any] = {"ragged": (observation, observation_space(spec))}
     if _is_capped(spec):
         forms["padded"] = encoder.pad(observation), observation_space(spec, padded=True)
+    if _has_flat_form(spec):
         forms["flat"] = encoder.flatten(observation), flat_observation_space(spec)
     for form, (value, space) in forms.items():
         yield None if space.contains(value) else f"the {form} observation {show(value)} is not in its space"
@@ -83,6 +94,13 @@ def _forms_agree(spec: Spec, raw: Raw) -> Problems:
             forms["columns"] = {feature: [row[feature] for row in dicts] for feature in names}
         for form, rows in forms.items():
             yield difference(encode(raw | {name: rows}), expected, f"with {name!r} as {form}, observation")
+        slots = spec.layout.rows[name].slots
+        if defaults := {slot.name: slot.default() for slot in slots if slot.feature.default is not NO_DEFAULT}:
+            left_out = [{key: value for key, value in row.items() if key not in defaults} for row in dicts]
+            spelt_out = encode(raw | {name: [row | defaults for row in dicts]})
+            yield difference(encode(raw | {name: left_out}), spelt_out, f"with {name!r} left to defaults, observation")
+    for style in ID_STYLES:
+        yield difference(encode(with_ids(spec, raw, repeat(style))), expected, f"with ids like {style(2)}, observation")
 
 
 def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Problems:
@@ -96,7 +114,8 @@ def _batch_equals_rows(spec: Spec, raws: list[Raw]) -> Problems:
 def _fixed_shapes_invert(spec: Spec, raws: list[Raw]) -> Problems:
     encoder = spec.compile()
     batch = encoder.encode_batch(raws)
-    pairs: list[Any] = [(encoder.pad, encoder.unpad), (encoder.flatten, encoder.unflatten)] if _is_capped(spec) else []
+    pairs: list[Any] = [(encoder.pad, encoder.unpad)] * _is_capped(spec)
+    pairs += [(encoder.flatten, encoder.unflatten)] * _has_flat_form(spec)
     for convert, restore in pairs:
         name, converted = convert.__name__, convert(batch)
         yield difference(restore(converted), batch, f"un{name}({name}(batch))")

@@ -10,37 +10,65 @@ import pandas as pd
 import entityspec as es
 
 
-def encode_value(feature, value):
-    if isinstance(feature, es.Categorical):
-        position = list(feature.categories).index(value)
-        return [int(position == each) for each in range(len(feature.categories))]
-    if isinstance(feature, es.Flag):
-        return [int(value)]
+def encode_numbers(feature, value, dtype):
     numbers = np.array(value, object).ravel().tolist()
-    if feature.clip or feature.normalize:
-        numbers = [min(max(number, feature.low), feature.high) for number in numbers]
-    if feature.normalize:
-        numbers = [(number - float(feature.low)) / (float(feature.high) - float(feature.low)) for number in numbers]
-    return numbers if feature.integer and not feature.normalize else [float(number) for number in numbers]
+    lows, highs = (np.broadcast_to(np.array(end, object), feature.shape).ravel() for end in (feature.low, feature.high))
+    encoded = []
+    for number, low, high in zip(numbers, lows, highs, strict=True):
+        if feature.clip or feature.normalize:
+            number = min(max(number, low), high)
+        if feature.normalize:
+            number = (number - float(low)) / (float(high) - float(low))
+        encoded.append(float(number) if np.dtype(dtype).kind == "f" else number)
+    return encoded
+
+
+def encode_label(feature, label):
+    position = feature.categories.values.index(label)
+    if feature.encoding == "index":
+        return [position]
+    return [0] * position + [1] + [0] * (len(feature.categories) - position - 1)
+
+
+def encode_value(feature, value, dtype):
+    """The numbers that stand for a value which is there, in C order. A reference is a row number."""
+    if isinstance(feature, es.Flag | es.Ref):
+        return [int(value)]
+    if isinstance(feature, es.Tags):
+        return [int(label in value) for label in feature.labels]
+    if isinstance(feature, es.Categorical | es.Grid) and feature.categories:
+        cells = np.array(value, object).ravel() if feature.shape else [value]
+        return [number for cell in cells for number in encode_label(feature, cell)]
+    return encode_numbers(feature, value, dtype)
+
+
+def own_array(feature, dtype):
+    """The shape of a row and the dtype, for a feature with an array of its own, or else None."""
+    encoding = getattr(feature, "encoding", None)
+    if encoding == "index":
+        return feature.shape, getattr(feature, "dtype", None) or ("i4" if len(feature.categories) <= 2**31 else "i8")
+    if isinstance(feature, es.Grid):
+        return feature.shape + ((len(feature.categories),) if encoding else ()), feature.dtype or dtype
+    return ((), "i4") if isinstance(feature, es.Ref) else None
 
 
 def encode_rows(name, features, rows, dtype):
-    is_index = [getattr(feature, "encoding", None) == "index" for feature in features]
-    table = [
-        [
-            number
-            for feature, value, index in zip(features, row, is_index, strict=True)
-            if not index
-            for number in encode_value(feature, value)
+    table, own_arrays = [[] for _ in rows], {}
+    for position, feature in enumerate(features):
+        own = own_array(feature, dtype)
+        shape, own_dtype = own or ((feature.width,), dtype)
+        is_there = [row[position] is not None or not feature.optional for row in rows]
+        absent = [-1] if isinstance(feature, es.Ref) else [0] * math.prod(shape)
+        column = [
+            encode_value(feature, row[position], own_dtype) if there else absent
+            for row, there in zip(rows, is_there, strict=True)
         ]
-        for row in rows
-    ]
-    arrays = {name: np.array(table, dtype).reshape(len(rows), es.Entity(*features).width)}
-    for column, feature in enumerate(features):
-        if is_index[column]:
-            positions = [feature.categories.values.index(row[column]) for row in rows]
-            arrays[f"{name}_{feature.name}"] = np.array(positions, "i4" if len(feature.categories) <= 2**31 else "i8")
-    return arrays
+        if own:
+            own_arrays[f"{name}_{feature.name}"] = np.array(column, own_dtype).reshape(len(rows), *shape)
+        for numbers, value, there in zip(table, column, is_there, strict=True):
+            numbers += [] if own else value
+            numbers += [int(there)] if feature.optional and not isinstance(feature, es.Ref) else []
+    return {name: np.array(table, dtype).reshape(len(rows), es.Entity(*features).width)} | own_arrays
 
 
 def array_column(values):
@@ -52,6 +80,16 @@ def array_column(values):
     if kinds in ({float}, {bool}, {str}) or (kinds == {int} and all(abs(value) < 2**63 for value in values)):
         return np.array(values)
     return np.fromiter(values, object, len(values))
+
+
+def masked_column(feature, values):
+    """An optional feature's column, with masked elements for None, and another row's value under the mask."""
+    present = [value for value in values if value is not None]
+    if not feature.optional or not present:
+        return array_column(values)
+    column = np.ma.array(array_column([present[0] if value is None else value for value in values]))
+    column[[value is None for value in values]] = np.ma.masked
+    return column
 
 
 def numpy_scalar(value):
@@ -82,6 +120,10 @@ def forms(features, rows):
     yield "structured", structured
     yield "structured rows", list(structured)
     yield "data frame", pd.DataFrame({name: pd.Series(list(array), dtype=object) for name, array in arrays.items()})
+    if any(feature.optional for feature in features):
+        masked = {feature.name: masked_column(feature, lists[feature.name]) for feature in features}
+        yield "masked columns", masked
+        yield "masked rows", list(zip(*masked.values(), strict=True))
     numeric = all(array.dtype.kind in "biuf" for array in arrays.values())
     if rows and numeric and all(abs(array).max() < 2**53 for array in arrays.values() if array.dtype.kind == "i"):
         matrix = np.hstack([array.reshape(len(rows), math.prod(array.shape[1:])) for array in arrays.values()])

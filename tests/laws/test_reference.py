@@ -2,24 +2,36 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec import testing
+from entityspec.encoding.packers import PackerMaker
 from tests.encoding.reference import assert_same, encode_rows, forms
 
 # One packer; several; the bulk path, from 256 rows; and NumPy's narrow blocks, from 129.
 COUNTS = [(0, 3), (4, 32), (33, 140), (256, 300)]
-VALUE_RULES = ["out of bounds", "not finite", "not whole", "not a number", "unknown category"]
+VALUE_RULES = ["out of bounds", "not finite", "not whole", "not a number", "unknown category", "unknown tag"]
+VALUE_RULES += ["missing value", "dangling reference"]
+TARGETS = {"target": [()] * 300}  # a row for each number that `entities` gives a reference
 
 
 @st.composite
 def uncapped(draw):
-    """A spec of one entity, "thing", that has features and no `max_count`."""
+    """A spec with "thing", which has features and no `max_count`, and "target", to which its references point."""
     spec = draw(testing.specs(max_entities=1, max_features=6, max_actions=0))
     features = next((entity.features for entity in spec.entities.values()), ()) or spec.globals or [es.Flag("x")]
-    return es.Spec({"thing": es.Entity(*features)}, dtype=spec.dtype)
+    features = [es.Ref(x.name, "target", optional=x.optional) if isinstance(x, es.Ref) else x for x in features]
+    return es.Spec({"thing": es.Entity(*features), "target": es.Entity(max_count=300)}, dtype=spec.dtype)
+
+
+def encode(spec, rows):
+    return without_targets(spec.compile().encode({"thing": rows} | TARGETS))
+
+
+def without_targets(arrays):
+    return {key: array for key, array in arrays.items() if key != "target"}
 
 
 def draw_rows(data, spec, least, most):
@@ -32,7 +44,34 @@ def test_every_form_gives_the_reference_arrays(least, most, spec, data):
     features, rows = spec.entities["thing"].features, draw_rows(data, spec, least, most)
     expected = encode_rows("thing", features, rows, spec.dtype)
     for form, given_rows in forms(features, rows):
-        assert_same(spec.compile().encode({"thing": given_rows}), expected, form)
+        assert_same(encode(spec, given_rows), expected, form)
+
+
+def clips_in_python(feature, dtype):
+    """NumPy clips in float64, which would round integers of 64 bits, so arrays of those take the careful path."""
+    is_wide = np.dtype(getattr(feature, "dtype", None) or dtype).itemsize == 8
+    is_array = isinstance(feature, es.Vector | es.Grid)
+    return is_array and is_wide and feature.clip and (feature.integer or dtype.kind != "f")
+
+
+@given(spec=uncapped(), data=st.data())
+def test_packers_take_plain_rows_themselves(spec, data):
+    """`encode` would hide a packer that declines them, and merely be slow."""
+    entity, features = spec.compile().entity_encoders["thing"], spec.entities["thing"].features
+    assume(not any(clips_in_python(feature, spec.dtype) for feature in features))
+    maker = PackerMaker(entity.layout, entity.rows)
+    rows = draw_rows(data, spec, 1, min(4, maker.max_rows))
+    expected, pack = encode_rows("thing", features, rows, spec.dtype), maker.make(len(rows))
+    references = {f"thing_{each.name}" for each in features if isinstance(each, es.Ref)}  # resolved afterwards
+    for form, given_rows in forms(features, rows):
+        if form in ("tuples", "lists", "reordered dicts", "objects", "mixed"):
+            entity.rows.read(given_rows[0])  # packers know the types of row that have been read once
+            new, within = {}, {key: np.ones((len(rows) + 1, *x.shape[1:]), x.dtype) for key, x in expected.items()}
+            pack(given_rows, new)
+            pack(given_rows, within, 1)
+            assert all(array[0].all() for array in within.values()), form
+            for arrays in (new, {key: array[1:] for key, array in within.items()}):
+                assert_same(arrays | {key: expected[key] for key in references}, expected, form)
 
 
 @given(spec=uncapped(), data=st.data())
@@ -47,8 +86,8 @@ def test_a_batch_in_any_mix_of_forms_gives_the_reference_arrays(spec, data):
             chosen = [some[(number + shift * place) % len(some)] for place, some in enumerate(each)]
             if number >= min(map(len, each)) and any(form == "generator" for form, _ in chosen):
                 continue  # it has been used up
-            batch = spec.compile().encode_batch([{"thing": rows} for _, rows in chosen])
-            assert_same(batch, expected, str([form for form, _ in chosen]))
+            batch = spec.compile().encode_batch([{"thing": rows} | TARGETS for _, rows in chosen])
+            assert_same(without_targets(batch), expected, str([form for form, _ in chosen]))
 
 
 @pytest.mark.parametrize("before", [0, 40, 290])
@@ -59,14 +98,14 @@ def test_every_form_refuses_a_bad_value_at_its_place(before, spec, data):
     rows = draw_rows(data, spec, before, before) + invalid.raw["thing"]
     features = spec.entities["thing"].features
     nan_for_none = any(
-        isinstance(each, es.Categorical) and None in each.categories.values[:9] and value != value
+        (each.optional or None in getattr(getattr(each, "categories", None), "values", ())[:9]) and value != value
         for each, value in zip(features, rows[before + int(row)], strict=True)
     )
     for form, given_rows in forms(features, rows):
         if form == "data frame" and nan_for_none:
             continue  # see the next test
         with pytest.raises(es.EncodeError) as refusal:
-            spec.compile().encode({"thing": given_rows})
+            encode(spec, given_rows)
         assert str(refusal.value).startswith(f"thing[{before + int(row)}]{feature} = "), form
 
 

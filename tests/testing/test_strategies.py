@@ -1,6 +1,7 @@
 """The strategies reach their edges, shrink to the least, obey their options and refuse the impossible."""
 
 import enum
+import itertools
 import math
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from hypothesis.errors import InvalidArgument
 import entityspec as es
 from entityspec import testing
 from entityspec.testing.strategies.invalid import RULES
+from tests.encoding import rts
 
 Color = enum.Enum("Color", "RED GREEN BLUE")
 
@@ -200,11 +202,46 @@ def test_actions_reach_their_edges(edge):
 @settings(max_examples=15)
 @given(data=st.data())
 def test_each_rule_can_be_broken(rule, data):
-    invalid = data.draw(testing.invalid_observations(SPEC, rules=[rule]))
+    invalid = data.draw(testing.invalid_observations(rts.SPEC, rules=[rule]))
     assert invalid.rule == rule
     with pytest.raises(es.EncodeError) as refusal:
-        ENCODER.encode(invalid.raw)
+        rts.SPEC.compile().encode(invalid.raw)
     assert invalid.place in str(refusal.value)
+
+
+def test_a_bad_cell_is_named():
+    invalid = smallest(testing.invalid_observations(rts.SPEC, rules=["unknown category"]), lambda x: "1,2" in x.place)
+    assert (invalid.place, invalid.raw["global"][0][1]) == ("global.terrain[1,2]", ["grass", "grass", 0])
+
+
+def test_each_element_keeps_to_its_own_bounds():
+    vector = es.Vector("v", 2, [0, 10], [5, 20], integer=True)
+    assert smallest(testing.values(vector)) == [0, 10]
+    assert reaches(testing.values(vector), lambda value: value == [5, 20], 300)
+    invalid = testing.invalid_observations(es.Spec({}, globals=[vector]), rules=["out of bounds"])
+    assert reaches(invalid, lambda each: each.place == "global.v[0]" and each.raw["global"][0][0] == 6)
+    assert reaches(invalid, lambda each: each.place == "global.v[1]" and each.raw["global"][0][1] == 9)
+
+
+@pytest.mark.parametrize(
+    "edge",
+    [
+        lambda observation: (observation["unit_holding"] == -1).any(),
+        lambda observation: (observation["unit_holding"] == 2).any(),
+        lambda observation: set(observation["unit"][:, 2]) == {0, 1},
+        lambda observation: observation["unit"][:, 4:6].all(1).any(),
+        lambda observation: (observation["global_pixels"] == 255).any(),
+        lambda observation: not observation["order_mask"].any(1).all(),
+    ],
+)
+def test_playable_observations_reach_the_edges_of_the_richer_kinds(edge):
+    assert reaches(testing.observations(rts.SPEC, playable=True), edge)
+
+
+@given(testing.raw_observations(rts.SPEC, ids=True))
+def test_with_ids_references_give_them(raw):
+    rows = rts.SPEC.compile().encode(raw)["unit_holding"]
+    assert [row[-1] for row in raw["unit"].rows] == [None if row < 0 else raw["item"].ids[row] for row in rows]
 
 
 @given(testing.invalid_observations(SPEC, rules=RULES[:7]))
@@ -255,6 +292,9 @@ def test_specs_shrink_to_one_scalar():
     assert smallest(testing.specs()) == es.Spec({"unit": es.Entity("x", max_count=3)})
 
 
+FEATURE_OPTIONS = ("integer", "normalize", "clip", "optional")
+
+
 def test_specs_have_every_kind_of_part():
     seen = set()
 
@@ -266,12 +306,20 @@ def test_specs_have_every_kind_of_part():
             seen.update(["no cap"] * (entity.max_count is None), ["no features"] * (not entity.features))
             for feature in entity.features:
                 seen.update([type(feature), getattr(feature, "encoding", None)])
-                seen.update(option for option in ("integer", "normalize", "clip") if getattr(feature, option, False))
+                seen.update(option for option in FEATURE_OPTIONS if getattr(feature, option, False))
+                seen.update(["default"] * ("default=" in repr(feature)))
+                seen.update(["many bounds"] * isinstance(getattr(feature, "low", None), tuple))
+        for action in spec.actions.values():
+            seen.update((type(action), option) for option in ("when", "can_idle", "clip") if getattr(action, option, 0))
+            seen.add((type(action), type(action.actors)))
 
     collect()
     assert seen >= {es.Scalar, es.Vector, es.Flag, es.Categorical, es.Choice, es.Select, es.Continuous}
     assert seen >= {"float16", "float64", "int8", "uint64", "index", "integer", "normalize", "clip"}
     assert seen >= {"only globals", "no cap", "no features"}
+    assert seen >= {es.Grid, es.Tags, es.Ref, "optional", "default", "many bounds"}
+    assert seen >= {(es.Choice, "can_idle"), (es.Select, "can_idle"), (es.Continuous, "clip")}
+    assert seen >= set(itertools.product([es.Choice, es.Select, es.Continuous], ["when", str, tuple, type(None)]))
 
 
 @given(testing.specs(dtypes=[np.int8], max_entities=9, max_features=1, max_actions=0, capped=True))
@@ -290,6 +338,7 @@ def test_a_failing_spec_is_printed_as_its_declaration():
 
 
 STUCK = CROWD | {"move_mask": np.zeros((2, 3), bool)}
+CARRIED = es.Spec({"item": es.Entity()}, globals=[es.Ref("held", "item")])
 IMPOSSIBLE = [
     (lambda: testing.values(3), "feature = 3"),
     (lambda: testing.values(es.Scalar("x", 0, 70_000), dtype="float16"), "float16 holds"),
@@ -305,6 +354,7 @@ IMPOSSIBLE = [
     (lambda: testing.observations(SPEC, counts={"unit": st.just(5)}), r"in 0\.\.4"),
     (lambda: testing.observations(SPEC, counts={"unit": 1, "food": 0}, playable=True), "leaves 'eat' no target"),
     (lambda: testing.observations(SPEC, features={"global": {"step": st.just(math.nan)}}), "global.step = nan"),
+    (lambda: testing.observations(CARRIED, counts={"item": 0}), "leaves a Ref nothing to point at"),
     (lambda: testing.batches(SPEC, min_size=2, max_size=1), "max_size = 1"),
     (lambda: testing.actions(SPEC, STUCK), r"playable=True\): unit\[0\] has no legal choice for 'move'"),
     (lambda: testing.actions(SPEC, {"food": []}), "lacks the key"),

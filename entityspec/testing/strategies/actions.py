@@ -15,10 +15,11 @@ from entityspec.spec.arrays import Array, row_count
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
 from entityspec.testing.strategies.lists import SizedStrategy, sized_tuples
-from entityspec.testing.strategies.values import clamp, floats, whole_numbers
+from entityspec.testing.strategies.numbers import clamp, floats, whole_numbers
 
 Draw: TypeAlias = tuple[tuple[float, ...], ...]  # for each action, some values that its actors take in turn
 
+_NOT_PLAYABLE = "there is no legal action (draw observations with playable=True): "
 _DRAWN_VALUES = 31  # of one action
 STEP_VALUES = 8  # of one action, in each step of an episode
 
@@ -35,10 +36,11 @@ def actions(spec: Spec, observation: dict[str, Any] | Array, *, padded: bool = F
         if padded:
             FixedActions(spec)  # raises unless every entity has a max_count
         choices = LegalChoices(spec, observation, padded)
-    with as_invalid_argument("there is no legal action (draw observations with playable=True): "):
+    with as_invalid_argument(_NOT_PLAYABLE):
         choices.require_any()
+    make_legal = as_invalid_argument(_NOT_PLAYABLE)(choices.make_legal)  # a `when` may lead to a dead end
     counts = [choices.context.actor_count(action) for action in spec.layout.actions.values()]
-    return _draws(spec, counts, _DRAWN_VALUES).strategy.map(choices.make_legal)
+    return _draws(spec, counts, _DRAWN_VALUES).strategy.map(make_legal)
 
 
 def _draws(spec: Spec, actor_counts: list[int], most_values: int) -> SizedStrategy:

@@ -11,14 +11,17 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from entityspec.encoding.inputs import Rows
+from entityspec.encoding.references import Reference
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import element_name
 from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import check_names
+from entityspec.testing.strategies.numbers import whole_numbers
 from entityspec.testing.strategies.observations import ObservationDrawer, Raw, Row
-from entityspec.testing.strategies.values import values_of, whole_numbers
+from entityspec.testing.strategies.references import point_at_rows
+from entityspec.testing.strategies.values import BadElements, is_label, values_of
 
 RULES = (
     "out of bounds",
@@ -34,6 +37,9 @@ RULES = (
     "missing key",
     "mask shape",
     "mask value",
+    "missing value",
+    "unknown tag",
+    "dangling reference",
 )
 
 
@@ -75,8 +81,11 @@ def _breakers(drawer: ObservationDrawer) -> Iterator[tuple[str, Breaker]]:
     yield "unknown entity", _add_entity
     for name, rows in layout.rows.items():
         for position, slot in enumerate(rows.slots):
-            for rule, bad_values in values_of(slot).bad_elements():
-                yield rule, partial(_spoil_value, name, position, bad_values)
+            for bad in values_of(slot).bad_elements():
+                yield bad.rule, partial(_spoil_value, name, position, bad)
+            # Of an optional value with elements, all or none must be absent.
+            if (slot.shape or not slot.feature.optional) and not (slot.categories and is_label(slot.categories, None)):
+                yield "missing value", partial(_spoil_value, name, position, BadElements("missing value", st.none()))
             if slot.shape:
                 yield "vector shape", partial(_lengthen_vector, name, position)
         yield "row length", partial(_resize_row, rows)
@@ -87,6 +96,8 @@ def _breakers(drawer: ObservationDrawer) -> Iterator[tuple[str, Breaker]]:
             yield "repeated id", partial(_repeat_id, name)
         if rows.max_count is not None and rows.max_count <= drawer.drawers[name].most_rows:
             yield "too many rows", partial(_overfill, name, rows.max_count + 1)
+    for reference in drawer.references:
+        yield "dangling reference", partial(_dangle, reference)
     for action in layout.masked:
         yield "missing key", partial(_remove_key, action.mask_key)
         yield "mask shape", partial(_widen_mask, action)
@@ -115,10 +126,12 @@ def _change_row(draw: st.DrawFn, drawer: ObservationDrawer, name: str, change: C
 def _change_value(
     draw: st.DrawFn, drawer: ObservationDrawer, name: str, position: int, change: Callable[[Any], Any]
 ) -> tuple[Raw, str]:
+    slot = _slot(drawer, name, position)
+    present = values_of(slot).present
     raw, place = _change_row(
-        draw, drawer, name, lambda row: (*row[:position], change(row[position]), *row[position + 1 :])
+        draw, drawer, name, lambda row: (*row[:position], change(present(row[position])), *row[position + 1 :])
     )
-    return raw, f"{place}.{_slot(drawer, name, position).name}"
+    return raw, f"{place}.{slot.name}"
 
 
 def _slot(drawer: ObservationDrawer, name: str, position: int) -> Slot:
@@ -126,10 +139,11 @@ def _slot(drawer: ObservationDrawer, name: str, position: int) -> Slot:
 
 
 def _spoil_value(
-    name: str, position: int, bad_values: st.SearchStrategy[Any], draw: st.DrawFn, drawer: ObservationDrawer
+    name: str, position: int, bad: BadElements, draw: st.DrawFn, drawer: ObservationDrawer
 ) -> tuple[Raw, str]:
-    bad_value = draw(bad_values)
-    element = tuple(draw(whole_numbers(0, length - 1)) for length in _slot(drawer, name, position).shape)
+    bad_value, shape = draw(bad.strategy), _slot(drawer, name, position).shape
+    number = draw(whole_numbers(0, math.prod(shape) - 1)) if bad.position is None else bad.position
+    element = tuple(map(int, np.unravel_index(number, shape)))
     raw, place = _change_value(draw, drawer, name, position, lambda value: _replaced(value, element, bad_value))
     return raw, place + element_name(element)
 
@@ -141,6 +155,13 @@ def _replaced(nested: Any, element: tuple[int, ...], value: Any) -> Any:
     copied = list(nested)
     copied[element[0]] = _replaced(nested[element[0]], element[1:], value)
     return copied
+
+
+def _dangle(reference: Reference, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
+    target = drawer.drawers[reference.target]
+    most = target.layout.max_count or target.most_rows
+    nowhere = draw(st.sampled_from([most, -1, 0.5, "0", math.nan]))
+    return _change_value(draw, drawer, reference.owner, reference.position, lambda row: nowhere)
 
 
 def _lengthen_vector(name: str, position: int, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
@@ -162,6 +183,9 @@ def _repeat_id(name: str, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[R
     raw = _with_rows(draw, drawer, {name: 2})
     count = len(raw[name])
     ids = [*range(count - 1), draw(whole_numbers(0, count - 2))]
+    for reference in drawer.references:
+        if reference.target == name:  # the last row has lost its own id
+            point_at_rows(raw, reference, count - 1)
     return raw | {name: Rows(raw[name], ids)}, f"{name} ids"
 
 

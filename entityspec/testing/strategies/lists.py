@@ -29,17 +29,17 @@ class SizedStrategy(NamedTuple):
         return SizedStrategy(self.strategy.map(function), self.size, function(self.simplest))
 
 
-def sized_tuples(parts: Sequence[SizedStrategy]) -> SizedStrategy:
-    """Tuples of a value from each part. If there are very many, only some neighbours vary in one draw."""
+def sized_tuples(parts: Sequence[SizedStrategy], most: int = _MOST_VARIED) -> SizedStrategy:
+    """Tuples of a value from each part. Past `most` values, only some neighbours vary in one draw."""
     size, simplest = sum(part.size for part in parts), tuple(part.simplest for part in parts)
-    if size <= _MOST_VARIED:
+    if size <= most:
         return SizedStrategy(st.tuples(*(part.strategy for part in parts)), size, simplest)
-    return SizedStrategy(_some_varied(parts), _MOST_VARIED, simplest)
+    return SizedStrategy(_some_varied(parts, most), most, simplest)
 
 
 @st.composite
-def _some_varied(draw: st.DrawFn, parts: Sequence[SizedStrategy]) -> tuple[object, ...]:
-    values, room = [part.simplest for part in parts], _MOST_VARIED
+def _some_varied(draw: st.DrawFn, parts: Sequence[SizedStrategy], room: int) -> tuple[object, ...]:
+    values = [part.simplest for part in parts]
     first = draw(st.sampled_from(range(len(parts))))
     for position in (*range(first, len(parts)), *range(first)):
         room -= parts[position].size

@@ -1,5 +1,6 @@
 """Rows of one entity, and whole observations: raw, encoded and batched."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -9,15 +10,18 @@ from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike, NDArray
 
 from entityspec.encoding import Batch, Observation
+from entityspec.encoding.references import references_of
 from entityspec.errors import show
-from entityspec.spec.actions.base import ActionLayout, DiscreteLayout
+from entityspec.spec.actions.base import DiscreteLayout
 from entityspec.spec.arrays import row_count
 from entityspec.spec.entity import Entity
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_overrides, check_size, check_type
 from entityspec.testing.strategies.lists import stretched_lists
-from entityspec.testing.strategies.values import values_of, whole_numbers
+from entityspec.testing.strategies.numbers import whole_numbers
+from entityspec.testing.strategies.references import ID_STYLES, point_at_rows, with_ids
+from entityspec.testing.strategies.values import UNCAPPED_ROWS, lay_out_alone, values_of
 
 Row: TypeAlias = tuple[Any, ...]
 Raw: TypeAlias = dict[str, Any]
@@ -25,8 +29,7 @@ Count: TypeAlias = int | tuple[int, int | None] | st.SearchStrategy[int]
 Counts: TypeAlias = Mapping[str, Count] | None
 Features: TypeAlias = Mapping[str, Mapping[str, st.SearchStrategy[Any]]] | None
 
-_UNCAPPED_ROWS = 300
-_MOST_CELLS = 2**21  # of one entity's array, unless more rows are asked for
+_MOST_CELLS = 2**21  # of one entity's arrays, unless more rows are asked for
 _MOST_DRAWN_ROWS = 16
 _USUAL_DRAWS = 160  # for the rows of one observation, to keep it quick; two rows may take more
 _MOST_DRAWS = 640  # for the rows of one example, to keep it within what Hypothesis allows
@@ -43,29 +46,36 @@ def entities(
     features: Mapping[str, st.SearchStrategy[Any]] | None = None,
     dtype: DTypeLike = np.float32,
 ) -> st.SearchStrategy[list[Row]]:
-    """Lists of rows, each a tuple of raw values in declared order. `features` overrides single features."""
+    """Lists of rows, each a tuple of raw values in declared order. `features` overrides single features.
+
+    A `Ref` gets row numbers below 300, as its target is not at hand. `raw_observations` makes them point at rows.
+    """
     check_type(entity, Entity, "entity", "an Entity")
     with as_invalid_argument():
-        layout = Spec({"entity": entity}, dtype=dtype).layout.rows["entity"]
+        layout = lay_out_alone(entity, dtype)
     return RowDrawer(layout, (min_count, max_count), features, _USUAL_DRAWS, _MOST_DRAWS).rows
 
 
 def raw_observations(
-    spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
+    spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False, ids: bool = False
 ) -> st.SearchStrategy[Raw]:
     """A strategy for what `encode` takes: rows for each entity, a tuple for "global", and each mask.
 
     `counts={"food": 3}` fixes an entity's number of rows; a pair (least, most) or a strategy bounds it.
     `features={"food": {"color": st.just(1)}}` overrides single features. With `playable=True` each actor has
-    a legal choice, as `actions` needs.
+    a legal choice, as `actions` needs. A `Ref` gives a row number of its target, unless `ids=True` makes each
+    entity `Rows` with ids, which references then give.
     """
-    return _drawn_from(ObservationDrawer(spec, counts, features, playable))
+    check_type(ids, bool, "ids", "True or False")
+    raws = _drawn_from(ObservationDrawer(spec, counts, features, playable))
+    styles = st.tuples(*[st.sampled_from(ID_STYLES)] * len(spec.entities))
+    return st.builds(with_ids, st.just(spec), raws, styles) if ids else raws
 
 
 def observations(
     spec: Spec, *, counts: Counts = None, features: Features = None, playable: bool = False
 ) -> st.SearchStrategy[Observation]:
-    """A strategy for what `encode` gives. The options are those of `raw_observations`."""
+    """A strategy for what `encode` gives. The options are those of `raw_observations`, but for `ids`."""
     raws = raw_observations(spec, counts=counts, features=features, playable=playable)
     return raws.map(reporting_bad_overrides(spec.compile().encode))
 
@@ -136,7 +146,7 @@ class RowDrawer:
             run = max(1, len(values) * most_draws // (2 * row_draws))
             self.row = _wide_rows(tuple(kind.simplest for kind in kinds), values, set(map(names.index, overrides)), run)
         self.drawn = min(max(2, usual_draws // max(1, row_draws)), _MOST_DRAWN_ROWS)
-        self.most_rows = max(1, _MOST_CELLS // max(16, layout.fields[layout.name].shape[0]))
+        self.most_rows = max(1, _MOST_CELLS // max(16, sum(math.prod(each.shape) for each in layout.fields.values())))
         self.may_grow = False  # whether one row is allowed wherever none was drawn
         self.rows: st.SearchStrategy[list[Row]]
         if isinstance(count, st.SearchStrategy):
@@ -151,7 +161,7 @@ class RowDrawer:
         least = self._checked(least, 0)
         if most is not None:
             return least, self._checked(most, least)
-        return least, max(least, min(self.layout.max_count or least + _UNCAPPED_ROWS, self.most_rows))
+        return least, max(least, min(self.layout.max_count or least + UNCAPPED_ROWS, self.most_rows))
 
     def _checked(self, count: Any, least: int) -> int:
         return check_size(count, f"a count of {self.layout.name!r}", least, self.layout.max_count)
@@ -178,6 +188,9 @@ class ObservationDrawer:
         draws = _USUAL_DRAWS // shares, _MOST_DRAWS // shares // in_example
         self.spec = spec
         self.playable = playable
+        self.references = [
+            each for each in references_of(spec.layout) if each.name not in (features.get(each.owner) or ())
+        ]
         self.drawers = {
             name: RowDrawer(layout, counts.get(name), features.get(name), *draws)
             for name, layout in spec.layout.rows.items()
@@ -188,20 +201,27 @@ class ObservationDrawer:
         raw: Raw = {}
         for name, drawer in self.drawers.items():
             raw[name] = given[name] if given and name in given else draw(drawer.row if name == GLOBAL else drawer.rows)
-        while self.playable and (stuck := self._lacking_targets(raw)):
-            target = next((name for name in stuck.targets if self.drawers[name].may_grow), None)
+        while lacking := self._lacking_rows(counts := self.counts(raw)):
+            problem, targets = lacking
+            target = next((name for name in targets if self.drawers[name].may_grow), None)
             if target is None:
-                raise InvalidArgument(
-                    f"playable=True, but counts leaves {stuck.name!r} no target (allow one of {list(stuck.targets)})"
-                )
+                raise InvalidArgument(f"{problem} (allow one of {targets})")
             raw[target] = [draw(self.drawers[target].row)]
-        counts = {name: len(raw[name]) for name in self.spec.entities}
+        for reference in self.references:
+            point_at_rows(raw, reference, counts[reference.target])
         return raw | {action.mask_key: self._mask(draw, action, counts) for action in self.spec.layout.masked}
 
-    def _lacking_targets(self, raw: Raw) -> ActionLayout | None:
-        for action in self.spec.layout.actions.values():
-            if action.must_choose and any(map(raw.get, action.actors)) and not any(map(raw.get, action.targets)):
-                return action
+    def counts(self, raw: Raw) -> dict[str, int]:
+        return {name: 1 if name == GLOBAL else len(raw[name]) for name in self.drawers}
+
+    def _lacking_rows(self, counts: dict[str, int]) -> tuple[str, list[str]] | None:
+        """Why one of some entities needs a row, and those entities."""
+        if target := self.spec.layout.lacking_rows(counts):
+            return "counts leaves a Ref nothing to point at", [target]
+        for action in self.spec.layout.actions.values() if self.playable else ():
+            has_actors = not action.actors or row_count(counts, action.actors)
+            if action.must_choose and has_actors and not any(counts[target] for target in action.targets):
+                return f"playable=True, but counts leaves {action.name!r} no target", list(action.targets)
         return None
 
     def _mask(self, draw: st.DrawFn, action: DiscreteLayout, counts: dict[str, int]) -> Any:
@@ -215,7 +235,7 @@ class ObservationDrawer:
         drawn = [draw(whole_numbers(0, 2**bits - 1)) for _ in range(most_rows)]
         drawn.reverse()  # the shrinker sorts the simplest first, and a lone actor should get the one that matters
         rows: NDArray[np.bool_] = (np.array(drawn)[:, None] >> np.arange(width) % bits) & 1 == 0
-        if self.playable and action.no_target is None:
+        if self.playable and action.no_target is None and not action.can_idle:
             last_resort = draw(whole_numbers(0, action.size - 1))
             if width:
                 rows[~rows.any(1), last_resort % width] = True

@@ -1,7 +1,8 @@
 """Whole specs. Each is sound by construction, so that none is drawn only to be thrown away."""
 
+import enum
+import math
 from collections.abc import Iterable, Sequence
-from enum import Enum, IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,40 @@ from numpy.typing import DTypeLike
 
 from entityspec.spec.actions import Choice, Continuous, Select
 from entityspec.spec.actions.base import Action
+from entityspec.spec.arrays import DType, Shape, nested
+from entityspec.spec.declaration import declare_again
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Categorical, Flag, Scalar, Vector
+from entityspec.spec.features import FEATURE_KINDS, Categorical, Flag, Grid, Ref, Scalar, Tags, Vector
 from entityspec.spec.features.base import Feature
 from entityspec.spec.numbers import exact_integers
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_size, check_type
-from entityspec.testing.strategies.values import whole_numbers
+from entityspec.testing.strategies.lists import repeated
+from entityspec.testing.strategies.numbers import whole_numbers
+from entityspec.testing.strategies.values import values
 
 
-class Terrain(Enum):
+class Terrain(enum.Enum):
     GRASS = "g"
     WATER = 0
     ROCK = (1, 2)
 
 
-class Rank(IntEnum):
+class Rank(enum.IntEnum):
     HIGH = 7
     LOW = -1
     NONE = 0
+
+
+class Status(enum.Flag):
+    WET = 1
+    COLD = 2
+    LOST = 8
+
+
+class Access(enum.IntFlag):
+    WRITE = 4
+    READ = 1
 
 
 # No name has an underscore or is "mask", so no two keys collide.
@@ -39,6 +55,8 @@ _ACTION_NAMES = ("move", "pick", "lambda", "ärger")
 _DTYPES = ("float32", "float16", "float64", "int32", "int8", "uint8", "int16", "int64", "uint64")
 _LABELS = ("a", "b", "", "1", None, 0, -3, 2**70, 0.5, True, (0, "a"), (), "größe")
 _SHAPES = st.sampled_from([(2,), (1,), (3,), (2, 2), (1, 3, 2), (30,), (5, 6)])
+_GRID_SHAPES = st.sampled_from([(2, 3), (), (1,), (2, 2, 3), (5, 6)])
+_GRID_DTYPES = (None, "uint8", "bool", "int16", "int32", "float16", "float32", "float64")
 _MAX_COUNTS = st.sampled_from([3, 1, 2, 8, 40, 300])
 
 
@@ -50,7 +68,7 @@ def specs(
     max_actions: int = 3,
     capped: bool = False,
 ) -> st.SearchStrategy[Spec]:
-    """Specs with every kind of feature, category, action and dtype, and with awkward names.
+    """Specs with every kind of feature, category, action and dtype, every option of those, and awkward names.
 
     With `capped=True` every entity has a `max_count`, as padding and flattening need. They shrink toward
     one entity with one unbounded scalar.
@@ -72,18 +90,29 @@ def specs(
 
 @st.composite
 def _specs(
-    draw: st.DrawFn, dtypes: list[np.dtype[Any]], max_entities: int, max_features: int, max_actions: int, capped: bool
+    draw: st.DrawFn, dtypes: list[DType], max_entities: int, max_features: int, max_actions: int, capped: bool
 ) -> Spec:
     dtype = draw(st.sampled_from(dtypes))
     caps: st.SearchStrategy[int | None] = _MAX_COUNTS if capped else st.one_of(_MAX_COUNTS, st.none())
-    entities = {}
     only_globals = _rarely(draw)
-    for name in _names(draw, _ENTITY_NAMES, 0 if only_globals else draw(st.integers(1, max_entities))):
+    names = _names(draw, _ENTITY_NAMES, 0 if only_globals else draw(st.integers(1, max_entities)))
+    entities = {}
+    for name in names:
         count = 0 if _rarely(draw) else draw(st.integers(1, max_features))
-        entities[name] = Entity(*_features(draw, dtype, count), max_count=draw(caps))
-    globals = _features(draw, dtype, draw(st.integers(int(only_globals), min(3, max_features))))
-    names = _names(draw, _ACTION_NAMES, draw(st.integers(0, max_actions)))
-    return Spec(entities, globals=globals, actions={name: _action(draw, entities) for name in names}, dtype=dtype)
+        entities[name] = Entity(*_features(draw, dtype, count, names), max_count=draw(caps))
+    globals = _features(draw, dtype, draw(st.integers(int(only_globals), min(3, max_features))), names)
+    actions: dict[str, Action] = {}
+    action_names = _names(draw, _ACTION_NAMES, draw(st.integers(0, max_actions)))
+    for name in action_names:
+        leads = name != action_names[-1] and draw(st.booleans())
+        actions[name] = _action(draw, entities, actions, leads)
+    if _sometimes(draw):  # so that a `when` names a later action
+        actions = dict(reversed(actions.items()))
+    return Spec(entities, globals=globals, actions=actions, dtype=dtype)
+
+
+def _sometimes(draw: st.DrawFn) -> bool:
+    return draw(st.integers(0, 3)) == 3
 
 
 def _rarely(draw: st.DrawFn) -> bool:
@@ -95,24 +124,57 @@ def _names(draw: st.DrawFn, pool: Sequence[str], count: int) -> list[str]:
     return [pool[(first + number) % len(pool)] + "+" * (number // len(pool)) for number in range(count)]
 
 
-def _features(draw: st.DrawFn, dtype: np.dtype[Any], count: int) -> list[Feature]:
-    features: list[Feature] = []
+def _features(draw: st.DrawFn, dtype: DType, count: int, entities: list[str]) -> list[Feature]:
+    features = []
     for name in _names(draw, _FEATURE_NAMES, count):
-        match draw(st.sampled_from(["scalar", "flag", "one_hot", "index", "vector"])):
-            case "scalar":
-                features.append(Scalar(name, **_number_options(draw, dtype)))
-            case "flag":
-                features.append(Flag(name))
-            case "one_hot":
-                features.append(Categorical(name, _categories(draw, [70, 300]), encoding="one_hot"))
-            case "index":
-                features.append(Categorical(name, _categories(draw, [300, 50_000, 2**40]), encoding="index"))
-            case "vector":
-                features.append(Vector(name, draw(_SHAPES), **_number_options(draw, dtype)))
+        feature = _feature(draw, name, dtype, entities, optional=_sometimes(draw))
+        if (feature.optional or not isinstance(feature, Ref)) and _sometimes(draw):
+            default = None if isinstance(feature, Ref) else draw(values(feature, dtype=dtype))
+            feature = declare_again(feature, FEATURE_KINDS, default=default)
+        features.append(feature)
     return features
 
 
-def _categories(draw: st.DrawFn, large_counts: list[int]) -> Any:
+def _feature(draw: st.DrawFn, name: str, dtype: DType, entities: list[str], optional: bool) -> Feature:
+    kinds = ["scalar", "flag", "one_hot", "index", "vector", "tags", "numbers", "cells"]
+    labels = [label for label in _LABELS if label is not None or not optional]
+    # No flat form holds both all of uint64 and the -1 with which references are padded.
+    match draw(st.sampled_from(kinds + ["ref"] * bool(entities and dtype != np.uint64))):
+        case "scalar":
+            return Scalar(name, **_number_options(draw, dtype), optional=optional)
+        case "flag":
+            return Flag(name, optional=optional)
+        case "one_hot":
+            return Categorical(name, _categories(draw, [70, 300], labels), encoding="one_hot", optional=optional)
+        case "index":
+            categories = _categories(draw, [300, 50_000, 2**40], labels)
+            return Categorical(name, categories, encoding="index", optional=optional)
+        case "vector":
+            shape = draw(_SHAPES)
+            return Vector(name, shape, **_number_options(draw, dtype, shape), optional=optional)
+        case "tags":
+            tags = [label for label in _LABELS if type(label) is not bool]
+            is_flag = _sometimes(draw)
+            given = draw(st.sampled_from([Status, Access])) if is_flag else _categories(draw, [70], tags)
+            return Tags(name, given, optional=optional)
+        case "ref":
+            return Ref(name, draw(st.sampled_from(entities)), optional=optional)
+        case kind:
+            options = _grid_options(draw, dtype, [label for label in labels if type(label) is not tuple], kind)
+            return Grid(name, draw(_GRID_SHAPES), **options, optional=optional)
+
+
+def _grid_options(draw: st.DrawFn, dtype: DType, labels: Sequence[object], kind: str) -> dict[str, Any]:
+    is_wide = dtype.kind != "f" and dtype.itemsize == 8  # no flat form holds that and a float, or a negative, as well
+    own = draw(st.sampled_from(_GRID_DTYPES[:3] if is_wide else _GRID_DTYPES))
+    if kind == "numbers":
+        return {"dtype": own} | ({} if own == "bool" else _number_options(draw, np.dtype(own or dtype)))
+    can_index = own is None or np.dtype(own).kind in "iu"
+    encoding = "index" if can_index and draw(st.booleans()) else "one_hot"
+    return {"dtype": own, "categories": _categories(draw, [70], labels), "encoding": encoding}
+
+
+def _categories(draw: st.DrawFn, large_counts: list[int], labels: Sequence[object] = _LABELS) -> Any:
     match draw(st.sampled_from(["count", "range", "labels", "enum", "many"])):
         case "count":
             return draw(st.integers(1, 6))
@@ -120,24 +182,28 @@ def _categories(draw: st.DrawFn, large_counts: list[int]) -> Any:
             start = draw(st.sampled_from([1, -2, 2040, 2**24, 2**53]))
             return range(start, start + draw(st.integers(1, 6)))
         case "labels":
-            return draw(st.lists(st.sampled_from(_LABELS), min_size=1, max_size=5, unique=True))
+            return draw(st.lists(st.sampled_from(labels), min_size=1, max_size=5, unique=True))
         case "enum":
             return draw(st.sampled_from([Terrain, Rank]))
     return draw(st.sampled_from(large_counts))
 
 
-def _number_options(draw: st.DrawFn, dtype: np.dtype[Any]) -> dict[str, Any]:
-    integer = dtype.kind != "f" or draw(st.booleans())
-    low, high = _bounds(draw, dtype, integer)
+def _number_options(draw: st.DrawFn, dtype: DType, shape: Shape = (), whole: bool = True) -> dict[str, Any]:
+    """`whole` says whether the numbers may be declared as integers."""
+    integer = dtype.kind != "f" or (whole and draw(st.booleans()))
+    pairs = [_bounds(draw, dtype, integer) for _ in range(2 if math.prod(shape) > 1 and _sometimes(draw) else 1)]
     normalize = False
-    if dtype.kind == "f" and low is not None and high is not None:
+    if dtype.kind == "f" and not any(None in pair for pair in pairs):
         widest = exact_integers(dtype)[1] if integer else np.inf
-        normalize = 0 < float(high) - float(low) < widest and draw(st.booleans())
-    clip = (low, high) != (None, None) and draw(st.integers(0, 2)) == 2
+        normalize = all(0 < float(high) - float(low) < widest for low, high in pairs) and draw(st.booleans())
+    clip = set(pairs) != {(None, None)} and draw(st.integers(0, 2)) == 2
+    low, high = pairs[0]
+    if len(pairs) > 1:  # the elements take them in turn
+        low, high = (nested(repeated(ends, math.prod(shape)), shape) for ends in zip(*pairs, strict=True))
     return {"low": low, "high": high, "integer": integer, "normalize": normalize, "clip": clip}
 
 
-def _bounds(draw: st.DrawFn, dtype: np.dtype[Any], integer: bool) -> tuple[Any, Any]:
+def _bounds(draw: st.DrawFn, dtype: DType, integer: bool) -> tuple[Any, Any]:
     sides = draw(st.sampled_from(["neither", "both", "both", "both", "low", "high"]))
     if sides == "neither":
         return None, None
@@ -152,17 +218,35 @@ def _bounds(draw: st.DrawFn, dtype: np.dtype[Any], integer: bool) -> tuple[Any, 
     return None if sides == "high" else low, None if sides == "low" else high
 
 
-def _action(draw: st.DrawFn, entities: dict[str, Entity]) -> Action:
+def _action(draw: st.DrawFn, entities: dict[str, Entity], earlier: dict[str, Action], leads: bool) -> Action:
+    """One that `leads` is a `Choice`, which the `when` of later ones can name."""
+    actors: Any = draw(st.sampled_from([None, *entities]))
+    if actors and draw(st.booleans()):
+        actors = draw(st.permutations(list(entities)))[: draw(st.integers(1, len(entities)))]
+    elif len(earlier) > 0 and draw(st.booleans()):
+        actors = draw(st.sampled_from([action.actors for action in earlier.values()]))
+    when = _when(draw, actors, earlier)
     targets = [name for name, entity in entities.items() if entity.max_count]
-    kind = draw(st.sampled_from(["choice", "continuous", *["select"] * bool(targets)]))
-    if kind == "select":
-        return Select(
-            actors=draw(st.sampled_from(list(entities))),
-            targets=draw(st.lists(st.sampled_from(targets), min_size=1, unique=True)),
-            optional=draw(st.booleans()),
-            masked=draw(st.booleans()),
-        )
-    actors = draw(st.sampled_from([None, *entities]))
+    kind = "choice" if leads else draw(st.sampled_from(["choice", "continuous", *["select"] * 2 * bool(targets)]))
+    if kind == "continuous":
+        options = _number_options(draw, np.dtype(np.float32), shape := draw(_SHAPES), whole=False)
+        return Continuous(shape, options["low"], options["high"], actors=actors, clip=options["clip"], when=when)
+    masked, can_idle = draw(st.booleans()), draw(st.booleans())
     if kind == "choice":
-        return Choice(_categories(draw, [70]), actors=actors, masked=draw(st.booleans()))
-    return Continuous(draw(_SHAPES), *_bounds(draw, np.dtype(np.float32), False), actors=actors)
+        return Choice(_categories(draw, [70]), actors=actors, masked=masked, can_idle=masked and can_idle, when=when)
+    targets, optional = draw(st.lists(st.sampled_from(targets), min_size=1, unique=True)), draw(st.booleans())
+    return Select(actors=actors, targets=targets, optional=optional, masked=masked, can_idle=can_idle, when=when)
+
+
+def _when(draw: st.DrawFn, actors: str | list[str] | None, earlier: dict[str, Action]) -> dict[str, list[object]]:
+    """Conditions on some of the earlier choices that are global, or that all of these actors make."""
+    when = {}
+    for name, action in earlier.items():
+        is_known = action.actors is None or (actors is not None and _as_set(actors) <= _as_set(action.actors))
+        if isinstance(action, Choice) and is_known and draw(st.integers(0, 3)):
+            when[name] = draw(st.lists(st.sampled_from(list(action.choices)[:4]), min_size=1, max_size=3))
+    return when
+
+
+def _as_set(actors: str | Sequence[str]) -> set[str]:
+    return {actors} if isinstance(actors, str) else set(actors)

@@ -1,42 +1,63 @@
 """Values that one feature accepts or refuses: a `FeatureValues` for each kind."""
 
+import enum
 import math
-import sys
 from collections.abc import Iterator, Sequence
-from functools import partial, singledispatch
-from typing import Any, TypeAlias
+from functools import partial, reduce, singledispatch
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
-from entityspec.spec.arrays import Shape
+from entityspec.spec.arrays import Shape, is_absent
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import BadValue
+from entityspec.spec.entity import Entity
+from entityspec.spec.features import Ref
 from entityspec.spec.features.base import Feature, Slot
 from entityspec.spec.features.categorical import CategorySlot
+from entityspec.spec.features.grid import CategoryGridSlot
 from entityspec.spec.features.numbers import FlagSlot, NumberSlot
-from entityspec.spec.numbers import NumberRule
+from entityspec.spec.features.optional import OptionalSlot
+from entityspec.spec.features.ref import RefSlot
+from entityspec.spec.features.tags import TagSlot
+from entityspec.spec.layout import RowLayout
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
-from entityspec.testing.strategies.lists import repeated
+from entityspec.testing.strategies.lists import SizedStrategy, repeated, sized_tuples
+from entityspec.testing.strategies.numbers import bad_numbers, clamp, numbers, whole_numbers
+from entityspec.tree import difference
 
-BadValues: TypeAlias = Iterator[tuple[str, st.SearchStrategy[Any]]]  # each with the rule that it breaks
-
+UNCAPPED_ROWS = 300  # the most that an entity without a `max_count` gets
 _DRAWN_ELEMENTS = 7  # of one vector; a prime, so that the repeats line up with few of its axes
-_LARGEST = sys.float_info.max
+_DRAWN_TAGS = 13
 
 
 def values(feature: Feature | str, *, dtype: DTypeLike = np.float32) -> st.SearchStrategy[Any]:
-    """Raw values that `feature` accepts in a spec of `dtype`: a number, a bool, a label or nested lists.
+    """Raw values that `feature` accepts in a spec of `dtype`: a number, a bool, a label, tags or nested lists.
 
-    They reach both bounds, or the dtype's limits, and pass a bound only with `clip=True`. They shrink
-    toward zero, False and the first category.
+    They reach both bounds, or the dtype's limits, and pass a bound only with `clip=True`. They shrink toward
+    None if it is optional, and else toward zero, False, no tags and the first category. A `Ref` gets row numbers.
     """
     check_type(feature, Feature | str, "feature", "a name, or a feature such as a Scalar")
     with as_invalid_argument():
-        (row,) = Spec({}, globals=[feature], dtype=dtype).layout.rows.values()
-    return values_of(row.slots[0]).valid
+        return values_of(lay_out_alone(Entity(feature), dtype).slots[0]).valid
+
+
+def lay_out_alone(entity: Entity, dtype: DTypeLike) -> RowLayout:
+    """The layout of an entity in a spec that has besides only whatever it refers to."""
+    targets = {feature.target: Entity() for feature in entity.features if isinstance(feature, Ref)}
+    return Spec(targets | {"entity": entity}, dtype=dtype).layout.rows["entity"]
+
+
+class BadElements(NamedTuple):
+    """Values that break `rule`, as the element at `position` in C order, or else as any element."""
+
+    rule: str
+    strategy: st.SearchStrategy[object]
+    position: int | None = None
 
 
 class FeatureValues:
@@ -49,12 +70,17 @@ class FeatureValues:
         self.valid = st.tuples(*[element] * self.size).map(partial(_nested, shape)) if shape else element
         self.simplest = _nested(shape, [simplest]) if shape else simplest
 
-    def bad_elements(self) -> BadValues:
-        raise NotImplementedError
+    def bad_elements(self) -> Iterator[BadElements]:
+        """The ways to spoil one element, or a value that has no elements. None is not among them."""
+        return iter(())
 
-    def comparable(self, decoded: Any, given: list[Any]) -> tuple[object, object]:
-        """A decoded column and the values that were given for it, in forms that must be equal."""
-        return decoded if isinstance(decoded, list) else decoded.tolist(), given
+    def present(self, value: object) -> object:
+        """This valid value, or another if it is absent."""
+        return value
+
+    def difference(self, decoded: Any, given: list[Any], path: str) -> str | None:
+        """How a decoded column, or a list of decoded values, differs from the values that were given."""
+        return difference([_as_python(value) for value in decoded], given, path)
 
 
 @singledispatch
@@ -63,19 +89,24 @@ def values_of(slot: Slot) -> FeatureValues:
 
 
 @values_of.register(CategorySlot)
+@values_of.register(CategoryGridSlot)
 class _CategoryValues(FeatureValues):
-    def __init__(self, slot: CategorySlot) -> None:
+    def __init__(self, slot: CategorySlot | CategoryGridSlot) -> None:
         self.categories = categories = slot.categories
         super().__init__(whole_numbers(0, len(categories) - 1).map(categories.__getitem__), categories[0], slot.shape)
 
-    def bad_elements(self) -> BadValues:
-        labels = self.categories.labels
-        near = [labels.stop, labels.start - 1, str(labels.start)] if isinstance(labels, range) else [0, len(labels)]
-        candidates = [*near, 1.5, "unknown", None, math.nan]  # no spec has NaN as a label
-        yield "unknown category", st.sampled_from([each for each in candidates if not _is_label(self.categories, each)])
+    def bad_elements(self) -> Iterator[BadElements]:
+        yield BadElements("unknown category", _unknown_labels(self.categories))
 
 
-def _is_label(categories: Categories, label: object) -> bool:
+def _unknown_labels(categories: Categories) -> st.SearchStrategy[object]:
+    labels = categories.labels
+    near = [labels.stop, labels.start - 1, str(labels.start)] if isinstance(labels, range) else [0, len(labels)]
+    candidates = [*near, 1.5, "unknown", math.nan]  # no spec has NaN as a label
+    return st.sampled_from([each for each in candidates if not is_label(categories, each)])
+
+
+def is_label(categories: Categories, label: object) -> bool:
     try:
         categories.position(label)
     except BadValue:
@@ -86,68 +117,88 @@ def _is_label(categories: Categories, label: object) -> bool:
 @values_of.register(NumberSlot)
 class _NumberValues(FeatureValues):
     def __init__(self, slot: NumberSlot) -> None:
-        self.rule, self.shape = rule, _ = slot.rule, slot.shape
-        self.is_exact = rule.integer or not rule.normalize
-        super().__init__(numbers(rule), clamp(rule.low, rule.high, 0 if rule.integer else 0.0), slot.shape)
+        self.rules, self.rule, self.shape = slot.numbers.rules, slot.rule, slot.shape
+        self.is_exact = self.rule.integer or not self.rule.normalize
+        zero = 0 if self.rule.integer else 0.0
+        parts = [SizedStrategy(numbers(rule), 1, clamp(rule.low, rule.high, zero)) for rule in self.rules]
+        if isinstance(slot, FlagSlot) or (slot.own and slot.own.dtype.kind == "b"):
+            super().__init__(st.booleans(), False, self.shape)
+        elif len(parts) == 1:
+            super().__init__(parts[0].strategy, parts[0].simplest, self.shape)
+        else:  # each element has bounds of its own
+            elements = sized_tuples(parts, _DRAWN_ELEMENTS)
+            self.valid, self.size, self.simplest = elements.map(partial(_nested, self.shape))
 
-    def bad_elements(self) -> BadValues:
-        rule = self.rule
-        yield "not finite", st.sampled_from([math.nan, math.inf, -math.inf])
-        yield "not a number", st.sampled_from(["1", None, 1j, b"0"])
-        if sides := [(sign, edge) for sign, edge in ((1, rule.accept_high), (-1, -rule.accept_low)) if edge < _LARGEST]:
-            yield "out of bounds", st.one_of([_beyond(sign, edge, rule.integer) for sign, edge in sides])
-        start = min(max(0, rule.low), rule.high - 1)
-        if rule.integer and rule.low < rule.high and abs(start) < 2**51:  # a larger float has no halves
-            yield "not whole", st.just(start + 0.5)
+    def bad_elements(self) -> Iterator[BadElements]:
+        positions = {rule: position for position, rule in enumerate(self.rules)}
+        for rule, position in positions.items():
+            for reason, strategy in bad_numbers(rule):
+                yield BadElements(reason, strategy, position if len(positions) > 1 else None)
 
-    def comparable(self, decoded: Any, given: list[Any]) -> tuple[object, object]:
-        rule = self.rule
-        clipped = np.array(given, object).reshape(len(given), *self.shape).clip(rule.low, rule.high)
-        expected = clipped.astype(rule.plain_dtype)
+    def difference(self, decoded: Any, given: list[Any], path: str) -> str | None:
+        rule, shape = self.rule, (len(given), math.prod(self.shape))
+        lows, highs, spans = np.array([(each.low, each.high, each.span) for each in self.rules], object).T
+        expected = np.array(given, object).reshape(shape).clip(lows, highs).astype(rule.plain_dtype)
         if not self.is_exact:
             last_bit = np.abs(expected - np.nextafter(expected, 0))
-            tolerance = rule.span * float(np.finfo(rule.dtype).eps) * 2 + 4 * last_bit + 5e-324
-            expected = np.where(np.abs(decoded - expected) <= tolerance, decoded, expected)
+            tolerance = spans.astype(float) * float(np.finfo(rule.dtype).eps) * 2 + 4 * last_bit + 5e-324
+            found = np.reshape(decoded, shape)
+            expected = np.where(np.abs(found - expected) <= tolerance, found, expected)
         elif not rule.integer:
             expected = expected.astype(rule.dtype)
-        return np.asarray(decoded), expected
+        actual = np.asarray(decoded) if given else expected.reshape(0, *self.shape)
+        return difference(actual, expected.reshape(len(given), *self.shape), path, typed=False)
 
 
-@values_of.register(FlagSlot)
-class _FlagValues(_NumberValues):
-    def __init__(self, slot: FlagSlot) -> None:
-        super().__init__(slot)
-        self.valid, self.simplest = st.booleans(), False
+@values_of.register(TagSlot)
+class _TagValues(FeatureValues):
+    """The tags are drawn as the bits of one integer, which repeat if there are many labels."""
+
+    def __init__(self, slot: TagSlot) -> None:
+        self.labels, self.flag_class = slot.labels, slot.flag_class
+        self.bits = min(len(self.labels), _DRAWN_TAGS)
+        super().__init__(whole_numbers(0, 2**self.bits - 1).map(self._tags), self._tags(0))
+
+    def _tags(self, drawn: int) -> frozenset[object] | enum.Flag:
+        tags = frozenset(label for position, label in enumerate(self.labels) if drawn >> position % self.bits & 1)
+        return reduce(or_, tags, self.flag_class(0)) if self.flag_class else tags
+
+    def bad_elements(self) -> Iterator[BadElements]:
+        yield BadElements("unknown tag", _unknown_labels(self.labels).map(lambda label: frozenset([label])))
 
 
-def _beyond(sign: int, edge: float, integer: bool) -> st.SearchStrategy[float]:
-    """Numbers past an upper edge, the very next among them; negated, for a lower one."""
-    nearest = int(edge) + 1 if integer else math.nextafter(edge, math.inf)
-    further: Any = st.integers(int(nearest)) if integer else st.floats(nearest, allow_infinity=False)
-    return st.one_of(st.just(nearest), further).map(lambda number: sign * number)
+@values_of.register(RefSlot)
+class _RefValues(FeatureValues):
+    """Row numbers. Only an observation has the target's rows, so its strategies make these fit, or dangle."""
+
+    def __init__(self, slot: RefSlot) -> None:
+        rows = whole_numbers(0, UNCAPPED_ROWS - 1)
+        super().__init__(*((st.none() | rows, None) if slot.feature.optional else (rows, 0)))
 
 
-def numbers(rule: NumberRule) -> st.SearchStrategy[Any]:
-    low, high = rule.low, rule.high
-    if rule.clip:
-        reach = max(high - low, 1)
-        low, high = max(low - reach, rule.accept_low), min(high + reach, rule.accept_high)
-    return whole_numbers(int(low), int(high)) if rule.integer else floats(low, high)
+@values_of.register(OptionalSlot)
+class _OptionalValues(FeatureValues):
+    def __init__(self, slot: OptionalSlot) -> None:
+        self.inner = inner = values_of(slot.inner)
+        self.valid, self.size, self.simplest = st.none() | inner.valid, inner.size + 1, None
+        self.is_exact = inner.is_exact
+
+    def bad_elements(self) -> Iterator[BadElements]:
+        return self.inner.bad_elements()
+
+    def present(self, value: object) -> object:
+        return self.inner.simplest if value is None else value
+
+    def difference(self, decoded: Any, given: list[Any], path: str) -> str | None:
+        is_there = [value is not None for value in given]
+        if problem := difference([not is_absent(value) for value in decoded], is_there, f"the presence of {path}"):
+            return problem
+        some = [value.data if np.ma.isMaskedArray(value) else value for value in decoded if not is_absent(value)]
+        return self.inner.difference(some, [value for value in given if value is not None], f"{path}, where present,")
 
 
-def floats(low: float, high: float) -> st.SearchStrategy[float]:
-    margin = (high - low) / 16
-    return st.floats(max(low - margin, -_LARGEST), min(high + margin, _LARGEST)).map(partial(clamp, low, high))
-
-
-def whole_numbers(low: int, high: int) -> st.SearchStrategy[int]:
-    """Drawing past the bounds and clamping makes the bounds common, yet shrinks as a plain range does."""
-    margin = (high - low) // 16
-    return st.integers(low - margin, high + margin).map(partial(clamp, low, high)) if margin else st.integers(low, high)
-
-
-def clamp(low: float, high: float, value: float) -> Any:
-    return low if value < low else high if value > high else value
+def _as_python(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _nested(shape: Shape, elements: Sequence[object]) -> Any:
