@@ -42,6 +42,17 @@ class Leaf(Protocol):
         """The items of all `parts`, in order."""
 
 
+class Record:
+    """A base for classes whose attributes are the branches of a tree, such as `Transitions` or your own dataclass.
+
+    The constructor must take each attribute as a keyword.
+    """
+
+    def __getitem__(self, index: Index) -> Self:
+        """What `take` gives for this record."""
+        return map(lambda leaf: take(leaf, index), self)  # type: ignore[no-any-return]
+
+
 def map(function: Callable[..., object], tree: Tree, *others: Tree) -> Tree:
     """Call `function` on each leaf of `tree`, and on the leaves in the same place of `others`.
 
@@ -59,7 +70,15 @@ def map(function: Callable[..., object], tree: Tree, *others: Tree) -> Tree:
     if isinstance(tree, tuple):
         children = [map(function, *children) for children in zip(tree, *others, strict=True)]
         return getattr(tree, "_make", tuple)(children)
+    if isinstance(tree, Record):
+        return type(tree)(**map(function, vars(tree), *builtins.map(vars, others)))
     return None if tree is None else function(tree, *others)
+
+
+def map_with_path(function: Callable[[KeyPath, Tree], object], tree: Tree) -> Tree:
+    """As `map` of one tree, but `function` gets the keys and positions that lead to each leaf, and then the leaf."""
+    paths = iter(leaves_by_path(tree))
+    return map(lambda leaf: function(next(paths), leaf), tree)
 
 
 def _require_same_branch(tree: Tree, others: Sequence[Tree]) -> None:
@@ -70,11 +89,14 @@ def _require_same_branch(tree: Tree, others: Sequence[Tree]) -> None:
 
 
 def _outline(tree: Tree) -> object:
+    if isinstance(tree, Record):
+        return type(tree)
     return tree.keys() if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, tuple) else tree is None
 
 
 def leaves_by_path(tree: Tree, prefix: KeyPath = ()) -> dict[KeyPath, Tree]:
     """Each leaf, under `prefix` followed by the keys and positions that lead to it."""
+    tree = vars(tree) if isinstance(tree, Record) else tree
     if not isinstance(tree, dict | tuple):
         return {} if tree is None else {prefix: tree}
     children = tree.items() if isinstance(tree, dict) else enumerate(tree)
@@ -95,27 +117,28 @@ def take(batch: Tree, index: Index) -> Tree:
     >>> es.tree.take({"x": np.array([5, 6, 7]), "name": ["a", "b", "c"]}, [2, 0])
     {'x': array([7, 5]), 'name': ['c', 'a']}
     """
-    if isinstance(index, int | np.integer):
-        return map(lambda leaf: leaf[index, ...] if isinstance(leaf, np.ndarray) else leaf[index], batch)
-    if isinstance(index, slice):
-        return map(lambda leaf: leaf[index], batch)
-    chosen = np.asarray(index) if len(index) else np.empty(0, np.int64)
-    are_positions = chosen.dtype != bool
+    if not isinstance(index, int | np.integer | slice):
+        index = np.asarray(index) if len(index) else np.empty(0, np.int64)
+    return _take(batch, index)
 
-    def take_leaf(leaf: Any) -> object:
-        if are_positions and isinstance(leaf, np.ndarray):
-            return leaf.take(chosen, axis=0)  # several times as fast as indexing
-        if isinstance(leaf, list):
-            return [copy(leaf[item]) for item in (chosen if are_positions else np.arange(len(leaf))[chosen]).tolist()]
-        return leaf[chosen]
 
-    return map(take_leaf, batch)
+def _take(batch: Tree, index: Any) -> Tree:
+    is_array = isinstance(index, np.ndarray)
+    if isinstance(batch, np.ndarray):  # its `take` is several times as fast as indexing
+        return batch.take(index, axis=0) if is_array and index.dtype != bool else batch[index, ...]
+    if isinstance(batch, dict):
+        return {key: _take(child, index) for key, child in batch.items()}
+    if isinstance(batch, tuple):
+        return getattr(batch, "_make", tuple)([_take(child, index) for child in batch])
+    if isinstance(batch, list) and is_array:
+        return [copy(batch[item]) for item in (np.arange(len(batch))[index] if index.dtype == bool else index).tolist()]
+    return None if batch is None else batch[index]
 
 
 def unbatch(batch: Tree) -> list[Tree]:
     """The list of `take(batch, 0)`, `take(batch, 1)` and so on, made faster than by those calls."""
-    first = next(iter(leaves(batch)), ())
-    return _items(batch, len(first))
+    # A record may hold several items of a leaf for each of its own, so the shortest leaf gives the size.
+    return _items(batch, min(builtins.map(len, leaves(batch)), default=0))
 
 
 def _items(batch: Tree, size: int) -> list[Tree]:
@@ -125,7 +148,7 @@ def _items(batch: Tree, size: int) -> list[Tree]:
             for item, value in zip(items, _items(child, size), strict=True):
                 item[key] = value
         return items
-    if batch is None or isinstance(batch, tuple) or getattr(batch, "ndim", 0) == 1:
+    if batch is None or isinstance(batch, tuple | Record) or getattr(batch, "ndim", 0) == 1:
         return [take(batch, position) for position in range(size)]
     return list(batch)
 
@@ -207,6 +230,8 @@ def _copy_other(value: Any, deep: bool) -> Any:
             return deepcopy(value, memo)
         except TypeError:  # a mapping that refuses, such as a read-only view of a dict
             return copy(dict(value), deep=deep)
+    if isinstance(value, Record):
+        return type(value)(**copy(vars(value), deep=deep))
     if is_tensor(value):
         return value.detach().clone()
     return deepcopy(value) if deep else value
@@ -231,6 +256,8 @@ def difference(
         parts = [(actual[key], part, f"{path}[{key!r}]") for key, part in expected.items()]
     elif isinstance(actual, Ragged) and isinstance(expected, Ragged):
         parts = [(getattr(actual, name), getattr(expected, name), f"{path}.{name}") for name in ("offsets", "values")]
+    elif isinstance(actual, Record) and type(actual) is type(expected):
+        parts = [(getattr(actual, name), part, f"{path}.{name}") for name, part in vars(expected).items()]
     elif _are_sequences(actual, expected, typed):
         if len(actual) != len(expected):
             return _instead(path, actual, expected)

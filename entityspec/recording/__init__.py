@@ -1,8 +1,8 @@
 """Recording episodes of any Gymnasium env, and reading them back."""
 
-from entityspec.recording.reading.blocks import Transitions
 from entityspec.recording.reading.dataset import Dataset, open_dataset
 from entityspec.recording.reading.episode import Episode
+from entityspec.recording.reading.transitions import Transitions
 from entityspec.recording.reading.verify import verify_dataset
 from entityspec.recording.recorders.recorder import Recorder
 from entityspec.recording.recorders.vector_recorder import VectorRecorder

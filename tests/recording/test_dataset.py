@@ -10,7 +10,7 @@ import pytest
 
 import entityspec as es
 from entityspec.recording.format import frames
-from entityspec.recording.reading import blocks, dataset
+from entityspec.recording.reading import sampler
 from tests.recording.helpers import (
     BOX,
     TWO,
@@ -33,12 +33,13 @@ def counted(tmp_path_factory):
     return write_counted(path, LENGTHS[3:], first=3, metadata={"run": 2, "same": 0})
 
 
-@pytest.fixture(params=["disk", "disk, small blocks", "memory"])
+@pytest.fixture(params=["disk", "disk, small blocks", "memory", "mmap"])
 def data(request, counted, monkeypatch):
     if request.param == "disk, small blocks":
-        monkeypatch.setattr(dataset, "_SHUFFLE_BYTES", 1)
-        monkeypatch.setattr(blocks, "_GATHER_BYTES", 1)
-    return es.open_dataset(counted.path, in_memory=request.param == "memory")
+        monkeypatch.setattr(sampler, "_SHUFFLE_BYTES", 1)
+        monkeypatch.setattr(sampler, "_STREAM_BYTES", 1)
+    data = es.open_dataset(counted.path, in_memory=request.param == "memory")
+    return data.load(mmap=True) if request.param == "mmap" else data
 
 
 def check(view, batch):

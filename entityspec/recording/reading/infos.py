@@ -73,8 +73,19 @@ def values_by_path(info: dict[Any, Any]) -> Iterator[tuple[tree.KeyPath, object]
 class Infos(InfoStream, Sequence[dict[Any, Any]]):
     """A sequence of dicts. Each look-up decodes a fresh dict, which the caller owns."""
 
-    def __init__(self, packed: NDArray[np.object_]) -> None:
-        self.packed = packed
+    def __init__(self, packed: NDArray[np.object_] | Callable[[], NDArray[np.object_]]) -> None:
+        self._packed = packed
+
+    @property
+    def packed(self) -> NDArray[np.object_]:
+        """Each dict as MessagePack bytes. Where a function was given, they are fetched at the first use."""
+        packed = self._packed
+        if not isinstance(packed, np.ndarray):
+            packed = self._packed = packed()
+        return packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Infos, (self.packed,)
 
     def __iter__(self) -> Iterator[Any]:
         return self._decoded() if self.packed.ndim == 1 else map(Infos, self.packed)

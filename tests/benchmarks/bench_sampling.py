@@ -1,0 +1,74 @@
+"""Sampling a million transitions of 17 + 6 floats, against replay buffers that hold the same steps."""
+
+import logging
+import tempfile
+
+import cpprb
+import gymnasium as gym
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.data import LazyMemmapStorage, ReplayBuffer, SliceSampler
+
+import entityspec as es
+from tests.benchmarks.timing import Result, race
+
+EPISODES, LENGTH = 1000, 1000
+
+
+def record(folder, rng):
+    with es.Writer(folder, gym.spaces.Box(-9, 9, (17,)), gym.spaces.Box(-9, 9, (6,))) as writer:
+        for _ in range(EPISODES):
+            observations, actions = rng.random((LENGTH + 1, 17), "f4"), rng.random((LENGTH, 6), "f4")
+            writer.add_episode(observations, actions, rng.random(LENGTH, "f4"), terminated=True)
+    return es.open_dataset(folder)
+
+
+def torchrl_buffers(columns, episodes, folder):
+    """One buffer for single steps and one for windows, over the same storage."""
+    storage = LazyMemmapStorage(len(episodes), scratch_dir=folder)
+    steps = ReplayBuffer(storage=storage)
+    steps.extend(TensorDict(columns | {"episode": episodes}, [len(episodes)]))
+    sampler = SliceSampler(slice_len=32, traj_key="episode", cache_values=True, truncated_key=None)
+    return steps, ReplayBuffer(storage=storage, sampler=sampler)
+
+
+def results():
+    torch.set_num_threads(1)
+    logging.getLogger("torchrl").setLevel(logging.WARNING)  # it would print into the table
+    rng = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        data = record(f"{folder}/ours", rng)
+        memory, mapped = data.load(), data.load(mmap=True)
+        every = memory.transitions(np.arange(data.total_steps))
+        names = ("observations", "actions", "rewards", "next_observations", "terminated")
+        columns = {name: getattr(every, name) for name in names}
+        shapes = {name: {"shape": each.shape[1:] or 1, "dtype": each.dtype} for name, each in columns.items()}
+        buffer = cpprb.ReplayBuffer(data.total_steps, shapes)
+        buffer.add(**columns)
+        steps, windows = torchrl_buffers(columns, every.episodes, f"{folder}/torchrl")
+        weights = rng.random(data.total_steps)
+
+        def plain():
+            return memory.sample(256, rng)
+
+        for work, against, ours, theirs, target in [
+            ("256 transitions, in memory", "cpprb", plain, lambda: buffer.sample(256), 1.5),
+            ("256 transitions, mmap", "TorchRL memmap", lambda: mapped.sample(256, rng), lambda: steps.sample(256), 2),
+            (
+                "64 windows of 32, mmap",
+                "TorchRL SliceSampler",
+                lambda: mapped.sample_windows(64, 32, rng),
+                lambda: windows.sample(64 * 32),
+                2,
+            ),
+            ("256 of 3 steps each", "our single steps", lambda: memory.sample(256, rng, n_step=3), plain, None),
+            (
+                "256 by a million weights",
+                "our uniform draw",
+                lambda: memory.sample(256, rng, weights=weights),
+                plain,
+                None,
+            ),
+        ]:
+            yield Result(work, against, *race(ours, theirs), target)
