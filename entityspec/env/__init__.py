@@ -4,6 +4,8 @@ from entityspec.env.actions import Actions
 from entityspec.env.batch.actions import BatchAction
 from entityspec.env.batch.batch_env import BatchEnv, BatchStep
 from entityspec.env.entity_env import EntityEnv
+from entityspec.env.multi_player import MultiPlayerEnv
+from entityspec.env.one_player import OnePlayer
 from entityspec.env.registration import register
 from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
@@ -21,6 +23,8 @@ __all__ = [
     "EntityVectorEnv",
     "FilterEntities",
     "FlattenEntities",
+    "MultiPlayerEnv",
+    "OnePlayer",
     "PadEntities",
     "StepType",
     "TimeStep",

@@ -156,6 +156,18 @@ def check_render_mode(render_mode: object, metadata: Mapping[str, Any]) -> None:
         raise SpecError(f"render_mode = {show(render_mode)}: expected None or one of the metadata's {modes}")
 
 
+def require_bare(env: object, kind: type, caller: str, remedy: str) -> None:
+    """For a `caller` that goes straight to `begin` and `act`: refuse an env whose `step` or `reset` would do more."""
+    found = {name: getattr(getattr(env, name, None), "__func__", None) for name in ("step", "reset")}
+    if not isinstance(env, kind):
+        problem = f"{env} is not a bare {kind.__name__}"
+    elif changed := [name for name, method in found.items() if method is not getattr(kind, name)]:
+        problem = f"{type(env).__name__} overrides {' and '.join(changed)}"
+    else:
+        return
+    raise SpecError(f"{problem}, and {caller} would bypass that ({remedy})")
+
+
 def ids_of(raw: object) -> Ids:
     """The ids of each entity that a raw observation gives as `Rows`."""
     ids = {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.actions import Ids
 from entityspec.errors import SpecError, show, suggest
 from entityspec.spec.entity import Entity
 from entityspec.spec.features.base import Slot
@@ -52,6 +53,10 @@ class Filter:
             array = array.take(self._columns[key], axis=-1) if key in self._columns else array.copy()
             filtered[key] = Ragged.unchecked(array, value.offsets.copy()) if type(value) is Ragged else array
         return filtered
+
+    def kept(self, ids: Ids) -> Ids:
+        """The ids of the entities that are kept."""
+        return {name: each for name, each in ids.items() if name in self.spec.entities}
 
 
 def _names(given: Iterable[str], kind: str, known: Iterable[str]) -> list[str]:

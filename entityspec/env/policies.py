@@ -2,17 +2,22 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 
+from entityspec.env.context import ActionContext
 from entityspec.env.makers import Env
+from entityspec.env.multi_player import players_of
+from entityspec.env.sampling import legal_actions
 from entityspec.errors import SpecError, show
+from entityspec.spec.spec import Spec
 
-GivenPolicy: TypeAlias = Callable[..., object] | str
+GivenPolicy: TypeAlias = Callable[..., object] | str | Mapping[str, Callable[..., object] | str]
+BoundPolicy: TypeAlias = Callable[[Any], object]  # a function of the observation alone
 
 SEEDS = 2**32  # some envs hand their seed to libraries that take no more
 _SUPPLIED = ("self", "game", "env", "rng")
@@ -22,31 +27,66 @@ class Policy:
     """A policy given as "random", "scripted", "module:function" or a function of the observation.
 
     A parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's generator.
-    The first other one gets the observation.
+    The first other one gets the observation. In a game for several players that is one player's view, and a dict
+    gives each player a policy of its own.
     """
 
     def __init__(self, given: GivenPolicy) -> None:
         self._function = _imported(given) if isinstance(given, str) and ":" in given else given
+        self._by_player = {name: Policy(each) for name, each in given.items()} if isinstance(given, Mapping) else None
         if callable(self._function):
             self._before, self._after = _supplied_parameters(self._function)
-        elif not isinstance(given, str) or given not in ("random", "scripted"):
+        elif self._by_player is None and (not isinstance(given, str) or given not in ("random", "scripted")):
             raise SpecError(f'policy = {show(given)}: expected "random", "scripted", "module:function" or a function')
 
-    def for_env(self, env: Env) -> Callable[[int], Callable[[Any], object]]:
+    def for_env(self, env: Env) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
+        if players := players_of(env):
+            return partial(_joint, env.unwrapped, self.for_players(env, players))
+        return self._for_one(env, partial(_sampler, env.action_space))
+
+    def for_players(self, env: Env, players: Sequence[str]) -> Callable[[int], dict[str, BoundPolicy]]:
+        """Like `for_env`, with a function of its own view for each of these players of a game."""
+        policies = dict.fromkeys(players, self) if self._by_player is None else self._by_player
+        if policies.keys() != set(players):
+            raise SpecError(f"there are policies for {show(list(policies))}: expected one for each of {list(players)}")
+        sampler = partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
+        return partial(_each_bound, {player: policies[player]._for_one(env, sampler) for player in players})
+
+    def _for_one(self, env: Env, sampler: Callable[[int], BoundPolicy]) -> Callable[[int], BoundPolicy]:
         if callable(self._function):
             return partial(self._bound, self._function, env)
+        if self._by_player is not None:
+            raise SpecError(f"there are policies for {show(list(self._by_player))}, but one player (give one policy)")
         if self._function == "random":
-            return partial(_sampler, env.action_space)
+            return sampler
         if not env.has_wrapper_attr("scripted_policy"):
             raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
-        return Policy(env.get_wrapper_attr("scripted_policy")).for_env(env)
+        return Policy(env.get_wrapper_attr("scripted_policy"))._for_one(env, sampler)
 
-    def _bound(self, function: Callable[..., object], env: Env, seed: int) -> Callable[[Any], object]:
+    def _bound(self, function: Callable[..., object], env: Env, seed: int) -> BoundPolicy:
         def value(name: str) -> object:
             return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
 
         return partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
+
+
+def _each_bound(for_seed: Mapping[str, Callable[[int], BoundPolicy]], seed: int) -> dict[str, BoundPolicy]:
+    """Each player has a seed of its own, or random players would mirror each other."""
+    return {player: bind(seed + seat * SEEDS) for seat, (player, bind) in enumerate(for_seed.items())}
+
+
+def _joint(game: Any, for_seed: Callable[[int], dict[str, BoundPolicy]], seed: int) -> BoundPolicy:
+    policies = for_seed(seed)
+    return lambda views: {player: policies[player](views[player]) for player in game.last_acting}
+
+
+def _view_sampler(spec: Spec, seed: int) -> BoundPolicy:
+    return partial(_sample_for_view, spec, np.random.default_rng(_own_seed(seed)))
+
+
+def _sample_for_view(spec: Spec, rng: np.random.Generator, view: Any) -> object:
+    return legal_actions(spec.layout, ActionContext(spec.layout, view), rng)
 
 
 def _own_seed(seed: int) -> int:

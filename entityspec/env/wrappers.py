@@ -15,6 +15,7 @@ from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.env.makers import Env
+from entityspec.env.multi_player import players_of, views_space
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import (
     ObservationSpace,
@@ -36,6 +37,13 @@ def _spec_of(env: Env, wrapper: object) -> Spec:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise SpecError(f"{type(wrapper).__name__} wraps one env (for fixed shapes, give make_vec padded=True)")
     space = env.observation_space
+    if players := players_of(env):
+        if not isinstance(wrapper, FilterEntities):
+            raise SpecError(
+                f"{type(wrapper).__name__} wraps the env of one player, and this game has {players} (wrap "
+                "OnePlayer(game, player), or give EntityVectorEnv padded=True)"
+            )
+        space = space[players[0]]  # type: ignore[index]
     if not isinstance(space, ObservationSpace):
         raise SpecError(
             f"{type(wrapper).__name__} needs ragged entity observations, which {env} does not give (put it "
@@ -164,9 +172,12 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         self._to_raw, self._to_action = observe, act
         self._action_reader = ActionReader(spec.layout)
 
+    def _raw(self, observation: Any) -> Any:
+        return observation if self._to_raw is None else self._to_raw(observation)
+
     def _observe(self, observation: Any) -> Observation:
         self._context = None
-        raw = observation if self._to_raw is None else self._to_raw(observation)
+        raw = self._raw(observation)
         encoded = self._encoder.encode(raw)
         self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
         self._untouched = tree.copy(encoded) if self.last_ids else None
@@ -194,11 +205,16 @@ class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstruc
         RecordConstructorArgs.__init__(self, keep=self._filter.keep)
         super().__init__(env)
         self.entity_spec = self._filter.spec
-        self.observation_space = observation_space(self.entity_spec)
+        self._players = players = players_of(env)
+        self.observation_space = (
+            views_space(self.entity_spec, players) if players else observation_space(self.entity_spec)
+        )
         self.full_observation: Observation | None = None
 
-    def observation(self, observation: Observation | Batch) -> Observation | Batch:
-        """Filter any observation or batch."""
+    def observation(self, observation: Batch) -> Batch:
+        """Filter any observation or batch, or each player's view."""
+        if self._players:
+            return {player: self._filter.apply(view) for player, view in observation.items()}
         return self._filter.apply(observation)
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Observation, Info]:
@@ -215,4 +231,6 @@ class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstruc
     def last_ids(self) -> Ids:
         """The ids of the entities that are kept."""
         ids = self.env.get_wrapper_attr("last_ids")
-        return {name: each for name, each in ids.items() if name in self.entity_spec.entities}
+        if self._players:
+            return {player: self._filter.kept(own) for player, own in ids.items()}  # type: ignore[misc]
+        return self._filter.kept(ids)

@@ -8,6 +8,7 @@ import entityspec as es
 es.register("MultiSnake-v0", "entityspec_envs.multi_snake:MultiSnake")
 es.register("MultiSnakeBatch-v0", "entityspec_envs.multi_snake_batch:MultiSnakeBatch")
 es.register("Minefield-v0", "entityspec_envs.minefield:Minefield")
+es.register("Outposts-v0", "entityspec_envs.outposts:Outposts")
 es.register("Skirmish-v0", "entityspec_envs.skirmish:Skirmish")
 es.register("Swarm-v0", "entityspec_envs.swarm:Swarm")
 es.register("TreasureHunt-v0", "entityspec_envs.treasure_hunt:TreasureHunt")

@@ -53,6 +53,8 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
     and ids as columns. In same-step mode `final_states` has those of the envs that just ended, or is None.
     """
 
+    players: tuple[str, ...] | None = None  # of each game, if it has several
+
     def __init__(self, spec: Spec, num_envs: int, *, padded: bool, autoreset_mode: AutoresetMode | str) -> None:
         self.entity_spec = spec
         self.num_envs = check_count(num_envs, "num_envs", MAX_ENVS)
@@ -92,9 +94,7 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         seeds, chosen = self._seeds(seed), np.ones(self.num_envs, bool)
         if options is not None and "reset_mask" in options:
             options = dict(options)
-            chosen = np.array(options.pop("reset_mask"))
-            if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
-                raise ActionError(f"reset_mask = {show(chosen)}: expected {self.num_envs} bools")
+            chosen = self._reset_mask(options.pop("reset_mask"))
         if self._untouched is None and not chosen.all():
             raise ResetNeeded("reset every env first, without a reset_mask")
         if not isinstance(seeds, list):
@@ -109,6 +109,12 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
             events[0][chosen], events[1][chosen], events[2][chosen] = FIRST, 0, 1
         self._ended = self._ended & ~chosen
         return self._publish(step, info, *events), info
+
+    def _reset_mask(self, given: object) -> Array:
+        chosen = np.array(given)
+        if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
+            raise ActionError(f"reset_mask = {show(chosen)}: expected {self.num_envs} bools")
+        return chosen
 
     def _seeds(self, seed: object) -> Seeds:
         if seed is None or isinstance(seed, int | np.integer):
@@ -197,8 +203,12 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
     def _sample_actions(self, rng: np.random.Generator) -> Actions | Array | None:
         if self._context is None:
             return None
-        actions = legal_actions(self.entity_spec.layout, self._context, rng, self._ended)
+        actions = legal_actions(self.entity_spec.layout, self._context, rng, self._not_acting())
         return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._context)
+
+    def _not_acting(self) -> Array:
+        """The envs whose next action counts for nothing."""
+        return self._ended
 
     def action_masks(self) -> Array:
         """With `padded`, each env's `PadEntities.action_masks()`, stacked."""

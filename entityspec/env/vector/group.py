@@ -1,27 +1,36 @@
 """Some envs in one process, stepped in turn and encoded into one batch."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, count, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import compress, count, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from entityspec import tree
-from entityspec.encoding.encoder import Batch, Encoder, RawObservation
+from entityspec.encoding.encoder import Batch, RawObservation
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv, Options
+from entityspec.env.makers import Env
 from entityspec.env.time_step import FIRST, LAST, Info
 from entityspec.env.vector.base import different_reward_shapes
-from entityspec.errors import ActionError, SpecError
+from entityspec.env.vector.unwrapping import Traits
+from entityspec.errors import ActionError
 from entityspec.spec.arrays import Array
-from entityspec.spec.spec import Spec
 
 _LAST = int(LAST)  # NumPy is slow to compare with an Enum
 _ndarray = np.ndarray  # looked up once: this is in every env's step
+
+
+class Rules(NamedTuple):
+    """How episodes end and start again."""
+
+    mode: AutoresetMode
+    max_episode_steps: int | None
 
 
 class Observed(NamedTuple):
@@ -42,12 +51,14 @@ class Outcome(NamedTuple):
     finals: Observed | None  # of the envs that ended and were reset in the same step
 
 
-class _Collector:
+class Collector:
     """Takes what a game returns before the next game moves, since games may share their buffers."""
 
-    def __init__(self, encoder: Encoder, first: int, expected_size: int) -> None:
-        self.places = places = list[int]()
-        self.builder = encoder.batch_builder(lambda position: f"env {first + places[position]}: ", expected_size)
+    def __init__(self, group: "Group", expected_envs: int) -> None:
+        self.places = list[int]()
+        self.players = group.players
+        prefix = partial(_name_of_slot, group.first, self.players, self.places)
+        self.builder = group.encoder.batch_builder(prefix, expected_envs * (len(self.players) or 1))
         self.infos: list[Info] = []
         self.ids: list[Ids] = []
 
@@ -59,6 +70,12 @@ class _Collector:
 
     def finish(self) -> Observed:
         return Observed(self.builder.finish(), self.infos, self.ids)
+
+
+def _name_of_slot(first: int, players: Sequence[str], places: list[int], position: int) -> str:
+    if not players:
+        return f"env {first + places[position]}: "
+    return f"game {first + places[position // len(players)]}: {players[position % len(players)]}: "
 
 
 def _outcome(events: list[Any], observed: Observed, finals: Observed | None = None) -> Outcome:
@@ -82,15 +99,19 @@ def _outcome(events: list[Any], observed: Observed, finals: Observed | None = No
 class Group:
     """The envs of one process. `first` is the number of its first env in the whole vector env."""
 
+    unit = "env"
+    collector = Collector
+
     def __init__(
-        self, makers: Sequence[Callable[[], object]], first: int, mode: AutoresetMode, max_episode_steps: int | None
+        self, given: Sequence[Env], unwrapped: Sequence[tuple[EntityEnv, Traits]], first: int, rules: Rules
     ) -> None:
-        self.envs = [_bare_env(make()) for make in makers]
-        if len(set(map(id, self.envs))) < len(self.envs):
-            raise SpecError("the same env was returned twice (give a function that makes a new one at each call)")
+        self.given = given  # with their wrappers
+        self.envs = [env for env, _ in unwrapped]
+        self.traits = [traits for traits, _ in groupby(traits for _, traits in unwrapped)]
+        self.players = self.traits[0].players or ()
         self.first = first
-        self.same_step = mode == AutoresetMode.SAME_STEP
-        self.max_episode_steps = max_episode_steps or sys.maxsize
+        self.same_step = rules.mode == AutoresetMode.SAME_STEP
+        self.max_episode_steps = rules.max_episode_steps or sys.maxsize
         spec = self.envs[0].entity_spec
         self.encoder = spec.compile()
         self.layout = spec.layout
@@ -100,14 +121,13 @@ class Group:
         self.lengths = [0] * len(self.envs)
         self.ended = [False] * len(self.envs)
 
-    def describe(self) -> tuple[list[Spec], dict[str, Any], str | None]:
-        specs = list(dict.fromkeys(env.entity_spec for env in self.envs))
-        return specs, dict(self.envs[0].metadata), self.envs[0].render_mode
+    def describe(self) -> tuple[list[Traits], dict[str, Any], str | None]:
+        return self.traits, dict(self.given[0].metadata), self.given[0].render_mode
 
     def reset(self, seeds: dict[int, int | None], options: Options | None) -> Outcome:
         """Reset the envs that `seeds` names, by their place in this group."""
         events: list[Any] = []
-        observations = _Collector(self.encoder, self.first, len(seeds))
+        observations = self.collector(self, len(seeds))
         for place, seed in seeds.items():
             env = self.envs[place]
             self.lengths[place], self.ended[place] = 0, False
@@ -115,7 +135,7 @@ class Group:
             events += FIRST, tree.copy(step.reward), tree.copy(step.discount), False
             observations.add(place, step.observation, step.info, env.last_ids)
         observed = observations.finish()
-        context = ActionContext(self.layout, observed.batch, len(seeds))
+        context = ActionContext(self.layout, observed.batch, len(observed.ids))
         for place_in_context, place in enumerate(seeds):
             self.contexts[place], self.places_in_context[place] = context, place_in_context
         return _outcome(events, observed)
@@ -127,11 +147,11 @@ class Group:
             for _ in self._read(actions):
                 read += 1
         except ActionError as error:
-            raise ActionError(f"env {self.first + read}: {error}") from None
+            raise ActionError(f"{self.unit} {self.first + read}: {error}") from None
 
     def _read(self, actions: Actions) -> Iterator[tuple[Actions, Illegal] | None]:
         """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
-        columns = [(name, _items(values)) for name, values in actions.items()]
+        columns = [(name, items_by_env(values)) for name, values in actions.items()]
         for env, context, place, ended in zip(
             self.envs, self.contexts, self.places_in_context, self.ended, strict=True
         ):
@@ -146,7 +166,7 @@ class Group:
     def step(self, given: Actions) -> Outcome:
         """Play actions that are known to fit."""
         events: list[Any] = []
-        observations, finals = _Collector(self.encoder, self.first, len(self.envs)), None
+        observations, finals = self.collector(self, len(self.envs)), None
         lengths, out_of_time, max_length, same_step = self.lengths, [], self.max_episode_steps, self.same_step
         for place, env, actions in zip(count(), self.envs, self._read(given)):
             if actions is None:
@@ -160,7 +180,7 @@ class Group:
             if length >= max_length:
                 out_of_time.append(place)
             if same_step and (step_type == _LAST or length >= max_length):
-                finals = finals or _Collector(self.encoder, self.first, len(lengths) // 4)
+                finals = finals or self.collector(self, len(lengths) // 4)
                 finals.add(place, raw, info, env.last_ids)
                 step, length = env._begin(None, None), 0
                 raw, info = step.observation, step.info
@@ -172,44 +192,26 @@ class Group:
             truncations[out_of_time] = True
         if not same_step:
             self.ended = (terminations | truncations).tolist()
-        self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(lengths))] * len(lengths)
+        self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(observations.ids))] * len(lengths)
         self.places_in_context = [*range(len(lengths))]
         return outcome
 
     def call(self, name: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> list[object]:
-        found = [getattr(env, name) for env in self.envs]
+        found = [env.get_wrapper_attr(name) for env in self.given]
         return [each(*arguments, **keywords) if callable(each) else each for each in found]
 
     def set_attr(self, name: str, values: Sequence[object]) -> None:
-        for env, value in zip(self.envs, values, strict=True):
-            setattr(env, name, value)
+        for env, value in zip(self.given, values, strict=True):
+            env.set_wrapper_attr(name, value)
 
     def close(self) -> None:
-        for env in self.envs:
+        for env in self.given:
             env.close()
 
 
-def _items(values: Iterable[object]) -> Iterator[object]:
+def items_by_env(values: Iterable[object]) -> Iterator[object]:
     """Each env's part of one action. Choices are quickest to read from lists."""
     if type(values) is Ragged and values.values.ndim == 1 and values.dtype.kind in "iu":
         flat = values.values.tolist()
         return (flat[start:stop] for start, stop in pairwise(values.offsets.tolist()))
     return iter(values)
-
-
-def _bare_env(env: object) -> EntityEnv:
-    """The group calls `begin` and `act` itself, so whatever else `step` and `reset` would do is refused."""
-    if not isinstance(env, EntityEnv):
-        problem = f"{env} is not a bare EntityEnv"
-    elif changed := [name for name in ("step", "reset") if _is_overridden(env, name)]:
-        problem = f"{type(env).__name__} overrides {' and '.join(changed)}"
-    else:
-        return env
-    raise SpecError(
-        f"{problem}, and EntityVectorEnv would bypass that (move the logic into begin and act, or use "
-        'gymnasium.vector.SyncVectorEnv, which is make_vec with vectorization_mode="sync")'
-    )
-
-
-def _is_overridden(env: EntityEnv, method: str) -> bool:
-    return getattr(getattr(env, method), "__func__", None) is not getattr(EntityEnv, method)

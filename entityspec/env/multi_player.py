@@ -1,0 +1,181 @@
+"""The base class of games in which each of several players has its own view, actions and reward."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from entityspec.env.actions import Actions, Illegal
+from entityspec.env.context import ActionContext
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
+from entityspec.env.sampling import legal_actions
+from entityspec.env.spaces import action_space, observation_space, sampling_with
+from entityspec.env.time_step import LAST, TimeStep
+from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
+from entityspec.spec.checks import check_name, check_sequence
+from entityspec.spec.spec import Spec
+
+ByPlayer: TypeAlias = dict[str, Any]
+
+SITS_OUT = "sits_out"
+
+
+class MultiPlayerEnv(EntityEnv):
+    """A game for several `players` who share one spec. Subclass it with `begin` and `act`, as for an `EntityEnv`.
+
+    The observation of each time step is a dict with a raw view for each player, and its info a dict of the
+    players' own infos. Rewards have `shape=len(players)`. `act` gets each acting player's actions, in terms of the
+    ids in that player's own view. Override `acting_players` if some sit out, as in a turn-based game.
+
+    As a Gymnasium env it takes and gives dicts by player, with an array of rewards in the order of `players`.
+    `last_ids` is by player too. `EntityVectorEnv` gives each player a slot, and `OnePlayer` shows one side.
+
+    >>> class Pennies(MultiPlayerEnv):
+    ...     def __init__(self):
+    ...         super().__init__(Spec({}, actions={"side": Choice(["heads", "tails"])}), players=["even", "odd"])
+    ...     def begin(self, options):
+    ...         return restart({"even": {}, "odd": {}}, shape=2)
+    ...     def act(self, actions):
+    ...         gain = 1 if actions["even"]["side"].label == actions["odd"]["side"].label else -1
+    ...         return termination([gain, -gain], {"even": {}, "odd": {}}, shape=2)
+    >>> game = Pennies()
+    >>> views, infos = game.reset()
+    >>> game.step({"even": {"side": 0}, "odd": {"side": 1}})[1]
+    array([-1.,  1.], dtype=float32)
+    """
+
+    last_ids: ByPlayer
+
+    def __init__(
+        self, spec: Spec, players: Iterable[str], *, on_illegal: OnIllegal = "ignore", render_mode: str | None = None
+    ) -> None:
+        super().__init__(spec, on_illegal=on_illegal, render_mode=render_mode)
+        self.players = tuple(check_name(name, "a player") for name in check_sequence(players, "players", "names"))
+        self._names = frozenset(self.players)
+        if not self.players or len(self._names) < len(self.players):
+            raise SpecError(f"players = {show(players)}: expected one or more different names")
+        self.observation_space = views_space(spec, self.players)
+        joint_space = spaces.Dict([(player, action_space(spec)) for player in self.players])
+        self.action_space = sampling_with(joint_space, self._sample_actions)
+        self.last_acting: Collection[str] = ()  # what `acting_players` said after the latest step
+        self._contexts: dict[str, ActionContext] = {}
+
+    def acting_players(self) -> Iterable[str]:
+        """The players who act in the next step; by default all. It is asked after each `begin` and `act`.
+
+        The others sit out: their info has "sits_out", their actions are ignored, and `act` has no entry for them.
+        """
+        return self.players
+
+    def step(self, action: ByPlayer) -> tuple[ByPlayer, Any, bool, bool, ByPlayer]:
+        """Check the actions of all acting players, call `act`, and encode each view."""
+        if self._context is None:
+            raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
+        if not isinstance(action, Mapping):
+            raise ActionError(f"action = {show(action)}: expected a dict with an action for each of {self.players}")
+        for name in action:
+            if name not in self._names:
+                raise ActionError(f"unknown player {show(name)} ({suggest(name, self.players)})")
+        actions, illegal = {}, {}
+        for player in self.last_acting:
+            if player not in action:
+                raise ActionError(f"the player {player!r} has no action (give one for each player who acts)")
+            actions[player], illegal[player] = self._read(player, action[player], self._contexts[player], 0)
+        step_type, rewards, _, views, infos, truncated = self._publish(self._act(actions, illegal))
+        return views, rewards.copy(), step_type == LAST and not truncated, truncated, infos
+
+    def _read(self, player: str, given: object, context: ActionContext, number: int) -> tuple[Actions, Illegal]:
+        """Check one player's action against its view, which is the observation `number` of the context."""
+        try:
+            return self._action_reader.read(given, context, number, self.last_ids[player], self.on_illegal == "raise")
+        except ActionError as error:
+            raise ActionError(f"{player}: {error}") from None
+
+    def _begin(self, seed: int | None, options: Options | None) -> TimeStep:
+        return self._by_player(super()._begin(seed, options), "begin", {})
+
+    def _act(self, actions: ByPlayer, illegal: ByPlayer) -> TimeStep:
+        return self._by_player(super()._act(actions, {}), "act", illegal)
+
+    def _by_player(self, step: TimeStep, method: str, illegal: ByPlayer) -> TimeStep:
+        """Check that the step has a part for each player, note who acts next, and give every player an info."""
+        step_type, rewards, discounts, views, given, truncated = step
+        names, players = self._names, self.players
+        if type(views) is not dict or views.keys() != names or not names.issuperset(given):
+            self._check_keys(views, given, method)
+        if type(rewards) is not np.ndarray or rewards.shape[:1] != (len(players),):
+            raise EncodeError(
+                f"{type(self).__name__}.{method} gave a reward of shape {np.shape(rewards)}: expected one for each of "
+                f"{players} (give every time step shape={len(players)})"
+            )
+        acting = players if step_type == LAST else self.acting_players()
+        self.last_acting = acting = players if acting is players else self._checked_acting(acting)
+        self.last_ids, infos = {}, {}
+        for player in players:
+            self.last_ids[player] = ids_of(views[player])
+            info = given.get(player, {})
+            if not isinstance(info, dict):
+                self._check_keys(views, given, method)
+            if illegal.get(player):
+                info = {**info, ILLEGAL_ACTIONS: illegal[player]}
+            infos[player] = info if acting is players or player in acting else {**info, SITS_OUT: True}
+        return tuple.__new__(TimeStep, (step_type, rewards, discounts, views, infos, truncated))
+
+    def _check_keys(self, views: object, infos: ByPlayer, method: str) -> None:
+        place = f"{type(self).__name__}.{method}"
+        if not isinstance(views, Mapping) or views.keys() != self._names:
+            found = f"views for {show(list(views))}" if isinstance(views, Mapping) else show(views)
+            raise EncodeError(f"{place} gave {found}: expected a dict with a view for each of {self.players}")
+        if not all(name in self._names and isinstance(info, dict) for name, info in infos.items()):
+            raise EncodeError(
+                f"{place} gave info = {show(infos)}: expected a dict for each of {self.players}, or for some of them "
+                "(an info is part of what a player sees, so give each its own)"
+            )
+
+    def _checked_acting(self, given: Iterable[str]) -> Collection[str]:
+        acting = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
+        if not all(name in self.players for name in acting):
+            raise EncodeError(
+                f"{type(self).__name__}.acting_players returned {show(given)}: expected a list out of {self.players}"
+            )
+        return [player for player in self.players if player in acting]
+
+    def _view(self, player: str, raw: Any) -> tuple[dict[str, Any], ActionContext]:
+        """Encode one player's view."""
+        try:
+            view = self._encode(raw)
+        except EncodeError as error:
+            raise EncodeError(f"{player}: {error}") from None
+        return view, ActionContext(self.entity_spec.layout, view)
+
+    def _publish(self, raw: TimeStep) -> TimeStep:
+        views = {}
+        for player in self.players:
+            views[player], self._contexts[player] = self._view(player, raw.observation[player])
+        self._context = self._contexts[player]  # any of them shows that the game is ready to step
+        self.last_time_step = raw._replace(observation=views)
+        return self.last_time_step
+
+    def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:
+        if self._context is None or self.last_time_step is None:
+            return None
+        acting = () if self.last_time_step.step_type == LAST else self.last_acting
+        return {
+            player: legal_actions(self.entity_spec.layout, context, rng, [player not in acting])
+            for player, context in self._contexts.items()
+        }
+
+
+def views_space(spec: Spec, players: Iterable[str]) -> spaces.Dict:
+    """The space of a dict with an observation for each player."""
+    return spaces.Dict([(player, observation_space(spec)) for player in players])
+
+
+def players_of(env: object) -> tuple[str, ...] | None:
+    """The players of a `MultiPlayerEnv`, inside any wrappers that keep its dicts by player. None for other envs."""
+    if not isinstance(env, gymnasium.Env) or not isinstance(game := env.unwrapped, MultiPlayerEnv):
+        return None
+    space = env.observation_space
+    return game.players if isinstance(space, spaces.Dict) and set(space) == set(game.players) else None

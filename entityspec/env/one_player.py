@@ -1,0 +1,129 @@
+"""One side of a game for several players, as an ordinary env."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from entityspec.env.actions import Actions, Illegal
+from entityspec.env.entity_env import EntityEnv, Options, require_bare
+from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.multi_player import ByPlayer, MultiPlayerEnv
+from entityspec.env.policies import SEEDS, GivenPolicy, Policy
+from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.errors import SpecError, show, suggest
+
+Form: TypeAlias = Literal["ragged", "padded", "flat"]
+
+MAX_STEPS_SITTING_OUT = 100_000
+MAX_GAMES_WITHOUT_A_TURN = 1_000
+
+
+class OnePlayer(EntityEnv):
+    """The `game` as `player` sees it, while the policy `others` plays the rest. It is an `EntityEnv` like any other.
+
+    `others` is "random", "scripted", "module:function", a function of one view, or a dict of those by player.
+    With `others_form="padded"` or `"flat"` a function sees and acts as under `PadEntities` or `FlattenEntities`,
+    which a frozen copy of a trained model needs.
+
+    While `player` sits out the game plays on, and the rewards add up to that of its last action.
+
+    >>> from entityspec_envs.outposts import Outposts
+    >>> observation, info = OnePlayer(Outposts(), "blue", others="scripted").reset(seed=0)
+    >>> len(observation["worker"]), len(observation["enemy"])
+    (2, 0)
+    """
+
+    def __init__(
+        self,
+        game: MultiPlayerEnv,
+        player: str,
+        others: GivenPolicy = "random",
+        *,
+        others_form: Form = "ragged",
+    ) -> None:
+        if not isinstance(game, MultiPlayerEnv):
+            raise SpecError(f"OnePlayer({show(game)}): expected a bare MultiPlayerEnv (put wrappers around OnePlayer)")
+        require_bare(game, MultiPlayerEnv, "OnePlayer", "move the logic into begin and act")
+        if player not in game.players:
+            raise SpecError(f"unknown player {show(player)} ({suggest(player, game.players)})")
+        if others_form not in ("ragged", "padded", "flat"):
+            raise SpecError(f'others_form = {show(others_form)}: expected "ragged", "padded" or "flat"')
+        self.metadata = game.metadata
+        super().__init__(game.entity_spec, on_illegal=game.on_illegal, render_mode=game.render_mode)
+        self.game, self.player, self.others_form = game, player, others_form
+        self._seat = game.players.index(player)
+        self._for_seed = Policy(others).for_players(game, [name for name in game.players if name != player])
+        self._policies: Mapping[str, Callable[[Any], object]] | None = None
+        self._fixed_actions = None if others_form == "ragged" else FixedActions(game.entity_spec)
+        # Our own policies take the ragged form, whatever a function of the user's beside them takes.
+        by_player = others if isinstance(others, Mapping) else dict.fromkeys(game.players, others)
+        self._built_in = {name for name, policy in by_player.items() if policy in ("random", "scripted")}
+        self._seed: int | None = None
+        self._views: ByPlayer = {}  # encoded, with their contexts, of the others who act next
+        self._early_reward: Any = None  # from before the player's first turn
+        if hasattr(game, "scripted_policy"):
+            self.scripted_policy = game.scripted_policy
+
+    def _begin(self, seed: int | None, options: Options | None) -> TimeStep:
+        self._seed = seed
+        return super()._begin(seed, options)
+
+    def begin(self, options: Options) -> TimeStep:
+        """Start a game, and play up to the player's first turn. A game that ends before that is dealt again."""
+        seed, self._seed = self._seed, None
+        if seed is not None or self._policies is None:
+            self._policies = self._for_seed(int(self.np_random.integers(SEEDS)))
+        for _ in range(MAX_GAMES_WITHOUT_A_TURN):
+            first = self.game._begin(seed, dict(options))
+            step, seed = self._until_own_turn(first), None
+            if step.step_type != LAST:
+                self._early_reward = None if step.step_type == FIRST else step.reward
+                reward, discount = first.reward[self._seat], first.discount[self._seat]
+                return TimeStep(FIRST, reward, discount, step.observation, step.info)
+        raise SpecError(f"{self.player!r} had no turn in {MAX_GAMES_WITHOUT_A_TURN:,} games (see acting_players)")
+
+    def act(self, actions: Actions) -> TimeStep:
+        """Move the game with these actions and those of the others, and play on up to the player's next turn."""
+        step = self._until_own_turn(self._move({self.player: actions}))
+        early, self._early_reward = self._early_reward, None
+        return step if early is None else step._replace(reward=early + step.reward)
+
+    def _move(self, own: ByPlayer) -> TimeStep:
+        assert self._policies is not None
+        actions: ByPlayer = {}
+        illegal: dict[str, Illegal] = {}
+        for name in self.game.last_acting:
+            if name == self.player:
+                actions[name] = own[name]
+                continue
+            (view, context), policy = self._views[name], self._policies[name]
+            if self._fixed_actions is None or name in self._built_in:
+                given = policy(view)
+            else:
+                encoder = self.entity_spec.compile()
+                shown = encoder.pad(view) if self.others_form == "padded" else encoder.flatten(view)
+                given = self._fixed_actions.unpad(policy(shown), context)
+            actions[name], illegal[name] = self.game._read(name, given, context, 0)
+        return self.game._act(actions, illegal)
+
+    def _until_own_turn(self, step: TimeStep) -> TimeStep:
+        """The player's part of `step`, joined with the steps after it in which the player sits out."""
+        game, seat = self.game, self._seat
+        reward, discount = step.reward[seat], step.discount[seat]
+        for _ in range(MAX_STEPS_SITTING_OUT):
+            if step.step_type != LAST:  # encoded now, since games in a vector env may share their buffers
+                others = (name for name in game.last_acting if name != self.player)
+                self._views = {name: game._view(name, step.observation[name]) for name in others}
+            if self.player in game.last_acting:
+                view, info = step.observation[self.player], step.info[self.player]
+                return TimeStep(step.step_type, reward, discount, view, info, step.truncated)
+            step = self._move({})
+            reward, discount = reward + step.reward[seat], discount * step.discount[seat]
+        raise SpecError(f"{self.player!r} sat out for {MAX_STEPS_SITTING_OUT:,} steps (end the game at some point)")
+
+    def render(self) -> Any:
+        """What the game renders, which may show more than the player's view."""
+        return self.game.render()
+
+    def close(self) -> None:
+        """Close the game."""
+        self.game.close()

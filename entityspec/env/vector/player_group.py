@@ -1,0 +1,56 @@
+"""Some games for several players in one process. Each player of each game has a slot in the batch."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from entityspec import tree
+from entityspec.env.actions import Actions
+from entityspec.env.entity_env import Options
+from entityspec.env.multi_player import ByPlayer
+from entityspec.env.vector.group import Collector, Group, Outcome, items_by_env
+
+
+class _ViewCollector(Collector):
+    """Takes each player's view, info and ids from what a game returns."""
+
+    def add(self, place: int, raw: Any, info: ByPlayer, ids: Any) -> None:
+        self.places.append(place)
+        for player in self.players:
+            self.builder.add(raw[player])
+            self.infos.append(tree.copy(info[player]))
+            self.ids.append(ids[player])
+
+
+class PlayerGroup(Group):
+    """Its `envs` are games, and seeds and errors go by game. Actions and outcomes have an item for each slot."""
+
+    envs: list[Any]
+    unit = "game"
+    collector = _ViewCollector
+
+    def reset(self, seeds: dict[int, int | None], options: Options | None) -> Outcome:
+        return self._by_slot(super().reset(seeds, options))
+
+    def step(self, given: Actions) -> Outcome:
+        return self._by_slot(super().step(given))
+
+    def _by_slot(self, outcome: Outcome) -> Outcome:
+        (moved, terminated, truncated), size = outcome.flags, len(self.players)
+        moves, restart = tree.map(lambda part: part.reshape(-1, *part.shape[2:]), (outcome.moves, outcome.restart))
+        flags = moved.repeat(size), terminated.repeat(size), truncated.repeat(size)
+        return Outcome(flags, moves, restart, outcome.observed, outcome.finals)
+
+    def _read(self, actions: Actions) -> Iterator[tuple[ByPlayer, ByPlayer] | None]:
+        columns, players = [(name, items_by_env(values)) for name, values in actions.items()], self.players
+        for game, context, place, ended in zip(
+            self.envs, self.contexts, self.places_in_context, self.ended, strict=True
+        ):
+            chosen, illegal, acting = {}, {}, () if ended else game.last_acting
+            for slot, player in zip(count(place * len(players)), players):
+                given = {}
+                for name, items in columns:
+                    given[name] = next(items)
+                if player in acting:
+                    chosen[player], illegal[player] = game._read(player, given, context, slot)
+            yield None if ended else (chosen, illegal)
