@@ -204,9 +204,9 @@ def export(
 @main.command()
 @dataset_argument
 @click.option("--out", type=PATH, help="The page to write.  [default: FOLDER's name and .html, here]")
-@click.option("--episodes", "-n", type=COUNT, default=50, help="The most to include.")
+@click.option("--episodes", "-n", type=COUNT, default=50, help="The most to include, or the most games.")
 @click.option("--pick", metavar="N,N", callback=_parse_positions, help="Include these episodes, by position.")
-@click.option("--megabytes", type=click.FloatRange(0, 400, min_open=True), default=20, help="About the most for steps.")
+@click.option("--megabytes", type=click.FloatRange(0, 400, min_open=True), default=20, help="The page's largest size.")
 @click.option("--position", metavar="X,Y", help="Two features, or one vector, that place an entity.")
 @click.option("--color", metavar="FEATURE", help="The category that colours an entity at first.")
 @click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")

@@ -1,152 +1,164 @@
-"""A spec and its steps, in the form that the page's script reads."""
+"""One episode as the columns that the page shows: a tree with an item for each state, and one for each step."""
 
-import base64
-import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import Ragged
-from entityspec.errors import SpecError, suggest
+from entityspec.cli.viewer.description import has_tags, plain_choices
+from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.recording import Dataset
-from entityspec.recording.reading.chunks import (
-    Chunk,
-    declared_actions,
-    distinct,
-    dotted,
-    json_text,
-    plain,
-    rows_of,
-)
+from entityspec.recording.reading.chunks import Chunk, distinct, dotted, json_text, plain, rows_of
 from entityspec.recording.reading.infos import Infos
-from entityspec.spec import Spec
-from entityspec.spec.features.base import TableColumn
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import Array
 from entityspec.spec.layout import GLOBAL, RowLayout
-from entityspec.tree import leaves_by_path
+from entityspec.tree import Tree, concatenate, leaves_by_path
 
-_PAIRS = [("x", "y"), ("pos_x", "pos_y"), ("position_x", "position_y"), ("col", "row"), ("column", "row")]
-_VECTORS = [("position",), ("pos",), ("location",), ("xy",), ("coordinates",)]
-_MOST_COLORS = 256  # an index among more is an id, and no use as the first colouring
-_MOST_TEXT = 2000  # characters of one value
-_MOST_IDS = 64  # of one entity in one step; the page lists no more rows than that
+TAKEN, ILLEGAL, IGNORED = range(3)  # what became of an actor's choice; actions.js has the same numbers
+_NO_ID = -1
+_MAX_TEXT = 2000  # characters of one value
 
 
-def describe_entities(spec: Spec | None, position: str | None, color: str | None) -> tuple[list[Any], list[Any]]:
-    """The entities and the globals, and the categories that can colour them, the default first; None is the type."""
-    rows = list(spec.layout.rows.values()) if spec else []
-    columns = [column for each in rows if each.name != GLOBAL for column in each.table_columns()]
-    candidates = [tuple(position.split(","))] if position else [*_PAIRS, *_VECTORS]
-    entities = [
-        {
-            "name": each.name,
-            "global": each.name == GLOBAL,
-            "features": list(map(_feature, each.table_columns())),
-            "position": _position(each, candidates),
+class ColumnReader:
+    """Reads the chunks of one episode, in order. Ids become numbers, which `names` turns back into texts."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._spec, self._choices = data.entity_spec, plain_choices(data)
+        self._rows = list(self._spec.layout.rows.values()) if self._spec else []
+        self._id_numbers: dict[str, dict[Hashable, int]] = {rows.name: {} for rows in self._rows}
+        self._leaf_names: dict[str, list[str]] = {"observation": [], "action": []}
+
+    def names(self, states: Tree) -> dict[str, object]:
+        """The names of the arrays that no spec declares, and the texts of the ids that occur in `states`."""
+        texts = []
+        for numbers, entity in zip(self._id_numbers.values(), states["entities"], strict=True):
+            ids = list(numbers)[: rows_of(entity["ids"]).max(initial=_NO_ID) + 1]
+            spell = str if len(set(map(str, ids))) == len(ids) else repr  # 1 and "1" are two entities
+            texts.append(list(map(spell, ids)))
+        return self._leaf_names | {"ids": texts}
+
+    def states(self, chunk: Chunk) -> Tree:
+        ids, which = distinct(chunk.states("ids"))
+        return {
+            "entities": tuple(self._entity(chunk, rows, ids, which) for rows in self._rows),
+            "observations": () if self._spec else self._leaves(chunk.observations, "observation"),
+            "infos": _pairs_of(*_decoded(chunk.states("infos"))),
         }
-        for each in rows
-    ]
-    if position and not any(entity["position"] for entity in entities):
-        numbers = dict.fromkeys(each.name for each in columns if not each.categories)
-        raise SpecError(f"no entity has {position!r} as two numbers or a vector (the numbers are {list(numbers)})")
-    sizes = {each.name: len(each.categories) for each in columns if each.categories}
-    sizes |= {each.name: 2 for each in columns if each.is_flag}
-    if color is not None and color not in sizes:
-        raise SpecError(f"no entity has the category {color!r} ({suggest(color, sizes)})")
-    few = [name for name, size in sizes.items() if size <= _MOST_COLORS]
-    return entities, list(dict.fromkeys([*([color] if color else []), *few, None, *sizes]))
 
+    def _entity(self, chunk: Chunk, rows: RowLayout, ids: list[dict[Any, Any]], which: Array) -> Tree:
+        offsets = np.arange(len(which) + 1) if rows.name == GLOBAL else chunk.observations[rows.name].offsets
+        columns, features = iter(chunk.features[rows.name]), []
+        for slot in rows.slots:
+            parts = [next(columns) for _ in slot.table_columns()]
+            features.append(Ragged.unchecked(np.ma.stack(parts, 1) if has_tags(slot) else parts[0], offsets))
+        known, numbers = self._id_numbers[rows.name], np.full(offsets[-1], _NO_ID)
+        numbered = [np.array([known.setdefault(id, len(known)) for id in each.get(rows.name, ())]) for each in ids]
+        for number, start, stop in zip(which.tolist(), offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
+            if start < stop == start + len(numbered[number]):
+                numbers[start:stop] = numbered[number]
+        return {"ids": Ragged.unchecked(numbers, offsets), "features": tuple(features)}
 
-def _feature(column: TableColumn) -> dict[str, Any]:
-    if column.is_flag:
-        return {"name": column.name, "labels": ["false", "true"]}
-    if column.categories is None:
-        low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
-        return {"name": column.name, "low": low, "high": high}
-    if column.categories.is_numbered:
-        return {"name": column.name, "start": str(column.categories.labels[0])}
-    return {"name": column.name, "labels": column.categories.texts()}
-
-
-def _position(rows: RowLayout, candidates: list[tuple[str, ...]]) -> list[tuple[int, int]] | None:
-    """For x and for y: which feature, and which of its elements."""
-    columns = enumerate(rows.table_columns())
-    numbers = {each.name.lower(): (number, each.shape) for number, each in columns if not each.categories}
-    for names in candidates:
-        match [numbers.get(name.lower()) for name in names]:
-            case [(int() as x, ()), (int() as y, ())]:
-                return [(x, 0), (y, 0)]
-            case [(int() as vector, (int() as length,))] if length >= 2:
-                return [(vector, 0), (vector, 1)]
-    return None
-
-
-def describe_actions(data: Dataset) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            "actors": next(iter(layout.actors), None),
-            "labels": layout.texts() or None,
-            "targets": list(layout.targets.items()),
-            "none": layout.no_target,
-        }
-        for name, layout in declared_actions(data).items()
-    ]
-
-
-def part_of(chunk: Chunk, data: Dataset) -> dict[str, Any]:
-    """Lists stand where the keys would be users' names, which in JavaScript could be `__proto__`."""
-    spec, entities = data.entity_spec, []
-    ids, which = distinct(chunk.states("ids"))
-    for name in spec.layout.rows if spec else ():
-        columns = list(map(_array, chunk.features[name]))
-        offsets = np.arange(len(which) + 1) if name == GLOBAL else chunk.observations[name].offsets
-        shown_ids = [list(map(str, each[name][:_MOST_IDS])) if name in each else None for each in ids]
-        entities.append({"offsets": _array(offsets), "columns": columns, "ids": shown_ids})
-    return {
-        "firstState": int(chunk.state_keys[1][0]),
-        "firstStep": int(chunk.step_keys[1][0]),
-        "entities": entities,
-        "whichIds": _array(which),
-        "observations": [] if spec else _leaves(chunk.observations, "observation"),
-        "declared": [_batch(chunk.actions[name]) for name in chunk.declared],
-        "actions": [] if chunk.declared else _leaves(chunk.actions, "action"),
-        "rewards": _array(chunk.steps("rewards")),
-        "infos": _dicts(chunk.states("infos")),
-        "extras": _dicts(chunk.steps("extras")),
-    }
-
-
-def _leaves(batch: Any, name: str) -> list[dict[str, Any]]:
-    return [{"name": dotted(path[1:] or path)} | _batch(leaf) for path, leaf in leaves_by_path(batch, (name,)).items()]
-
-
-def _batch(batch: Any) -> dict[str, Any]:
-    if isinstance(batch, list) or batch.dtype.kind not in "biuf":
-        return {"texts": list(map(_text, batch))}
-    return {"values": _array(rows_of(batch)), "offsets": _array(batch.offsets) if isinstance(batch, Ragged) else None}
-
-
-def _array(array: NDArray[Any]) -> dict[str, Any]:
-    if array.dtype.kind in "iu" and array.itemsize > 1:
-        least, most = int(array.min(initial=0)), int(array.max(initial=0))
-        fitting = (
-            name for name in ("int8", "int16", "int32") if np.iinfo(name).min <= least <= most <= np.iinfo(name).max
+    def _leaves(self, batch: Tree, name: str) -> Tree:
+        leaves = leaves_by_path(batch, (name,))
+        self._leaf_names[name] = [dotted(path[1:] or path) for path in leaves]
+        return tuple(
+            leaf if not isinstance(leaf, list) and leaf.dtype.kind in "biuf" else list(map(_text, leaf))
+            for leaf in leaves.values()
         )
-        array = array.astype(next(fitting, array.dtype))
-    name = "float64" if array.itemsize > 8 else array.dtype.name
-    content = array.astype(np.dtype(name).newbyteorder("<"), copy=False).tobytes()
-    return {"dtype": name, "shape": array.shape[1:], "base64": base64.b64encode(content).decode()}
+
+    def steps(self, chunk: Chunk) -> Tree:
+        extras, which = _decoded(chunk.steps("extras"))
+        actions = [self._declared(chunk, layout, extras, which) for layout in chunk.declared.values()]
+        if self._choices:
+            tables = [_take_probabilities(each, None, len(self._choices)) for each in extras]
+            probabilities = _joined([tables[number][:1] for number in which.tolist()])
+            actions = [{"values": chunk.actions - self._choices.start, "probabilities": probabilities}]
+        values = concatenate(map(_take_value, extras))
+        return {
+            "actions": tuple(actions),
+            "otherActions": () if actions else self._leaves(chunk.actions, "action"),
+            "rewards": chunk.steps("rewards"),
+            "values": values[which],
+            "extras": _pairs_of(extras, which),
+        }
+
+    def _declared(self, chunk: Chunk, action: ActionLayout, extras: list[dict[Any, Any]], which: Array) -> Tree:
+        context, chosen = chunk.context, {name: rows_of(values) for name, values in chunk.actions.items()}
+        offsets, values = context.actor_offsets(action), chosen[action.name]
+        columns = {"values": Ragged.unchecked(values, offsets)}
+        fates = np.full(len(values), TAKEN, np.int8)
+        if (legal := context.legal(action)) is not None:
+            fates[~legal.allows(values)] = ILLEGAL
+            table_offsets = offsets if action.masked else np.arange(len(chunk) + 1)
+            columns["legal"] = Ragged.unchecked(np.packbits(legal.table, 1, bitorder="little"), table_offsets)
+        if (acting := context.acting(action, chosen)) is not None:
+            fates[~acting] = IGNORED
+        columns["fates"] = Ragged.unchecked(fates, offsets)
+        if action.is_discrete:
+            tables = [_take_probabilities(each, action.name, action.size) for each in extras]
+            counts = np.column_stack([context.counts[name] for name in action.actors] or [np.ones(len(chunk), int)])
+            steps = zip(which.tolist(), counts.tolist(), strict=True)
+            columns["probabilities"] = _joined([self._of_actors(action, tables[n], count) for n, count in steps])
+        return columns
+
+    def _of_actors(self, action: ActionLayout, table: Array, counts: list[int]) -> Array:
+        """A row for each actor, from a row for each actor or for each padded slot. Any other table gives no rows."""
+        if len(table) in (0, sum(counts)):
+            return table
+        assert self._spec
+        slots = [self._spec.entities[name].max_count or 0 for name in action.actors]
+        if not all(slots) or len(table) != sum(slots):
+            return table[:0]
+        return table[np.concatenate([np.arange(size) < count for size, count in zip(slots, counts, strict=True)])]
 
 
-def _dicts(infos: Infos) -> dict[str, Any]:
+def _decoded(infos: Infos) -> tuple[list[dict[Any, Any]], Array]:
     dicts, which = distinct(infos)
-    items = (each.items() if type(each) is dict else [("value", each)] for each in dicts)
-    return {"distinct": [[(str(key), _text(value)) for key, value in each] for each in items], "which": _array(which)}
+    return [each if type(each) is dict else {"value": each} for each in dicts], which
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.size > _MOST_TEXT:
+def _numbers(value: object) -> Array:
+    """The value as an array of numbers, or else an empty one."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return np.empty(0)
+    return array if array.dtype.kind in "iuf" else np.empty(0)
+
+
+def _take_probabilities(extras: dict[Any, Any], name: str | None, size: int) -> Array:
+    """Remove an action's probabilities from the extras, and give them as rows of `size`, if they have that form."""
+    holder, key = extras, "probabilities"
+    if isinstance(by_name := extras.get(key), dict):
+        holder, key = by_name, name or next(iter(by_name), "")
+    array = _numbers(holder.get(key, ()))
+    if array.ndim not in (1, 2) or array.shape[-1] != size or (name and holder is extras):
+        return np.empty((0, size), np.float16)
+    del holder[key]
+    if not holder:
+        extras.pop("probabilities", None)
+    return array.reshape(-1, size)
+
+
+def _joined(tables: list[Array]) -> Ragged:
+    return Ragged.unchecked(np.concatenate(tables), offsets_of(np.array(list(map(len, tables)))))
+
+
+def _take_value(extras: dict[Any, Any]) -> Array:
+    """Remove the policy's value from the extras, and give it as one element, which is masked if there is none."""
+    if _numbers(extras.get("value", ())).size != 1:
+        return np.ma.array([0], np.float16, mask=True)
+    return np.ma.array(np.ravel(extras.pop("value")))
+
+
+def _pairs_of(dicts: list[dict[Any, Any]], which: Array) -> list[list[tuple[str, str]]]:
+    pairs = [[(str(key), _text(value)) for key, value in each.items()] for each in dicts]
+    return [pairs[number] for number in which.tolist()]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, np.ndarray) and value.size > _MAX_TEXT:
         return f"{value.dtype} {value.shape}: {json_text(value.ravel()[:50])[:-1]}, ..."
     text = simple if isinstance(simple := plain(value), str) else json_text(simple)
-    return text if len(text) <= _MOST_TEXT else f"{text[:_MOST_TEXT]}... ({len(text):,} characters)"
+    return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}... ({len(text):,} characters)"

@@ -1,25 +1,27 @@
-"""Choosing the episodes that fit, and putting the page together."""
+"""Putting the page together."""
 
 import base64
 import hashlib
 import json
-from collections.abc import Iterator
+import shlex
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from entityspec.cli.viewer.columns import describe_actions, describe_entities, part_of
+from entityspec.cli.viewer.choosing import Selection, game_of
+from entityspec.cli.viewer.description import describe_actions, describe_colors, describe_entities
+from entityspec.cli.viewer.packing import Packed
 from entityspec.errors import RecordingError
 from entityspec.recording import Dataset
-from entityspec.recording.reading.chunks import chunks_of, json_text, plain
+from entityspec.recording.reading.chunks import json_text, plain
+from entityspec.spec.arrays import Array
 
-_SCRIPTS = ("data.js", "charts.js", "board.js", "page.js")
-_MOST_POINTS = 1000  # in the plot of returns; more episodes are drawn in bins
-_PART_BYTES = 1 << 18
+# They run as one script, in this order.
+_SCRIPTS = "text data state dom actions pictures ground board links legend series returns tables details controls"
+_MAX_DOTS, _BINS = 1000, 200  # in the plot of returns, more episodes than dots are put in bins
 
 
 def write_page(
@@ -32,106 +34,88 @@ def write_page(
     position: str | None = None,
     color: str | None = None,
 ) -> str:
-    """Returns the sentence that says which episodes the page includes."""
+    """Write a page of at most `megabytes`, and return the sentence that says which episodes it includes."""
     if not len(data):
         raise RecordingError(f"{data.path} holds no episodes yet")
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
         raise RecordingError(f"{out} exists and is no web page (give --out a name that ends in .html)")
     if wrong := [number for number in pick or () if not -len(data) <= number < len(data)]:
         raise RecordingError(f"there is no episode {wrong[0]}: expected 0 to {len(data) - 1}")
-    entities, colors = describe_entities(data.entity_spec, position, color)
-    returns = data.returns.reshape(len(data), -1).sum(axis=1)
-    wanted = list(dict.fromkeys(n % len(data) for n in pick) if pick else _by_interest(data, returns, episodes))
-    included = sorted(_fitting(data, wanted, megabytes * 1e6), key=lambda episode: episode[0]["number"])
-    sentence = _sentence([facts for facts, _ in included], len(data), len(wanted), bool(pick))
-    content = {
+    entities = describe_entities(data.entity_spec, position)
+    with np.errstate(all="ignore"):  # returns may be infinite
+        returns = data.returns.reshape(len(data), -1).sum(axis=1)
+        plot, mean_return = _plot(returns, data.complete), plain(data.mean_return)
+    content: dict[str, Any] = {
         "name": data.path.name,
+        "command": f"entityspec view {shlex.quote(data.path.name)}",
         "env": data.env_id,
         "count": len(data),
         "steps": data.total_steps,
-        "meanReturn": plain(data.mean_return),
-        "included": sentence,
-        "returns": _plot(returns, data.complete),
+        "meanReturn": mean_return,
+        "plot": plot,
         "entities": entities,
-        "colors": colors,
+        "colors": describe_colors(entities, color),
         "actions": describe_actions(data),
-        "episodes": [facts | {"score": plain(returns[facts["number"]])} for facts, _ in included],
-        "first": wanted[0],
     }
+    selection, limit = Selection(data, returns, episodes, pick), megabytes * 1e6
+    room = limit - len(_html(content, {}))
+    while True:  # it goes round again only if the episodes' ids and the sentence take more than was kept for them
+        packed = selection.pack(room)
+        facts = [_facts(data, number, returns[number], each) for number, each in packed.items()]
+        sentence = selection.sentence(packed)
+        page = _html(content | {"included": sentence, "episodes": facts}, packed)
+        if len(page) <= limit:
+            break
+        if len(packed) == 1 and not facts[0]["shown"]:
+            raise RecordingError(
+                f"a page with one observation takes {len(page) / 1e6:.3g} MB (give more than that to --megabytes)"
+            )
+        room = min(room, sum(each.cost for each in packed.values())) - (len(page) - limit)
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(_html(_script_json(content), [parts for _, parts in included]), encoding="utf-8")
+    out.write_bytes(page)
     return sentence
 
 
-def _by_interest(data: Dataset, returns: NDArray[Any], count: int) -> list[int]:
-    """The best and the worst, and then others in an order of which every beginning is evenly spread."""
-    judged = np.flatnonzero(data.complete & np.isfinite(returns))
-    ends = [judged[returns[judged].argmax()], judged[returns[judged].argmin()]] if len(judged) else []
-    spread = np.linspace(0, len(data) - 1, len(data) if count >= len(data) else max(1, count - 2)).round().astype(int)
-    halvings = sorted(range(len(spread)), key=lambda number: f"{number:032b}"[::-1])
-    return list(dict.fromkeys(map(int, [*ends, *spread[halvings], *range(min(count, len(data)))])))[:count]
+def _facts(data: Dataset, number: int, score: float, packed: Packed) -> dict[str, object]:
+    episode = data[number]
+    ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "incomplete"
+    facts = {"number": number, "id": json_text(episode.id), "seed": json_text(episode.seed), "ending": ending}
+    if (game := game_of(episode)) is not None:
+        first_step = episode.metadata["first_step"]
+        facts |= {"game": game, "player": str(episode.metadata["agent"]), "firstStep": plain(first_step)}
+    return facts | {"score": plain(score), "length": len(episode), "shown": packed.steps}
 
 
-def _fitting(data: Dataset, wanted: list[int], budget: float) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each episode's facts and its parts as JSON, until the budget is spent. A huge one is cut short."""
-    share = budget / min(len(wanted), 2)
-    for number in wanted:
-        episode, parts, size, shown = data[number], [], 0, 0
-        for chunk in chunks_of(data[number : number + 1], int(min(_PART_BYTES, share / 4)) + 1):
-            parts.append(_script_json(part_of(chunk, data)))
-            size, shown = size + len(parts[-1]), shown + len(chunk)
-            if size > min(share, budget):
-                break
-        if shown < len(episode) and budget < share and number not in wanted[:2]:
-            return  # it is only the room that is left that it does not fit
-        ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "incomplete"
-        facts = {"number": number, "id": json_text(episode.id), "seed": json_text(episode.seed), "ending": ending}
-        yield facts | {"length": len(episode), "shown": shown}, f"[{','.join(parts)}]"
-        if (budget := budget - size) <= 0:
-            return
+def _plot(returns: Array, complete: Array) -> dict[str, object]:
+    """A dot for each episode. Of many, each bin gives its best, its worst, one of each unusual kind, and a mean."""
+    width = 1 if len(returns) <= _MAX_DOTS else -(-len(returns) // _BINS)
+    usual = complete & np.isfinite(returns)
+    numbers, means = [], []
+    for start in range(0, len(returns), width) if width > 1 else ():
+        part = slice(start, start + width)
+        if len(ranked := start + np.flatnonzero(usual[part])):
+            numbers += [ranked[returns[ranked].argmin()], ranked[returns[ranked].argmax()]]
+            means.append((ranked.mean(), (returns[ranked] / len(ranked)).sum()))
+        for unusual in (~complete[part], np.isnan(returns[part]), returns[part] == np.inf, returns[part] == -np.inf):
+            numbers += list(start + np.flatnonzero(unusual)[:1])
+    chosen = np.unique(numbers) if width > 1 else np.arange(len(returns))
+    dots = zip(chosen.tolist(), plain(returns[chosen]), complete[chosen].tolist(), strict=True)
+    return {"width": width, "dots": list(dots), "means": plain(means)}
 
 
-def _sentence(included: list[dict[str, Any]], total: int, wanted: int, picked: bool) -> str:
-    text = f"It includes all {total:,} episodes." if total > 1 else "It includes the one episode."
-    if len(included) < total:
-        which = "the best, the worst and an even spread"
-        if picked or len(included) <= 2:
-            which = ", ".join(str(facts["number"]) for facts in included[:12]) + ", ..." * (len(included) > 12)
-        text = f"It includes {len(included):,} of {total:,} episodes: {which}."
-    if cut := sum(facts["shown"] < facts["length"] for facts in included):
-        text += f" Of {cut:,} it has only the start."
-    return text + " --megabytes makes more room." * (cut > 0 or len(included) < wanted)
-
-
-def _plot(returns: NDArray[Any], complete: NDArray[np.bool_]) -> dict[str, Any]:
-    """The least, mean and greatest return in each bin of complete episodes."""
-    numbers = np.flatnonzero(complete & np.isfinite(returns))
-    width = max(1, -(-len(numbers) // _MOST_POINTS))
-    values, starts = returns[numbers], np.arange(0, len(numbers), width)
-    sizes = np.diff(starts, append=len(numbers))
-    columns = {
-        "x": np.add.reduceat(numbers, starts) / sizes,
-        "low": np.minimum.reduceat(values, starts),
-        "mean": np.add.reduceat(values, starts) / sizes,
-        "high": np.maximum.reduceat(values, starts),
-    }
-    return {"width": width} | plain(columns)  # type: ignore[no-any-return]
-
-
-def _script_json(content: Any) -> str:
-    """With no "<" in it, nothing in the data can end its element."""
-    return json.dumps(content, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
-
-
-def _html(content: str, episodes: list[str]) -> str:
+def _html(content: dict[str, object], episodes: dict[int, Packed]) -> bytes:
     def read(name: str) -> str:
-        return (files(__package__) / name).read_text(encoding="utf-8")
+        return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
-    script = "\n".join(map(read, _SCRIPTS))
-    return Template(read("page.html")).substitute(
+    script = "\n".join(read(f"script/{name}.js") for name in _SCRIPTS.split())
+    page = Template(read("page.html")).substitute(
         style=read("page.css"),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        content=content,
-        episodes="\n".join(f'<script type="application/json" class="parts">{parts}</script>' for parts in episodes),
+        # With no "<" in it, nothing in the data can end its element.
+        content=json.dumps(content, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        episodes="\n".join(
+            f'<script type="text/plain" id="episode-{number}">{each.text}</script>' for number, each in episodes.items()
+        ),
     )
+    return page.encode()
