@@ -474,7 +474,9 @@ def test_images_of_every_layout(view):
         "stack_last": (frames.transpose(1, 2, 0), [[shade] * 3 for shade in (200, 100, 66, 50)]),
         "stack_color": (np.stack([image, image // 2]), [[10, 200, 30], [5, 100, 15]]),
     }
-    viewer_data.observing("d", **{name: np.stack([np.roll(array, 1, 1), array]) for name, (array, _) in cameras.items()})
+    viewer_data.observing(
+        "d", **{name: np.stack([np.roll(array, 1, 1), array]) for name, (array, _) in cameras.items()}
+    )
     page = view(address="#step=1")
     for name, (_, colors) in cameras.items():
         panels = page.locator(f"#pictures canvas[aria-label={name}]").all()
