@@ -201,6 +201,26 @@ def export(
         terminal.lines(f"Note: {note}")
 
 
+@main.command("import")
+@click.argument("folder", type=PATH)
+@click.option("--minari", required=True, metavar="ID", help="Read the local Minari dataset ID, such as snake-v0.")
+@click.option("--minari-root", type=PATH, help="Minari's folder.  [default: $MINARI_DATASETS_PATH, or Minari's own]")
+@click.option("--infos/--no-infos", default=True, help="Whether to import infos.")
+@json_option
+def import_(folder: Path, minari: str, minari_root: Path | None, infos: bool, as_json: bool) -> None:
+    """Add the episodes of a Minari dataset to FOLDER."""
+    from entityspec.export.from_minari import import_minari, open_minari
+
+    source = open_minari(minari, minari_root)
+    episodes, steps = int(source.total_episodes), int(source.total_steps)
+    with terminal.progress_bar("Steps", steps) as progress:
+        path = import_minari(source, folder, infos=infos, progress=progress).path
+    if as_json:
+        terminal.json({"path": str(path), "episodes": episodes, "steps": steps})
+    else:
+        terminal.lines(f"Wrote {terminal.counted(episodes, 'episode')} and {terminal.counted(steps, 'step')} to {path}")
+
+
 @main.command()
 @dataset_argument
 @click.option("--out", type=PATH, help="The page to write.  [default: FOLDER's name and .html, here]")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes
+from entityspec.export.from_minari import import_minari as import_minari
 from entityspec.recording import Dataset, Episode
 from entityspec.recording.paths import local_path
 from entityspec.recording.reading.chunks import (
@@ -73,6 +75,7 @@ def export_minari(
     with new_folder(path) as folder:
         storage = MinariStorage.new(folder / "data", *converter.spaces, data_format="hdf5", jpeg_encoding=False)
         described = {"entity_spec": data.entity_spec and data.entity_spec.to_json(), "env_id": data.env_id}
+        described["info_masks"] = json.dumps(converter.info_masks) if converter.info_masks else None
         described = {key: value for key, value in described.items() if value}
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, **described})
         storage.update_episodes(converter.buffers(progress or (lambda done: None)))
@@ -98,6 +101,7 @@ class _Converter:
             action_space = self._actions.space()
         self.spaces = _checked(observation_space, "observation"), _checked(action_space, "action")
         self._infos = _InfoArrays(data, self.notes) if infos else None
+        self.info_masks = self._infos.mask_places() if self._infos else []
         if incomplete := int((~data.complete).sum()):
             self.note(f"{incomplete:,} incomplete episodes end with neither a termination nor a truncation")
 
@@ -206,6 +210,10 @@ class _InfoArrays:
             if counts[path] < data.total_steps + len(data):
                 self._masks[path] = mask = (*place[:-1], self._free_names[path[:-1]].take(f"_{place[-1]}"))
                 notes[f"{name} is not in every step, and holds filler where {mask[-1]!r} beside it is false"] = None
+
+    def mask_places(self) -> list[tuple[KeyPath, KeyPath]]:
+        """Where each info that is not in every step lies, and where its mask does."""
+        return [(self._columns[path][0], mask) for path, mask in self._masks.items()]
 
     def _place(self, path: KeyPath) -> tuple[str, ...]:
         """A key may hold a dict in one step and a value in another, and those need two names."""
