@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
+from tests.encoding import rts
 
 
 class Team(enum.Enum):
@@ -90,6 +91,24 @@ def test_round_trips_give_equal_specs(round_trip):
 
 def test_version_1_json_opens():
     assert es.Spec.from_json((Path(__file__).parent / "version_1.json").read_bytes()) == everything()
+
+
+def version_2():
+    hero = es.Entity(
+        es.Vector("reach", 2, [0, None], [1.5, 9], default=[1, 2], optional=True),
+        es.Scalar("größe", integer=True, default=2**20),
+        es.Flag("seen", optional=True, default=None),
+        es.Categorical("stance", [(0, "a"), "b"], default=(0, "a")),
+        es.Tags("access", enum.Flag("Access", "READ WRITE"), default={"WRITE"}),
+        es.Grid("view", (1, 2), categories=3, encoding="index", dtype=np.uint8, default=[[0, 2]]),
+        es.Grid("heat", (), 0, 0.1, normalize=True, dtype=np.float16),
+        es.Ref("rival", "hero", optional=True, default=None),
+    )
+    return es.Spec({**rts.SPEC.entities, "hero": hero}, globals=rts.SPEC.globals, actions=rts.SPEC.actions)
+
+
+def test_version_2_json_opens():
+    assert es.Spec.from_json((Path(__file__).parent / "version_2.json").read_bytes()) == version_2()
 
 
 def test_a_pickle_opens_where_its_enum_cannot_be_imported(tmp_path):
