@@ -3,6 +3,7 @@
 from entityspec.env.actions import Actions
 from entityspec.env.batch.actions import BatchAction
 from entityspec.env.batch.batch_env import BatchEnv, BatchStep
+from entityspec.env.conversion import Conversion
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.multi_player import MultiPlayerEnv
 from entityspec.env.one_player import OnePlayer
@@ -18,6 +19,7 @@ __all__ = [
     "BatchAction",
     "BatchEnv",
     "BatchStep",
+    "Conversion",
     "EncodeEntities",
     "EntityEnv",
     "EntityVectorEnv",

@@ -218,7 +218,12 @@ class NumberSlot(Slot):
     def converter(self, old: Slot) -> Converter:
         if not isinstance(old, NumberSlot) or old.shape != self.shape:
             raise self.cannot_convert(old)
-        return np.asarray
+        if old.rule.integer or not old.rule.bounded:
+            return np.asarray
+        # A value at a bound, such as 0.1, may have been rounded to just past it, which a wider dtype would refuse.
+        ends = old.numbers.clamps.lows, old.numbers.clamps.highs
+        lows, highs = (np.reshape(end, self.shape if old.numbers.clamps.differ else ()) for end in ends)
+        return lambda column: np.clip(column, lows, highs, dtype=np.float64)
 
     def describe(self) -> str:
         return self.numbers.describe() + ", clipped" * self.rule.clip + ", stored as 0..1" * self.rule.normalize

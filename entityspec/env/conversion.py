@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.encoding.action_conversion import ActionConversion
 from entityspec.encoding.batch_builder import place_in_batch
 from entityspec.encoding.encoder import Batch
 from entityspec.encoding.entity import Place
 from entityspec.encoding.ragged import Ragged
 from entityspec.encoding.structure import Structure, in_observation, offsets_in
 from entityspec.encoding.tables import Columns
+from entityspec.env.action_conversion import ActionConversion, checked_values
+from entityspec.env.context import ActionContext
 from entityspec.errors import ActionError, SpecError, show, suggest
 from entityspec.spec.arrays import Array, Arrays
 from entityspec.spec.categories import Column
@@ -46,7 +47,9 @@ class Conversion:
         self._converters = {
             name: [self._converter(name, slot) for slot in rows.slots] for name, rows in new.layout.rows.items()
         }
-        self._actions = {name: ActionConversion(old.layout, action) for name, action in new.layout.actions.items()}
+        self._actions: dict[str, ActionConversion] = {}
+        for name, action in new.layout.conditions_first.items():
+            self._actions[name] = ActionConversion(old.layout, action, self._actions)
 
     def _refuse_losses(self) -> None:
         lost = [name for name in self.old.entities if name not in self.new.entities]
@@ -115,16 +118,21 @@ class Conversion:
         batch, is_single = self._as_batch(observations)
         if not isinstance(actions, Mapping) or actions.keys() != self.old.actions.keys():
             raise ActionError(f"actions = {show(actions)}: expected a dict with {list(self.old.actions)}")
-        size, converted = len(next(iter(batch.values()))), {}
+        size = len(next(iter(batch.values())))
+        context, checked, converted = ActionContext(self.old.layout, batch, size), dict[str, Array](), {}
+        for name, old in self.old.layout.conditions_first.items():
+            offsets, acting = context.actor_offsets(old), context.acting(old, checked)
+            checked[name] = checked_values(old, actions[name], offsets, acting, is_single)
+            if name in self._actions:
+                converted[name] = self._actions[name].values(checked[name], acting, offsets, batch)
         for name in self.new.entities:
             batch.setdefault(name, Ragged.unchecked(np.empty(0), _offsets(batch, name, size)))
-        for name, conversion in self._actions.items():
-            values, actors = conversion.values(actions.get(name), batch, size, is_single), conversion.new.actors
-            if is_single:
-                converted[name] = values if actors else values[0]
-            else:
-                converted[name] = Ragged.unchecked(values, offsets_in(batch, actors).copy()) if actors else values
-        return converted
+        result: Batch = {}
+        for name, new in self.new.layout.actions.items():
+            offsets = offsets_in(batch, new.actors).copy() if new.actors else np.arange(size + 1)
+            values = converted[name] if name in converted else self._actions[name].sitting_out(offsets[-1])
+            result[name] = Ragged.unchecked(values, offsets) if new.actors else values
+        return {name: part[0] for name, part in result.items()} if is_single else result
 
     def _is_padded(self, given: Mapping[str, Any]) -> bool:
         return any(mask_key(name) in given for name in self.old.entities)

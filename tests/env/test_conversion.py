@@ -134,6 +134,7 @@ def acting(**actions):
         (acting(go=es.Choice(2, masked=True)), acting(go=es.Choice(2)), "mask would be lost"),
         (acting(go=es.Choice(2)), acting(go=es.Choice(2, actors="e")), "its actors were []"),
         (acting(go=es.Choice(2)), acting(go=es.Continuous(1)), "cannot become"),
+        (acting(go=es.Choice(2, masked=True, can_idle=True)), acting(go=es.Choice(2, masked=True)), "keep can_idle"),
         (acting(), acting(go=es.Choice(2, masked=True)), "no mask for it"),
         (acting(a=es.Choice(2), b=es.Choice(2)), acting(a=es.Choice(2), b=es.Choice(2, when={"a": 0})), "when="),
     ],
@@ -148,3 +149,27 @@ def test_a_new_action_that_must_be_taken_stops_only_the_actions():
     assert convert.observations(observation)["e"].tolist() == [[1]]
     with pytest.raises(es.SpecError, match="action 'go' is new"):
         convert.actions({}, observation)
+
+
+def test_a_value_at_its_bound_fits_a_wider_dtype():
+    old, new = (one(es.Scalar("v", 0, 0.1), dtype=dtype) for dtype in (np.float32, np.float64))
+    assert es.Conversion(old, new).observations(old.compile().encode({"e": [(0.1,)]}))["e"].tolist() == [[0.1]]
+
+
+def test_entries_that_count_for_nothing_need_not_fit():
+    ignored = {"order": [0, -1, 1], "target": [-1, 99, 1], "thrust": [[1, 2], [np.nan, 0]]}
+    converted = es.Conversion(SPEC, GROWN).actions(ACTIONS | ignored, SPEC.compile().encode(raw()))
+    assert (converted["order"][:2].tolist(), converted["target"][0]) == ([1, 2], 3)
+    assert converted["thrust"].tolist() == [[1, 2], [0, 0]]
+    with pytest.raises(es.ActionError, match=r"target\[2\] = -1"):
+        es.Conversion(SPEC, GROWN).actions(ACTIONS | {"target": [0, 0, -1]}, SPEC.compile().encode(raw()))
+
+
+def test_an_actor_that_sat_out_chooses_no_target_once_it_can():
+    old, new = (acting(aim=es.Select(targets="e", can_idle=True, optional=optional)) for optional in (False, True))
+    assert es.Conversion(old, new).actions({"aim": 0}, old.compile().encode({}))["aim"] == 2
+
+
+def test_a_when_follows_its_label_and_not_the_label_s_text():
+    old, new = (acting(a=es.Choice(labels), b=es.Choice(2, when={"a": "1"})) for labels in (["1"], [1, "1"]))
+    assert es.Conversion(old, new).actions({"a": 0, "b": 1}, old.compile().encode({})) == {"a": 1, "b": 1}
