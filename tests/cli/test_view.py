@@ -6,6 +6,8 @@ import shutil
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import entityspec as es
 from tests.cli import viewer_data
@@ -425,6 +427,44 @@ def test_every_step_of_the_sample_envs_draws(view, env_id, wrapper):
     assert all(name in page.inner_text("#legend") for name in data.entity_spec.entities)
 
 
+@settings(max_examples=settings().max_examples // 6, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_every_row_and_step_of_a_generated_spec_is_shown(view, data):
+    shutil.rmtree("d", ignore_errors=True)
+    dataset = recordings.generated("d", data.draw)
+    page, episode = view(address="#episode=1"), dataset[1]
+    visit = """step => {
+        update({ step });
+        const entities = content.entities.filter(entity => !entity.global);
+        entities.forEach(entity => select(episode.things(entity, step).at(-1)));
+        return [...document.querySelectorAll("#tables h3 small")].map(count => count.textContent);
+    }"""
+    for step in range(len(episode) + 1):
+        counts = [
+            f" \N{MULTIPLICATION SIGN} {len(episode.observations[name][step]):,}"
+            for name in dataset.entity_spec.entities
+        ]
+        assert page.evaluate(visit, step) == counts
+        assert "illegal" not in page.facts()
+        assert "undefined" not in page.inner_text("main")
+
+
+def test_an_entity_with_two_references_is_an_edge_and_an_idle_actor_is_not_illegal(view):
+    entities = {
+        "town": es.Entity(viewer_data.X, viewer_data.Y),
+        "road": es.Entity(es.Ref("a", "town"), es.Ref("b", "town")),
+    }
+    spec = es.Spec(entities, actions={"tax": es.Choice(2, actors="town", masked=True, can_idle=True)})
+    observation = spec.compile().encode({"town": [(0, 1), (5, 1)], "road": [(0, 1)], "tax_mask": [[0, 0], [1, 0]]})
+    with es.Writer("d", entity_spec=spec) as writer:
+        writer.begin(observation).step({"tax": np.array([1, 1])}, observation, 0.0, True)
+    page = view()
+    assert [row[-1] for row in page.tables()["town"]] == ["1 (ignored)\nlegal: nothing", "1 (illegal)\nlegal: 0"]
+    assert page.tables()["road"] == [["0", "town[0]", "town[1]"]]
+    on_road, off_road = page.colors([page.cell(2, 1), page.cell(2, 2)])
+    assert max(on_road) < 210 < min(off_road)
+
+
 def test_steps_line_up_across_the_chunks_of_a_long_episode(view, monkeypatch):
     monkeypatch.setattr("entityspec.cli.viewer.packing.CHUNK_BYTES", 1)
     recordings.counting("d", 900)
@@ -496,7 +536,7 @@ def test_a_big_dataset_includes_its_best_and_worst_few(view):
     returns[[1234, 1235, 5, 77, 78, 2000, 900]] = 9, 8, 7, -3, -2, -1, np.nan
     viewer_data.returning("d", *returns)
     page = view("-n 10")
-    assert page.episodes() == [0, 5, 77, 78, 1000, 1234, 1235, 1999, 2000, 2999]
+    assert page.episodes() == [0, 5, 77, 78, 1001, 1234, 1235, 2000, 2001, 2999]
     included = (
         "It includes 10 of 3,000 episodes: the best (1234, 1235, 5), the worst (77, 78, 2000) and an even spread."
     )

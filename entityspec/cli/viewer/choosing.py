@@ -36,8 +36,8 @@ class Selection:
         if pick:
             required = wanted = [number % len(data) for number in pick]
         else:
-            wanted = list(dict.fromkeys([*ends, *_spread(len(data), count - len(ends)), *range(len(data))[:count]]))
-            required, wanted = (ends or wanted[:1])[:count], wanted[:count]
+            wanted = ends[:count] + _spread(np.delete(np.arange(len(data)), ends), count - len(ends))
+            required = wanted[: len(ends) or 1]
         self._games: dict[str | None, list[int]] = {}
         if any(game_of(data[number]) for number in wanted):
             for number, episode in enumerate(data):
@@ -96,10 +96,10 @@ def _cost(packed: Packed) -> int:
     return packed.cost + _EPISODE_BYTES
 
 
-def _spread(total: int, count: int) -> list[int]:
-    """About `count` positions, in an order of which every beginning is evenly spread."""
-    spread = np.linspace(0, total - 1, min(total, max(1, count))).round().astype(int).tolist()
-    return [spread[position] for position in sorted(range(len(spread)), key=lambda each: f"{each:032b}"[::-1])]
+def _spread(numbers: Array, count: int) -> list[int]:
+    """Up to `count` of the numbers, in an order of which every beginning is evenly spread."""
+    positions = np.linspace(0, len(numbers) - 1, max(0, min(len(numbers), count))).round().astype(int)
+    return [int(numbers[positions[each]]) for each in sorted(range(len(positions)), key=lambda n: f"{n:032b}"[::-1])]
 
 
 def _listed(items: Iterable[object]) -> str:
