@@ -274,7 +274,9 @@ def test_tags_absent_values_references_and_the_grid(view):
     page.hover("#board", position=page.cell(4, 1))
     assert (page.inner_text("#tip"), page.colors([page.cell(4, 1)])) == ("terrain[2, 4]: wall", [wall])
     page.locator("#tables").get_by_label("Select item#key").first.click()
-    assert page.tables("details")["values"][-1] == ["holding of", "unit#b"]
+    assert page.tables("details")["values"][2:] == [["holding of", "unit#b"]]
+    page.click("#board", position=page.cell(5, 3))
+    assert page.tables("details")["values"][2:] == [["target by", "unit#a"]]
 
 
 def test_a_square_grid_can_be_transposed_and_another_size_is_a_picture(view):
@@ -408,11 +410,14 @@ def test_the_players_of_a_game_are_included_and_switched_between(view):
     assert page.episodes() == [0, 29, 30, 59]
     assert (page.locator("#players button").all_inner_texts(), page.selection()) == (["blue", "red"], "unit#r row 0")
     page.click("#players :text('blue')")
-    assert (page.where(), page.selection()) == ((59, 1), "unit#r row 1")
-    assert page.tables("details")["values"] == [["x", "3"], ["y", "29"], ["mine", "false"]]
-    for key in ("v", "Home", "v"):
-        page.ready().keyboard.press(key)
+    assert (page.where(), page.is_visible("#details")) == ((59, 1), False)
+    assert page.tables()["unit"][1] == ["1", "r", "3", "29", "false"]
+    page.keyboard.press("v")
+    assert (page.where(), page.selection()) == ((29, 3), "unit#r row 0")
+    page.keyboard.press("Home")
+    page.keyboard.press("v")
     assert page.where() == (59, 0)
+    assert page.locator("#tables h3").first.inner_text() == "wait 0 (ignored)"  # blue sits out
     assert "no view of blue at that moment" in page.inner_text("#notice")
 
 

@@ -100,6 +100,7 @@ def duels(folder, games):
                     [{"wait": 0}] * steps,
                     [float(game * (agent == "red"))] * steps,
                     terminated=True,
+                    infos=[{"sits_out": step == 0} for step in range(steps + 1)],
                     ids=[{"unit": ["b", "r"][-len(rows) :]} for rows in views],
                     metadata={"agent": agent, "game": f"game-{game}", "first_step": first_step},
                 )

@@ -2,10 +2,15 @@
 
 const FATES = ["taken", "illegal", "ignored"]; // in the order of columns.py
 
+// In a game of several players, the env ignores the action of one who sits out.
+const sitsOut = time =>
+  episode.game && episode.infos[time].some(([key, text]) => key === "sits_out" && text === "true");
+
 class Decision {
   // `actor` is null for an action of the whole env.
   constructor(number, time, actor) {
-    const action = content.actions[number], columns = episode.actions[number];
+    const action = content.actions[number],
+      columns = episode.actions[number];
     let row = actor?.row ?? 0; // among the action's actors, whose types come one after the other
     for (const name of action.actors.slice(0, Math.max(0, action.actors.indexOf(actor?.entity.name)))) {
       row += episode.count(entityNamed(name), time);
@@ -13,7 +18,7 @@ class Decision {
     const place = columns.values.first(time) + row;
     Object.assign(this, { action, columns, time, actor, row, place });
     this.value = columns.values.at(place);
-    this.fate = FATES[columns.fates?.at(place) ?? 0];
+    this.fate = sitsOut(time) ? "ignored" : FATES[columns.fates?.at(place) ?? 0];
   }
 
   isLegal(choice) {
@@ -54,7 +59,9 @@ class Decision {
   // Every choice but the empty slots of a `Select`, unless the policy took or weighed one.
   choices() {
     const exists = choice => this.action.labels || choice === this.action.none || this.target(choice);
-    return range(this.action.size).filter(choice => choice === this.value || this.probability(choice) || exists(choice));
+    return range(this.action.size).filter(
+      choice => choice === this.value || this.probability(choice) || exists(choice),
+    );
   }
 
   text(spell = format) {
@@ -75,6 +82,8 @@ function decisionsOf(actor, time) {
 }
 
 function illegalCount(time) {
-  const count = ({ fates }) => fates?.data.subarray(fates.first(time), fates.first(time + 1)).filter(fate => FATES[fate] === "illegal").length ?? 0;
-  return episode.actions.reduce((total, columns) => total + count(columns), 0);
+  const count = ({ fates }) =>
+    fates?.data.subarray(fates.first(time), fates.first(time + 1)).filter(fate => FATES[fate] === "illegal").length ??
+    0;
+  return sitsOut(time) ? 0 : episode.actions.reduce((total, columns) => total + count(columns), 0);
 }

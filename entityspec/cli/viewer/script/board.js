@@ -30,7 +30,8 @@ function drawShape(pen, entity, x, y, radius, color) {
   pen.fill();
 }
 
-const colorFeature = entity => entity.features.findIndex(each => each.name === state.color && each.count && !each.shape.length);
+const colorFeature = entity =>
+  entity.features.findIndex(each => each.name === state.color && each.count && !each.shape.length);
 
 // For a type without the chosen category: a colour that the category's first labels do not use.
 function typeColor(entity) {
@@ -46,27 +47,43 @@ function coordinate(thing, axis) {
 
 // For each placed entity, a mark for each row, or null where its position is absent. Those that coincide share out the room.
 function layOutMarks(ground) {
-  const crowds = new Map(), grey = theme("dim");
-  const marks = new Map(placed.map(entity => {
-    const number = colorFeature(entity), own = number < 0 && typeColor(entity);
-    const crowd = episode.cached(["crowd", entity.index], () => extent(range(episode.shown + 1).map(time => episode.count(entity, time)))[1]);
-    const radius = Math.max(1.4, ground.cell ? Math.min(0.4 * ground.cell, 26) : Math.min(ground.side / 45, ground.side / 5 / Math.sqrt(crowd)));
-    return [entity, episode.things(entity, state.step).map(thing => {
-      const x = ground.x(coordinate(thing, 0)), y = ground.y(coordinate(thing, 1));
-      if (Number.isNaN(x + y)) return null;
-      const category = own ? 0 : thing.column(number).at(thing.place);
-      const mark = { thing, x, y, radius, color: own || (Number.isNaN(category) ? grey : colorOf(category)) };
-      const key = Math.round(16 * x) * 2 ** 20 + Math.round(16 * y);
-      crowds.get(key)?.push(mark) ?? crowds.set(key, [mark]);
-      return mark;
-    })];
-  }));
+  const crowds = new Map(),
+    grey = theme("dim");
+  const marks = new Map(
+    placed.map(entity => {
+      const number = colorFeature(entity),
+        own = number < 0 && typeColor(entity);
+      const crowd = episode.cached(
+        ["crowd", entity.index],
+        () => extent(range(episode.shown + 1).map(time => episode.count(entity, time)))[1],
+      );
+      const radius = Math.max(
+        1.4,
+        ground.cell ? Math.min(0.4 * ground.cell, 26) : Math.min(ground.side / 45, ground.side / 5 / Math.sqrt(crowd)),
+      );
+      return [
+        entity,
+        episode.things(entity, state.step).map(thing => {
+          const x = ground.x(coordinate(thing, 0)),
+            y = ground.y(coordinate(thing, 1));
+          if (Number.isNaN(x + y)) return null;
+          const category = own ? 0 : thing.column(number).at(thing.place);
+          const mark = { thing, x, y, radius, color: own || (Number.isNaN(category) ? grey : colorOf(category)) };
+          const key = Math.round(16 * x) * 2 ** 20 + Math.round(16 * y);
+          crowds.get(key)?.push(mark) ?? crowds.set(key, [mark]);
+          return mark;
+        }),
+      ];
+    }),
+  );
   for (const crowd of crowds.values()) if (crowd.length > 1) spreadOut(crowd, ground.cell ?? 3 * crowd[0].radius);
   return marks;
 }
 
 function spreadOut(crowd, room) {
-  const columns = Math.ceil(Math.sqrt(crowd.length)), rows = Math.ceil(crowd.length / columns), pitch = (0.96 * room) / columns;
+  const columns = Math.ceil(Math.sqrt(crowd.length)),
+    rows = Math.ceil(crowd.length / columns),
+    pitch = (0.96 * room) / columns;
   crowd.forEach((mark, number) => {
     mark.x += ((number % columns) - (columns - 1) / 2) * pitch;
     mark.y += (Math.floor(number / columns) - (rows - 1) / 2) * pitch;
@@ -79,7 +96,9 @@ function drawTrail(pen, ground) {
   const trail = new Path2D();
   let isBroken = true;
   for (const thing of followed().slice(0, state.step + 1)) {
-    const point = thing?.entity.position ? [ground.x(coordinate(thing, 0)), ground.y(coordinate(thing, 1))] : [NaN, NaN];
+    const point = thing?.entity.position
+      ? [ground.x(coordinate(thing, 0)), ground.y(coordinate(thing, 1))]
+      : [NaN, NaN];
     isBroken ? trail.moveTo(...point) : trail.lineTo(...point); // both ignore NaN
     isBroken = point.some(Number.isNaN);
   }
@@ -89,14 +108,24 @@ function drawTrail(pen, ground) {
 }
 
 function renderBoard(underlay) {
-  const canvas = byId("board"), pen = sizedPen(canvas), ground = drawGround(pen, canvas.clientWidth, canvas.clientHeight, underlay);
-  const byEntity = layOutMarks(ground), markOf = thing => byEntity.get(thing?.entity)?.[thing.row];
-  const marks = [...byEntity.values()].sort((a, b) => b.length - a.length).flat().filter(Boolean); // the few lie on the many
+  const canvas = byId("board"),
+    pen = sizedPen(canvas),
+    ground = drawGround(pen, canvas.clientWidth, canvas.clientHeight, underlay);
+  const byEntity = layOutMarks(ground),
+    markOf = thing => byEntity.get(thing?.entity)?.[thing.row];
+  const marks = [...byEntity.values()]
+    .sort((a, b) => b.length - a.length)
+    .flat()
+    .filter(Boolean); // the few lie on the many
   drawTrail(pen, ground);
   for (const { thing, x, y, radius, color } of marks) {
     drawShape(pen, thing.entity, x, y, radius, color);
     if (radius < 8 || !(thing.id?.length <= 3)) continue;
-    Object.assign(pen, { fillStyle: "#10141b", font: `600 ${Math.min(12, radius)}px system-ui, sans-serif` }).fillText(thing.id, x, y + 1);
+    Object.assign(pen, { fillStyle: "#10141b", font: `600 ${Math.min(12, radius)}px system-ui, sans-serif` }).fillText(
+      thing.id,
+      x,
+      y + 1,
+    );
   }
   drawLinks(pen, markOf);
   if (markOf(selected())) drawRing(pen, markOf(selected()), { color: theme("text"), width: 2 });
@@ -105,17 +134,27 @@ function renderBoard(underlay) {
 
 // The marks under the pointer, the nearest first.
 function marksAt(event) {
-  const { x, y } = pointer(event), distance = mark => Math.hypot(mark.x - x, mark.y - y);
-  return board.marks.filter(mark => distance(mark) <= Math.max(mark.radius, REACH)).sort((a, b) => distance(a) - distance(b));
+  const { x, y } = pointer(event),
+    distance = mark => Math.hypot(mark.x - x, mark.y - y);
+  return board.marks
+    .filter(mark => distance(mark) <= Math.max(mark.radius, REACH))
+    .sort((a, b) => distance(a) - distance(b));
 }
 
 function describeBoard(event) {
-  const things = marksAt(event).map(mark => mark.thing), { x, y } = pointer(event);
-  const texts = things.slice(0, MAX_IN_TIP).map(thing => [
-    thing.name,
-    ...thing.entity.features.flatMap((feature, n) => (feature.shape.length > 1 ? [] : [`  ${feature.name}: ${thing.text(n)}`])),
-    ...decisionsOf(thing, state.step).map(decision => `  ${decision.action.name} → ${decision.text()}`),
-  ].join("\n"));
+  const things = marksAt(event).map(mark => mark.thing),
+    { x, y } = pointer(event);
+  const texts = things
+    .slice(0, MAX_IN_TIP)
+    .map(thing =>
+      [
+        thing.name,
+        ...thing.entity.features.flatMap((feature, n) =>
+          feature.shape.length > 1 ? [] : [`  ${feature.name}: ${thing.text(n)}`],
+        ),
+        ...decisionsOf(thing, state.step).map(decision => `  ${decision.action.name} → ${decision.text()}`),
+      ].join("\n"),
+    );
   const more = things.length > MAX_IN_TIP ? `and ${things.length - MAX_IN_TIP} more` : "";
   return [...texts, more, board.ground.describe(x, y)].filter(Boolean).join("\n");
 }

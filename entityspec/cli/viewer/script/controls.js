@@ -2,35 +2,55 @@
 
 const SWITCHES = ["transpose", "flip", "split", "exact"];
 const inOrder = [...content.episodes].sort((a, b) => a.number - b.number);
-let playTimer = null, plotted = null;
+let playTimer = null,
+  plotted = null;
 
 const definitions = pairs => pairs.map(([name, text]) => h("div", null, h("dt", null, name), h("dd", null, text)));
 
 function fillMenu(id, options, value) {
-  fill(byId(id), options.map(([each, text]) => h("option", { value: each }, text)));
+  fill(
+    byId(id),
+    options.map(([each, text]) => h("option", { value: each }, text)),
+  );
   byId(id).value = value;
 }
 
 function episodeTitle({ number, player, score, length, ending }) {
-  const parts = [`Episode ${number}`, player, `return ${format(score)}`, counted(length, "step"), ending === "incomplete" && "unfinished"];
+  const parts = [
+    `Episode ${number}`,
+    player,
+    `return ${format(score)}`,
+    counted(length, "step"),
+    ending === "incomplete" && "unfinished",
+  ];
   return parts.filter(Boolean).join(" · ");
 }
 
 function players() {
-  const { game } = factsOf(state.episode), byName = (a, b) => a.player.localeCompare(b.player, "en", { numeric: true });
+  const { game } = factsOf(state.episode),
+    byName = (a, b) => a.player.localeCompare(b.player, "en", { numeric: true });
   return game ? inOrder.filter(each => each.game === game).sort(byName) : [];
 }
 
-// It keeps the selection, and the moment in the game, which players may have joined at different steps.
+const selections = new Map(); // by episode; each view has its own, as one id may mean another entity to another player
+
+// It keeps the moment in the game, which players may have joined at different steps.
 function switchPlayer(other) {
-  const step = state.step + (factsOf(state.episode).firstStep - other.firstStep || 0), isThere = step >= 0 && step <= other.shown;
+  selections.set(state.episode, { entity: state.entity, id: state.id, row: state.row });
+  const step = state.step + (factsOf(state.episode).firstStep - other.firstStep || 0),
+    isThere = step >= 0 && step <= other.shown;
   const message = isThere ? "" : `This page has no view of ${other.player} at that moment, so this is the nearest.`;
-  update({ episode: other.number, step, ...(state.id === null ? NO_SELECTION : {}) }, message);
+  update({ episode: other.number, step, ...(selections.get(other.number) ?? NO_SELECTION) }, message);
 }
 
 function renderControls() {
   const cut = episode.shown < episode.length ? ` The page stops after ${counted(episode.shown, "step")}.` : "";
-  const playerButton = each => h("button", { "aria-pressed": String(each.number === state.episode), onclick: () => switchPlayer(each) }, each.player);
+  const playerButton = each =>
+    h(
+      "button",
+      { "aria-pressed": String(each.number === state.episode), onclick: () => switchPlayer(each) },
+      each.player,
+    );
   fill(byId("players"), players().map(playerButton));
   for (const id of ["slider", "step"]) Object.assign(byId(id), { max: episode.shown });
   byId("slider").value = state.step;
@@ -39,26 +59,44 @@ function renderControls() {
   byId("color").value = state.color;
   byId("length").textContent = `/ ${episode.length}`;
   byId("notice").textContent = notice;
-  byId("about").textContent = `Episode id ${episode.id}${episode.seed === "null" ? "" : `, seed ${episode.seed}`}.${cut}`;
+  byId("about").textContent =
+    `Episode id ${episode.id}${episode.seed === "null" ? "" : `, seed ${episode.seed}`}.${cut}`;
 }
 
 function renderFacts() {
-  const time = state.step, hasStep = time < episode.shown, illegal = hasStep ? illegalCount(time) : 0;
-  const ending = time < episode.length ? "the rest is not included" : episode.ending === "incomplete" ? "unfinished" : episode.ending;
-  fill(byId("facts"), definitions([
-    ["step", String(time)],
-    ["reward", time ? episode.rewards.text(time - 1) : "–"],
-    ["return", format(episode.returns[time])],
-    hasStep && !episode.values.isAbsent(time) && ["value", episode.values.text(time)],
-    illegal > 0 && ["illegal", String(illegal)],
-    !hasStep && ["end", ending],
-  ].filter(Boolean)));
+  const time = state.step,
+    hasStep = time < episode.shown,
+    illegal = hasStep ? illegalCount(time) : 0;
+  const ending =
+    time < episode.length
+      ? "the rest is not included"
+      : episode.ending === "incomplete"
+        ? "unfinished"
+        : episode.ending;
+  fill(
+    byId("facts"),
+    definitions(
+      [
+        ["step", String(time)],
+        ["reward", time ? episode.rewards.text(time - 1) : "–"],
+        ["return", format(episode.returns[time])],
+        hasStep && !episode.values.isAbsent(time) && ["value", episode.values.text(time)],
+        illegal > 0 && ["illegal", String(illegal)],
+        !hasStep && ["end", ending],
+      ].filter(Boolean),
+    ),
+  );
 }
 
 function renderStage() {
-  const pictures = picturesAt(state.step), underlays = underlaysAmong(pictures);
+  const pictures = picturesAt(state.step),
+    underlays = underlaysAmong(pictures);
   const underlay = underlays.find(({ picture }) => state.grid === null || picture.name === state.grid);
-  fillMenu("grid", [...underlays.map(({ picture }) => [picture.name, `on ${picture.name}`]), ["", "on no grid"]], underlay?.picture.name ?? "");
+  fillMenu(
+    "grid",
+    [...underlays.map(({ picture }) => [picture.name, `on ${picture.name}`]), ["", "on no grid"]],
+    underlay?.picture.name ?? "",
+  );
   byId("grid").hidden = !underlays.length;
   byId("transpose").hidden = !underlay?.isAmbiguous;
   renderPictures(pictures.filter(picture => picture !== underlay?.picture));
@@ -74,7 +112,11 @@ function render() {
   hideTip();
   if (plotted !== `${state.episode} ${state.exact}`) {
     plotted = `${state.episode} ${state.exact}`;
-    fillMenu("episode", inOrder.map(each => [each.number, episodeTitle(each)]), state.episode);
+    fillMenu(
+      "episode",
+      inOrder.map(each => [each.number, episodeTitle(each)]),
+      state.episode,
+    );
     renderReturns();
   }
   byId("episode").value = state.episode;
@@ -91,7 +133,9 @@ const isAtEnd = () => state.step >= factsOf(state.episode).shown;
 
 function setPlaying(isPlaying) {
   clearInterval(playTimer);
-  playTimer = isPlaying ? setInterval(() => (move(1), isAtEnd() && setPlaying(false)), 1000 / byId("speed").value) : null;
+  playTimer = isPlaying
+    ? setInterval(() => (move(1), isAtEnd() && setPlaying(false)), 1000 / byId("speed").value)
+    : null;
   byId("play").textContent = isPlaying ? "Pause" : "Play";
 }
 
@@ -123,7 +167,8 @@ function onKey(event) {
 }
 
 function listen() {
-  const step = byId("step"), search = byId("find");
+  const step = byId("step"),
+    search = byId("find");
   byId("episode").onchange = event => openEpisode(Number(event.target.value));
   for (const id of ["color", "grid"]) byId(id).onchange = event => update({ [id]: event.target.value });
   for (const id of SWITCHES) byId(id).onclick = () => update({ [id]: !state[id] });
@@ -155,13 +200,27 @@ function listen() {
 
 function start() {
   const { env, name, count, steps, meanReturn } = content;
-  const mean = [meanReturn].flat(Infinity).map(each => brief(fromJson(each))).join(", ");
+  const mean = [meanReturn]
+    .flat(Infinity)
+    .map(each => brief(fromJson(each)))
+    .join(", ");
   document.title = `${name} · entityspec`;
   byId("env").textContent = env ?? name;
   byId("name").textContent = env ? name : "";
   byId("included").textContent = content.included;
-  fill(byId("totals"), definitions([["episodes", grouped(count)], ["steps", grouped(steps)], ["mean return", mean]]));
-  fillMenu("color", content.colors.map(each => [each, `colour by ${each || "type"}`]), state.color);
+  fill(
+    byId("totals"),
+    definitions([
+      ["episodes", grouped(count)],
+      ["steps", grouped(steps)],
+      ["mean return", mean],
+    ]),
+  );
+  fillMenu(
+    "color",
+    content.colors.map(each => [each, `colour by ${each || "type"}`]),
+    state.color,
+  );
   byId("board").hidden = byId("flip").hidden = !placed.length;
   byId("color").hidden = !placed.length || content.colors.length < 2;
   byId("find").hidden = content.entities.every(entity => entity.global);

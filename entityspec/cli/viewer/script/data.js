@@ -1,11 +1,21 @@
 // The embedded data. An episode of T steps has T + 1 states, and step t leaves state t.
 
 const ARRAYS = {
-  bool: Uint8Array, uint8: Uint8Array, int8: Int8Array, uint16: Uint16Array, int16: Int16Array,
-  uint32: Uint32Array, int32: Int32Array, uint64: BigUint64Array, int64: BigInt64Array,
-  float16: Uint16Array, float32: Float32Array, float64: Float64Array,
+  bool: Uint8Array,
+  uint8: Uint8Array,
+  int8: Int8Array,
+  uint16: Uint16Array,
+  int16: Int16Array,
+  uint32: Uint32Array,
+  int32: Int32Array,
+  uint64: BigUint64Array,
+  int64: BigInt64Array,
+  float16: Uint16Array,
+  float32: Float32Array,
+  float64: Float64Array,
 };
-const MAX_ELEMENTS = 32, MAX_PIXELS = 8; // spelt out of one vector, and of one picture
+const MAX_ELEMENTS = 32,
+  MAX_PIXELS = 8; // spelt out of one vector, and of one picture
 
 const content = JSON.parse(document.getElementById("content").textContent);
 content.entities.forEach((entity, index) => Object.assign(entity, { index }));
@@ -15,7 +25,9 @@ const range = (count, start = 0) => Array.from({ length: count }, (_, number) =>
 const product = shape => shape.reduce((a, b) => a * b, 1);
 
 function fromHalf(bits) {
-  const sign = bits >> 15 ? -1 : 1, exponent = (bits >> 10) & 31, fraction = bits & 1023;
+  const sign = bits >> 15 ? -1 : 1,
+    exponent = (bits >> 10) & 31,
+    fraction = bits & 1023;
   if (exponent === 31) return fraction ? NaN : sign * Infinity;
   return sign * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
 }
@@ -63,7 +75,8 @@ class Column {
   }
 
   text(row, spell = format, shape = this.shape) {
-    const size = product(shape), start = row * this.width;
+    const size = product(shape),
+      start = row * this.width;
     const count = Math.min(size, shape.length > 1 && size > 2 * MAX_PIXELS ? MAX_PIXELS : MAX_ELEMENTS);
     const texts = Array.from(this.data.subarray(start, start + count), value => spell(value, this.dtype));
     if (!shape.length) return texts[0];
@@ -112,7 +125,8 @@ class Thing {
   }
 
   text(number, spell = format) {
-    const feature = this.entity.features[number], column = this.column(number);
+    const feature = this.entity.features[number],
+      column = this.column(number);
     if (feature.kind === "reference") return this.referent(number)?.name ?? "none";
     if (column.isAbsent(this.place)) return "absent";
     if (feature.kind === "tags") return `{${feature.labels.filter((_, tag) => column.at(this.place, tag)).join(", ")}}`;
@@ -127,11 +141,18 @@ function labelOf(feature, position) {
 class Episode {
   // packing.py gives the layout of the bytes.
   static async load(facts) {
-    const text = atob(document.getElementById(`episode-${facts.number}`).textContent), bytes = new Uint8Array(text.length);
+    const text = atob(document.getElementById(`episode-${facts.number}`).textContent),
+      bytes = new Uint8Array(text.length);
     for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-    const buffer = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
-    const end = buffer.byteLength - 4, json = new TextDecoder().decode(buffer.slice(new DataView(buffer).getUint32(end, true), end));
-    return new Episode(facts, JSON.parse(json, (key, value) => (value?.dtype ? new Column(value, buffer) : value)));
+    const buffer = await new Response(
+      new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
+    ).arrayBuffer();
+    const end = buffer.byteLength - 4,
+      json = new TextDecoder().decode(buffer.slice(new DataView(buffer).getUint32(end, true), end));
+    return new Episode(
+      facts,
+      JSON.parse(json, (key, value) => (value?.dtype ? new Column(value, buffer) : value)),
+    );
   }
 
   #cache = new Map();
@@ -162,7 +183,8 @@ class Episode {
   // At each time, the row that has this id, or null. An entity without ids is followed by its row number.
   follow(entity, id, row) {
     return this.cached(["follow", entity.index, id, row], () => {
-      const { ids } = this.entities[entity.index], number = this.names.ids[entity.index].indexOf(id);
+      const { ids } = this.entities[entity.index],
+        number = this.names.ids[entity.index].indexOf(id);
       const find = time => (number < 0 ? -1 : ids.data.subarray(ids.first(time), ids.first(time + 1)).indexOf(number));
       return range(this.shown + 1).map(time => Thing.at(entity, time, id === null ? row : find(time)));
     });

@@ -43,9 +43,12 @@ const firstShown = new Map(); // for each long list, where its page starts
 
 // Which of `count` items to show, and buttons for the other pages.
 function paged(key, count, size) {
-  const start = Math.min(firstShown.get(key) ?? 0, Math.max(0, count - 1)), first = start - (start % size);
-  const stop = Math.min(count, first + size), last = count - 1;
-  const turn = (label, text, to) => h("button", { "aria-label": label, onclick: () => (firstShown.set(key, to), show()) }, text);
+  const start = Math.min(firstShown.get(key) ?? 0, Math.max(0, count - 1)),
+    first = start - (start % size);
+  const stop = Math.min(count, first + size),
+    last = count - 1;
+  const turn = (label, text, to) =>
+    h("button", { "aria-label": label, onclick: () => (firstShown.set(key, to), show()) }, text);
   const buttons = count > size && [
     turn("Previous page", "‹", first ? first - size : last),
     h("small", null, `${grouped(first)}–${grouped(stop - 1)}`),
@@ -56,7 +59,8 @@ function paged(key, count, size) {
 
 function showTip(event, text) {
   const tip = Object.assign(byId("tip"), { hidden: !text, textContent: text });
-  const { clientWidth, clientHeight } = document.documentElement, below = event.clientY + 16;
+  const { clientWidth, clientHeight } = document.documentElement,
+    below = event.clientY + 16;
   tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, clientWidth - tip.offsetWidth - 4))}px`;
   tip.style.top = `${below + tip.offsetHeight < clientHeight ? below : Math.max(4, event.clientY - tip.offsetHeight - 10)}px`;
 }
@@ -81,7 +85,9 @@ function sizedPen(canvas, width = canvas.clientWidth, height = canvas.clientHeig
 
 // Halving first keeps the widest range of floats from overflowing.
 function scale([low, high], from, to) {
-  return high > low ? value => from + ((value / 2 - low / 2) / (high / 2 - low / 2)) * (to - from) : () => (from + to) / 2;
+  return high > low
+    ? value => from + ((value / 2 - low / 2) / (high / 2 - low / 2)) * (to - from)
+    : () => (from + to) / 2;
 }
 
 const PALETTE = [0x4c8dff, 0xff8a3d, 0x2fbf8f, 0xee5d8f, 0xa67cf5, 0xe0b526, 0x2db8d6, 0x98a84a];
@@ -89,5 +95,6 @@ const PALETTE = [0x4c8dff, 0xff8a3d, 0x2fbf8f, 0xee5d8f, 0xa67cf5, 0xe0b526, 0x2
 const GROUND_PALETTE = [0x000000, 0x8a5a2b, 0x2b7a78, 0x7b4fa3, 0x8f8f1f, 0xa33f5f, 0x2f5fa3, 0x3f8f3f];
 
 // As 0xRRGGBB. Past the palette, multiplying by a large odd number scatters neighbours.
-const rgbOf = (number, palette = PALETTE) => palette[number] ?? (Math.imul(number, 0x9e3779b1) >>> 8 & 0x9f9f9f) + 0x404040;
+const rgbOf = (number, palette = PALETTE) =>
+  palette[number] ?? ((Math.imul(number, 0x9e3779b1) >>> 8) & 0x9f9f9f) + 0x404040;
 const colorOf = (number, palette) => `#${rgbOf(number, palette).toString(16).padStart(6, "0")}`;

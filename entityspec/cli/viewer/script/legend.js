@@ -8,7 +8,8 @@ const swatch = draw => h("canvas", { paint: canvas => draw(sizedPen(canvas, 14, 
 function colorLabels() {
   const labels = new Map();
   for (const entity of placed.filter(each => colorFeature(each) >= 0)) {
-    const number = colorFeature(entity), column = episode.entities[entity.index].features[number];
+    const number = colorFeature(entity),
+      column = episode.entities[entity.index].features[number];
     for (const value of new Set(column.data.filter((_, row) => !column.isAbsent(row)))) {
       const text = `${state.color} ${labelOf(entity.features[number], value)}`;
       if (labels.set(`${value} ${text}`, [text, Number(value)]).size > MAX_LEGEND_COLORS) return [];
@@ -18,14 +19,29 @@ function colorLabels() {
 }
 
 function boardLegend() {
-  const entry = (text, draw) => h("span", null, swatch(draw), text), styles = linkStyles();
+  const entry = (text, draw) => h("span", null, swatch(draw), text),
+    styles = linkStyles();
   const arrow = style => pen => drawArrow(pen, { x: 0, y: 7, radius: 0 }, { x: 14, y: 7, radius: 0 }, style);
-  const shape = entity => pen => drawShape(pen, entity, 7, 7, 6.5, colorFeature(entity) < 0 ? typeColor(entity) : theme("dim"));
+  const shape = entity => pen =>
+    drawShape(pen, entity, 7, 7, 6.5, colorFeature(entity) < 0 ? typeColor(entity) : theme("dim"));
   return [
     placed.map(entity => entry(entity.name, shape(entity))),
-    episode.cached(["labels", state.color], colorLabels).map(([text, value]) => entry(text, pen => stroke(pen, [[3, 7], [11, 7]], colorOf(value), 6))),
+    episode.cached(["labels", state.color], colorLabels).map(([text, value]) =>
+      entry(text, pen =>
+        stroke(
+          pen,
+          [
+            [3, 7],
+            [11, 7],
+          ],
+          colorOf(value),
+          6,
+        ),
+      ),
+    ),
     content.actions.some(action => action.targets.length) && entry("target", arrow(styles.taken)),
     content.entities.some(entity => referencesOf(entity).length) && entry("reference", arrow(styles.reference)),
-    range(content.actions.length).some(canBeIllegal) && entry("illegal", pen => drawCross(pen, 7, 7, styles.illegal.color)),
+    range(content.actions.length).some(canBeIllegal) &&
+      entry("illegal", pen => drawCross(pen, 7, 7, styles.illegal.color)),
   ];
 }

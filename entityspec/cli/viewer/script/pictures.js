@@ -5,16 +5,23 @@ const DARK = 32; // an image whose bytes all stay below this holds codes, and is
 
 // The flat pictures in an array of `column.shape`: where each starts, and the strides of its rows, columns and colours.
 function panelsOf({ column, feature }) {
-  const shape = column.shape.length === 2 ? [...column.shape, 1] : column.shape, [a, b, c] = shape.slice(-3);
+  const shape = column.shape.length === 2 ? [...column.shape, 1] : column.shape,
+    [a, b, c] = shape.slice(-3);
   const isChannelLast = c === 1 || c === 3 || c < a;
   const [rows, columns, channels, down, across, deep] = isChannelLast ? [a, b, c, b * c, c, 1] : [b, c, a, c, 1, b * c];
   const isOpaque = () => column.data.every((value, i) => Math.floor(i / deep) % 4 !== 3 || value === 255);
   // Four channels are stacked frames, unless the last is an alpha channel.
-  const canBeColor = feature?.kind !== "category" && (channels === 3 || (channels === 4 && (column.isOpaque ??= isOpaque())));
-  const isColor = canBeColor && !state.split, planes = isColor ? 1 : channels;
+  const canBeColor =
+    feature?.kind !== "category" && (channels === 3 || (channels === 4 && (column.isOpaque ??= isOpaque())));
+  const isColor = canBeColor && !state.split,
+    planes = isColor ? 1 : channels;
   const panels = range(product(shape.slice(0, -3)) * planes).map(number => ({
     start: Math.floor(number / planes) * a * b * c + (number % planes) * deep,
-    rows, columns, down, across, colors: isColor ? [0, deep, 2 * deep] : [0],
+    rows,
+    columns,
+    down,
+    across,
+    colors: isColor ? [0, deep, 2 * deep] : [0],
   }));
   return { panels, canBeColor };
 }
@@ -28,10 +35,13 @@ function shadesOf(column) {
 
 // `picture` has a `column`, the `row` of it to draw, and the `feature` if a spec declares it. NaN stays transparent.
 function imageOf({ column, row, feature }, { start, rows, columns, down, across, colors }, palette) {
-  const image = new ImageData(columns, rows), shade = scale(shadesOf(column), 0, 255), { data } = image;
+  const image = new ImageData(columns, rows),
+    shade = scale(shadesOf(column), 0, 255),
+    { data } = image;
   const [red, green = red, blue = red] = colors;
   for (let pixel = 0; pixel < rows * columns; pixel++) {
-    const element = start + Math.floor(pixel / columns) * down + (pixel % columns) * across, value = column.at(row, element);
+    const element = start + Math.floor(pixel / columns) * down + (pixel % columns) * across,
+      value = column.at(row, element);
     if (feature?.kind === "category") {
       const rgb = rgbOf(value, palette);
       data.set([rgb >> 16, (rgb >> 8) & 255, rgb & 255], 4 * pixel);
@@ -47,36 +57,59 @@ function imageOf({ column, row, feature }, { start, rows, columns, down, across,
 
 function cellText({ name, column, row, feature }, panel, y, x) {
   if (!(y >= 0 && y < panel.rows && x >= 0 && x < panel.columns)) return "";
-  const values = panel.colors.map(color => column.data[row * column.width + panel.start + y * panel.down + x * panel.across + color]);
-  const texts = values.map(value => (feature?.kind === "category" ? labelOf(feature, value) : exact(value, column.dtype)));
+  const values = panel.colors.map(
+    color => column.data[row * column.width + panel.start + y * panel.down + x * panel.across + color],
+  );
+  const texts = values.map(value =>
+    feature?.kind === "category" ? labelOf(feature, value) : exact(value, column.dtype),
+  );
   return `${name}[${y}, ${x}]: ${column.isAbsent(row) ? "absent" : texts.join(", ")}`;
 }
 
 function gridsOf(thing) {
   const prefix = thing.entity.global ? "" : `${thing.name} `;
-  return thing.entity.features.map((feature, n) => ({ name: prefix + feature.name, feature, column: thing.column(n), row: thing.place }));
+  return thing.entity.features.map((feature, n) => ({
+    name: prefix + feature.name,
+    feature,
+    column: thing.column(n),
+    row: thing.place,
+  }));
 }
 
 // Those of the observation, of the globals and of the selected entity.
 function picturesAt(time) {
   const leaves = episode.observations.map((column, n) => ({ name: episode.names.observation[n], column, row: time }));
-  const things = [...content.entities.filter(entity => entity.global).map(entity => new Thing(entity, time, 0)), selected()];
+  const things = [
+    ...content.entities.filter(entity => entity.global).map(entity => new Thing(entity, time, 0)),
+    selected(),
+  ];
   const isPicture = ({ column }) => column.shape?.filter(length => length > 1).length >= 2 && column.width > 0;
-  return [...leaves.filter(({ column }) => !column.offsets), ...things.filter(Boolean).flatMap(gridsOf)].filter(isPicture);
+  return [...leaves.filter(({ column }) => !column.offsets), ...things.filter(Boolean).flatMap(gridsOf)].filter(
+    isPicture,
+  );
 }
 
 // The labels that occur in a grid of categories, or else the range of its shades.
 function pictureLegend({ name, column, feature }, palette) {
   if (feature?.kind !== "category") {
-    const [black, white] = shadesOf(column).map(value => brief(value, column.dtype === "bool" ? "uint8" : column.dtype));
+    const [black, white] = shadesOf(column).map(value =>
+      brief(value, column.dtype === "bool" ? "uint8" : column.dtype),
+    );
     return [h("span", null, `${name}: dark ${black}, bright ${white}`)];
   }
   column.seen ??= [...new Set(column.data)].map(Number).sort((a, b) => a - b);
-  const square = value => swatch(pen => {
-    Object.assign(pen, { fillStyle: colorOf(value, palette), strokeStyle: theme("dim"), globalAlpha: palette ? GRID_OPACITY : 1 });
-    palette && !value ? pen.strokeRect(0, 0, 14, 14) : pen.fillRect(0, 0, 14, 14);
-  });
-  return column.seen.slice(0, MAX_LEGEND_COLORS).map(value => h("span", null, square(value), `${name} ${labelOf(feature, value)}`));
+  const square = value =>
+    swatch(pen => {
+      Object.assign(pen, {
+        fillStyle: colorOf(value, palette),
+        strokeStyle: theme("dim"),
+        globalAlpha: palette ? GRID_OPACITY : 1,
+      });
+      palette && !value ? pen.strokeRect(0, 0, 14, 14) : pen.fillRect(0, 0, 14, 14);
+    });
+  return column.seen
+    .slice(0, MAX_LEGEND_COLORS)
+    .map(value => h("span", null, square(value), `${name} ${labelOf(feature, value)}`));
 }
 
 function panelCanvas(picture, panel) {
@@ -85,7 +118,8 @@ function panelCanvas(picture, panel) {
     canvas.getContext("2d").putImageData(imageOf(picture, panel), 0, 0);
   };
   const describe = event => {
-    const { x, y, width, height } = pointer(event), zoom = Math.min(width / panel.columns, height / panel.rows);
+    const { x, y, width, height } = pointer(event),
+      zoom = Math.min(width / panel.columns, height / panel.rows);
     const cell = (at, room, count) => Math.floor((at - room / 2) / zoom + count / 2);
     return cellText(picture, panel, cell(y, height, panel.rows), cell(x, width, panel.columns));
   };
@@ -95,10 +129,23 @@ function panelCanvas(picture, panel) {
 function renderPictures(pictures) {
   const layouts = pictures.map(panelsOf);
   byId("split").hidden = !layouts.some(layout => layout.canBeColor);
-  fill(byId("pictures"), pictures.map((picture, number) => {
-    const { panels } = layouts[number], { numbers, buttons } = paged(`picture ${picture.name}`, panels.length, MAX_PANELS);
-    const shape = h("span", null, picture.column.isAbsent(picture.row) ? "absent" : picture.column.shape.join(" × "));
-    const caption = h("figcaption", { class: "legend" }, pictureLegend(picture), shape, buttons);
-    return h("figure", null, h("div", null, numbers.map(each => panelCanvas(picture, panels[each]))), caption);
-  }));
+  fill(
+    byId("pictures"),
+    pictures.map((picture, number) => {
+      const { panels } = layouts[number],
+        { numbers, buttons } = paged(`picture ${picture.name}`, panels.length, MAX_PANELS);
+      const shape = h("span", null, picture.column.isAbsent(picture.row) ? "absent" : picture.column.shape.join(" × "));
+      const caption = h("figcaption", { class: "legend" }, pictureLegend(picture), shape, buttons);
+      return h(
+        "figure",
+        null,
+        h(
+          "div",
+          null,
+          numbers.map(each => panelCanvas(picture, panels[each])),
+        ),
+        caption,
+      );
+    }),
+  );
 }

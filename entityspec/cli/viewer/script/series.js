@@ -16,22 +16,33 @@ function seriesOfColumn(name, column, rowAt) {
 
 function seriesOfFeatures(entity, prefix, rowAt) {
   const columns = episode.entities[entity.index].features;
-  return entity.features.flatMap(({ name, kind }, n) => (kind === "number" ? seriesOfColumn(prefix + name, columns[n], rowAt) : []));
+  return entity.features.flatMap(({ name, kind }, n) =>
+    kind === "number" ? seriesOfColumn(prefix + name, columns[n], rowAt) : [],
+  );
 }
 
 function allSeries() {
-  const ofStep = time => (time < episode.shown ? time : undefined), trail = followed(), thing = trail.find(Boolean);
+  const ofStep = time => (time < episode.shown ? time : undefined),
+    trail = followed(),
+    thing = trail.find(Boolean);
   const series = [
     { name: "return", read: time => episode.returns[time] },
-    { name: "reward", dtype: episode.rewards.width > 1 ? "" : episode.rewards.dtype, read: time => episode.totalRewards[time - 1], has: time => time > 0 },
+    {
+      name: "reward",
+      dtype: episode.rewards.width > 1 ? "" : episode.rewards.dtype,
+      read: time => episode.totalRewards[time - 1],
+      has: time => time > 0,
+    },
   ];
-  if (episode.values.absent?.data.includes(0) ?? episode.shown) series.push(...seriesOfColumn("value", episode.values, ofStep));
+  if (episode.values.absent?.data.includes(0) ?? episode.shown)
+    series.push(...seriesOfColumn("value", episode.values, ofStep));
   if (range(episode.shown).some(illegalCount)) {
     series.push({ name: "illegal choices", read: illegalCount, has: time => time < episode.shown });
   }
   if (thing) series.push(...seriesOfFeatures(thing.entity, `${thing.name} `, time => trail[time]?.place));
   episode.observations.forEach((leaf, number) => {
-    if (leaf.shape && !leaf.offsets) series.push(...seriesOfColumn(episode.names.observation[number], leaf, time => time));
+    if (leaf.shape && !leaf.offsets)
+      series.push(...seriesOfColumn(episode.names.observation[number], leaf, time => time));
   });
   for (const entity of content.entities) {
     if (entity.global) series.push(...seriesOfFeatures(entity, "", time => time));
@@ -43,11 +54,17 @@ function allSeries() {
 // The line breaks at a value that is missing or not finite. A value with no neighbour is a dot.
 function curveOf({ read, has }) {
   const values = range(episode.shown + 1).map(time => (has(time) ? read(time) : NaN));
-  const bounds = extent(values), y = scale(bounds, 100, 0), isDrawn = time => Number.isFinite(values[time]);
-  const point = time => `${time} ${y(values[time]).toFixed(2)}`, times = range(values.length).filter(isDrawn);
+  const bounds = extent(values),
+    y = scale(bounds, 100, 0),
+    isDrawn = time => Number.isFinite(values[time]);
+  const point = time => `${time} ${y(values[time]).toFixed(2)}`,
+    times = range(values.length).filter(isDrawn);
   return {
     line: times.map(time => (isDrawn(time - 1) ? "L" : "M") + point(time)).join(""),
-    dots: times.filter(time => !isDrawn(time - 1) && !isDrawn(time + 1)).map(time => `M${point(time)}h0`).join(""),
+    dots: times
+      .filter(time => !isDrawn(time - 1) && !isDrawn(time + 1))
+      .map(time => `M${point(time)}h0`)
+      .join(""),
     ticks: [...new Set(bounds.filter(Number.isFinite))].map(value => [y(value), value]),
   };
 }
@@ -62,9 +79,23 @@ function tickText(value, dtype) {
 function chart(attributes, ticks, xLabels, ...marks) {
   const margin = h("rect", { width: "100%", height: "100%" }); // its wide, unseen outline takes clicks at the edges
   return [
-    h("div", { class: "y-axis" }, ticks.map(([y, text]) => h("span", { style: `top: ${y}%` }, text))),
-    h("svg", { role: "img", ...attributes }, margin, ticks.map(([y]) => h("line", { x2: "100%", y1: `${y}%`, y2: `${y}%` })), marks),
-    h("div", { class: "x-axis" }, xLabels.map(text => h("span", null, text))),
+    h(
+      "div",
+      { class: "y-axis" },
+      ticks.map(([y, text]) => h("span", { style: `top: ${y}%` }, text)),
+    ),
+    h(
+      "svg",
+      { role: "img", ...attributes },
+      margin,
+      ticks.map(([y]) => h("line", { x2: "100%", y1: `${y}%`, y2: `${y}%` })),
+      marks,
+    ),
+    h(
+      "div",
+      { class: "x-axis" },
+      xLabels.map(text => h("span", null, text)),
+    ),
   ];
 }
 
@@ -73,17 +104,22 @@ const stretched = (width, d, className) =>
   h("svg", { viewBox: `0 0 ${width || 1} 100`, preserveAspectRatio: "none" }, h("path", { d, class: className }));
 
 function seriesChart(series) {
-  const { line, dots, ticks } = (series.curve ??= curveOf(series)), cursor = `${(100 * state.step) / (episode.shown || 1)}%`;
+  const { line, dots, ticks } = (series.curve ??= curveOf(series)),
+    cursor = `${(100 * state.step) / (episode.shown || 1)}%`;
   const text = (time, spell) => (series.has(time) ? spell(series.read(time), series.dtype) : "–");
-  const timeAt = event => Math.max(0, Math.min(episode.shown, Math.round((pointer(event).x / pointer(event).width) * episode.shown)));
+  const timeAt = event =>
+    Math.max(0, Math.min(episode.shown, Math.round((pointer(event).x / pointer(event).width) * episode.shown)));
   const attributes = {
     "aria-label": `${series.name} over the steps`,
     onclick: event => update({ step: timeAt(event) }),
     ...hovering(event => `step ${timeAt(event)}: ${text(timeAt(event), exact)}`),
   };
   const parts = chart(
-    attributes, ticks.map(([y, value]) => [y, tickText(value, series.dtype)]), ["step 0", grouped(episode.shown)],
-    stretched(episode.shown, line, "curve"), dots && stretched(episode.shown, dots, "dots"),
+    attributes,
+    ticks.map(([y, value]) => [y, tickText(value, series.dtype)]),
+    ["step 0", grouped(episode.shown)],
+    stretched(episode.shown, line, "curve"),
+    dots && stretched(episode.shown, dots, "dots"),
     h("line", { class: "cursor", x1: cursor, x2: cursor, y2: "100%" }),
   );
   const title = h("div", { class: "controls" }, h("h3", null, series.name), h("span", null, text(state.step, format)));
@@ -94,5 +130,9 @@ function renderSeries() {
   const series = episode.cached(["series", state.entity, state.id, state.row], allSeries);
   const { numbers, buttons } = paged("series", series.length, CHARTS_ON_A_PAGE);
   const pager = buttons && h("div", { class: "controls" }, h("small", null, counted(series.length, "chart")), buttons);
-  fill(byId("series"), pager, numbers.map(number => seriesChart(series[number])));
+  fill(
+    byId("series"),
+    pager,
+    numbers.map(number => seriesChart(series[number])),
+  );
 }

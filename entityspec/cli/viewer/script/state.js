@@ -1,20 +1,33 @@
 // What the page shows. All of it is in `state`, which the address holds too; the controls only reflect it.
 
 const DEFAULTS = {
-  episode: content.episodes[0].number, step: 0, entity: null, id: null, row: null,
-  color: content.colors[0], grid: null, flip: false, transpose: false, split: false, exact: false,
+  episode: content.episodes[0].number,
+  step: 0,
+  entity: null,
+  id: null,
+  row: null,
+  color: content.colors[0],
+  grid: null,
+  flip: false,
+  transpose: false,
+  split: false,
+  exact: false,
 };
 const NUMBERS = ["episode", "step", "row"];
 const ADDRESS_DELAY = 350; // milliseconds; browsers refuse to change the address many times a second
 
 const state = { ...DEFAULTS };
-let episode = null, addressTimer = null, notice = "";
+let episode = null,
+  addressTimer = null,
+  notice = "";
 
 const factsOf = number => content.episodes.find(each => each.number === number);
 const notIncluded = number => `is not in this page. To watch it: ${content.command} --pick ${number}`;
 
 function address() {
-  const shown = Object.entries(state).filter(([key, value]) => key === "episode" || key === "step" || value !== DEFAULTS[key]);
+  const shown = Object.entries(state).filter(
+    ([key, value]) => key === "episode" || key === "step" || value !== DEFAULTS[key],
+  );
   return `#${new URLSearchParams(shown)}`;
 }
 
