@@ -63,6 +63,7 @@ def grown_feature(draw, feature):
 def grown_action(draw, action, recruits):
     arguments = action.arguments()
     if isinstance(action.actors, tuple):
+        # One with a `when` may have only actors that make those choices too, so it gets no new ones.
         arguments["actors"] = draw(st.permutations([*action.actors, *([] if action.when else recruits)]))
     if isinstance(action, es.Choice) and draw(st.booleans()):
         arguments["choices"] = more_labels(action.choices)
