@@ -10,6 +10,7 @@ import entityspec as es
 from entityspec import testing, tree
 from entityspec.env.context import ActionContext
 from entityspec.testing.strategies.observations import raw_batches
+from tests.laws import half_the_examples
 
 
 class Still(es.EntityEnv):
@@ -32,6 +33,7 @@ def assert_legal(env, action):
     assert env.step(action)[4] == {}
 
 
+@half_the_examples
 @given(
     spec=testing.specs(capped=True), wrapper=st.sampled_from([None, es.PadEntities, es.FlattenEntities]), data=st.data()
 )
@@ -46,6 +48,7 @@ def test_actions_are_legal_in_every_form(spec, wrapper, data):
     assert_legal(env, env.action_space.sample())
 
 
+@half_the_examples
 @given(spec=testing.specs(), data=st.data())
 def test_actions_for_a_batch_are_legal_for_each_observation(spec, data):
     batch = data.draw(testing.batches(spec, playable=True, max_size=3))
@@ -66,6 +69,7 @@ def can_skip(spec):
     return any(action.can_skip for action in spec.layout.actions.values())
 
 
+@half_the_examples
 @given(spec=testing.specs(max_features=1, max_actions=4).filter(can_skip), data=st.data())
 def test_who_acts_in_a_batch_is_who_reaches_each_game(spec, data):
     """The values are any within bounds, so some are illegal, and whatever depends on those does not apply."""

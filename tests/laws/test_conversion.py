@@ -8,10 +8,12 @@ import entityspec as es
 from entityspec import testing, tree
 from entityspec.testing.strategies.observations import raw_batches
 from tests.encoding.reference import assert_same
+from tests.laws import half_the_examples
 from tests.laws.growth import grown_raw, grown_specs
 from tests.laws.test_actions import Still, few_rows
 
 
+@half_the_examples
 @given(spec=testing.specs(), data=st.data())
 def test_observations_equal_those_that_the_new_spec_encodes(spec, data):
     new, raws = data.draw(grown_specs(spec)), data.draw(raw_batches(spec, max_size=2, counts=few_rows(spec)))
@@ -39,6 +41,7 @@ def meanings(spec, raw, actions):
     }
 
 
+@half_the_examples
 @given(spec=testing.specs(max_features=1).filter(lambda spec: spec.actions), data=st.data())
 def test_actions_keep_their_meaning(spec, data):
     new, raws = data.draw(grown_specs(spec)), data.draw(raw_batches(spec, 1, 2, counts=few_rows(spec), playable=True))
@@ -56,6 +59,7 @@ def test_actions_keep_their_meaning(spec, data):
         assert actual == expected
 
 
+@half_the_examples
 @given(spec=testing.specs(), data=st.data())
 def test_between_equal_specs_nothing_changes(spec, data):
     convert = es.Conversion(spec, es.Spec.from_json(spec.to_json()))

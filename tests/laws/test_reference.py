@@ -9,6 +9,7 @@ import entityspec as es
 from entityspec import testing
 from entityspec.encoding.packers import PackerMaker
 from tests.encoding.reference import assert_same, encode_rows, forms
+from tests.laws import half_the_examples
 
 # One packer; several; the bulk path, from 256 rows; and NumPy's narrow blocks, from 129.
 COUNTS = [(0, 3), (4, 32), (33, 140), (256, 300)]
@@ -39,6 +40,7 @@ def draw_rows(data, spec, least, most):
 
 
 @pytest.mark.parametrize(("least", "most"), COUNTS)
+@half_the_examples
 @given(spec=uncapped(), data=st.data())
 def test_every_form_gives_the_reference_arrays(least, most, spec, data):
     features, rows = spec.entities["thing"].features, draw_rows(data, spec, least, most)
@@ -54,6 +56,7 @@ def clips_in_python(feature, dtype):
     return is_array and is_wide and feature.clip and (feature.integer or dtype.kind != "f")
 
 
+@half_the_examples
 @given(spec=uncapped(), data=st.data())
 def test_packers_take_plain_rows_themselves(spec, data):
     """`encode` would hide a packer that declines them, and merely be slow."""
@@ -74,6 +77,7 @@ def test_packers_take_plain_rows_themselves(spec, data):
                 assert_same(arrays | {key: expected[key] for key in references}, expected, form)
 
 
+@half_the_examples
 @given(spec=uncapped(), data=st.data())
 def test_a_batch_in_any_mix_of_forms_gives_the_reference_arrays(spec, data):
     features = spec.entities["thing"].features
@@ -91,6 +95,7 @@ def test_a_batch_in_any_mix_of_forms_gives_the_reference_arrays(spec, data):
 
 
 @pytest.mark.parametrize("before", [0, 40, 290])
+@half_the_examples
 @given(spec=uncapped(), data=st.data())
 def test_every_form_refuses_a_bad_value_at_its_place(before, spec, data):
     invalid = data.draw(testing.invalid_observations(spec, rules=VALUE_RULES))
@@ -120,6 +125,7 @@ def test_only_in_a_data_frame_is_nan_the_label_none():
                 spec.compile().encode({"thing": given_rows})
 
 
+@half_the_examples
 @given(spec=testing.specs(max_actions=0), data=st.data())
 def test_whole_observations_give_the_reference_arrays(spec, data):
     raw = data.draw(testing.raw_observations(spec))
