@@ -8,9 +8,11 @@ import pickle
 import secrets
 import tempfile
 import traceback
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from ctypes import c_byte
+from itertools import groupby
 from multiprocessing.connection import Connection, wait
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
@@ -19,18 +21,22 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from entityspec.collect import runs
-from entityspec.env.makers import Env, maker_of
+from entityspec.collect.batch import DEFAULT_NUM_ENVS, play_round
+from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.env.processes import CONTEXT, Worker, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
-from entityspec.recording import Episode, Recorder, open_dataset
+from entityspec.recording import Episode, Recorder, VectorRecorder, Writer, open_dataset
 from entityspec.recording.paths import local_path
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
 Outcome = tuple[int, int, Any]  # an episode's number, length and return
+Play = Callable[[int, dict[int, str]], list[tuple[int, Any]]]  # from a seed and ids by game, to lengths and returns
 
 
 class Collection(NamedTuple):
@@ -47,7 +53,7 @@ class Collection(NamedTuple):
 
 
 def collect(
-    env: str | Callable[..., Env],
+    env: str | Callable[..., Env | BatchEnv],
     path: str | os.PathLike[str],
     episodes: int,
     *,
@@ -67,6 +73,8 @@ def collect(
     repeating a named run adds only the episodes that are missing. Without a `seed`, one follows from the run's name,
     which is random by default. `progress` is called with the number of episodes done.
 
+    A `BatchEnv` plays rounds of `num_envs` episodes, 256 unless `env_options` say, and its policy gets batches.
+
     >>> collect("CartPole-v1", "runs/pole", 3, seed=0, max_steps=5).lengths
     array([5, 5, 5])
     """
@@ -79,7 +87,7 @@ def collect(
         if progress is not None:
             progress(len(stored) + done)
 
-    if (workers := min(workers, len(missing))) > 1:
+    if (workers := min(workers, -(-len(missing) // job.round_size))) > 1:
         outcomes = _in_processes(job, missing, workers, advance)
     else:
         outcomes = job.record(missing, advance)[1] if missing else []
@@ -98,7 +106,7 @@ class Job:
 
     def __init__(
         self,
-        env: str | Callable[..., Env],
+        env: str | Callable[..., Env | BatchEnv],
         path: str | os.PathLike[str],
         policy: GivenPolicy,
         seed: int | None,
@@ -114,7 +122,11 @@ class Job:
         self.run, self.is_named = secrets.token_hex(6) if run is None else str(run), run is not None
         if seed is None:
             seed = int.from_bytes(hashlib.sha256(self.run.encode(errors="backslashreplace")).digest()) % SEEDS
-        self.make_env, self.path, self.policy = maker_of(env, env_options), local_path(path), Policy(policy)
+        self.path, self.policy = local_path(path), Policy(policy)
+        self.make_batch_env = batch_maker_of(env, env_options, DEFAULT_NUM_ENVS)
+        self.make_env = self.make_batch_env or maker_of(env, env_options)
+        self.round_size = self.make_batch_env.keywords["num_envs"] if self.make_batch_env else 1
+        require_count(num_envs=self.round_size)
         self.seed, self.max_steps, self.recorder_options = int(seed), max_steps, recorder_options
         metadata = runs.metadata_of(self.run, self.seed, policy, env_options or {}, max_steps)
         recorder_options["metadata"] = metadata | dict(recorder_options.get("metadata") or {})
@@ -139,24 +151,40 @@ class Job:
         self, numbers: Iterable[int], progress: Progress = lambda done: None, folder: str | None = None
     ) -> tuple[Path, list[Outcome]]:
         """Play these episodes into one new file, in the dataset unless a `folder` is given."""
+        rounds = (list(some) for _, some in groupby(numbers, lambda number: number // self.round_size))
+        return self.record_rounds(rounds, progress, folder)
+
+    def record_rounds(
+        self, rounds: Iterable[list[int]], progress: Progress = lambda done: None, folder: str | None = None
+    ) -> tuple[Path, list[Outcome]]:
+        """`record` for lists of episodes that are played together: one, or for a `BatchEnv` one in each game."""
         # Seeds count up from a hash, so none repeats in a run, and the runs of seeds 0 and 1 do not overlap.
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
         outcomes: list[Outcome] = []
         try:
             with ExitStack() as stack:
-                env = stack.enter_context(closing(self.make_env()))
-                env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
-                policy_for = self.policy.for_env(env)
-                recorder = Recorder(env, folder or self.path, **self.recorder_options)
-                stack.callback(recorder.writer.close)
-                for number in numbers:
-                    seed, episode_id = (first_seed + number) % SEEDS, runs.episode_id(self.run, number)
-                    outcomes.append((number, *_play(recorder, policy_for(seed), episode_id, seed)))
+                writer, play = self._start(stack, folder or self.path)
+                stack.callback(writer.close)
+                for numbers in rounds:
+                    ids = {number % self.round_size: runs.episode_id(self.run, number) for number in numbers}
+                    played = play((first_seed + numbers[0] // self.round_size) % SEEDS, ids)
+                    outcomes += [(number, *each) for number, each in zip(numbers, played, strict=True)]
                     progress(len(outcomes))
         except Exception as error:
             note_origin(error)
             raise
-        return recorder.writer.file.path, outcomes
+        return writer.file.path, outcomes
+
+    def _start(self, stack: ExitStack, path: str | Path) -> tuple[Writer, Play]:
+        if self.make_batch_env:
+            envs = stack.enter_context(closing(self.make_batch_env()))
+            envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
+            policy_for, writer = self.policy.for_env(envs), VectorRecorder(envs, path, **self.recorder_options).writer
+            return writer, lambda seed, ids: play_round(envs, writer, policy_for(seed), seed, ids, self.max_steps)
+        env: Any = stack.enter_context(closing(self.make_env()))
+        env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
+        policy_for, recorder = self.policy.for_env(env), Recorder(env, path, **self.recorder_options)
+        return recorder.writer, lambda seed, ids: [_play(recorder, policy_for(seed), ids[0], seed)]
 
     def collection(self, outcomes: list[Outcome], stored: Mapping[int, Episode]) -> Collection:
         earlier = [(number, len(episode), episode.total_reward) for number, episode in stored.items()]
@@ -187,21 +215,21 @@ def require_count(**numbers: object) -> None:
             raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
 
 
-def _claims(numbers: Sequence[int], claimed: Synchronized[int], stopping: c_byte) -> Iterator[int]:
+def _claims(numbers: Sequence[int], size: int, claimed: Synchronized[int], stopping: c_byte) -> Iterator[list[int]]:
+    """The rounds that this worker gets to play, each with the numbers in one run of `size`."""
     while not stopping.value:
         with claimed.get_lock():
-            position = claimed.value
-            claimed.value += 1
-        if position >= len(numbers):
-            return
-        yield numbers[position]
+            if (start := claimed.value) >= len(numbers):
+                return
+            claimed.value = stop = bisect_left(numbers, (numbers[start] // size + 1) * size, start)
+        yield list(numbers[start:stop])
 
 
 def _work(connection: Connection, claimed: Synchronized[int], stopping: c_byte) -> None:
     """In a worker: receive a job, play the episodes that no other has claimed, and reply with outcomes or an error."""
     try:
         job, numbers = pickle.loads(connection.recv_bytes())
-        reply = pickle.dumps((job.record(_claims(numbers, claimed, stopping))[1], None, ""))
+        reply = pickle.dumps((job.record_rounds(_claims(numbers, job.round_size, claimed, stopping))[1], None, ""))
     except BaseException as error:
         trace = "".join(traceback.format_exception(error))
         try:
@@ -237,7 +265,7 @@ def _in_processes(job: Job, numbers: Sequence[int], count: int, progress: Progre
                 if error is not None:
                     raise error from RecordingError(f"in a worker:\n{trace}")
                 outcomes += part
-            progress(max(0, min(claimed.get_obj().value - count, len(numbers))))
+            progress(max(0, claimed.get_obj().value - count * job.round_size))
         return outcomes
     finally:
         stopping.value = 1

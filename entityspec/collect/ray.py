@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from entityspec.collect.local import Collection, Job, Outcome, Progress, require_count, spot_checks
+from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env
 from entityspec.env.policies import GivenPolicy
 from entityspec.errors import RecordingError, needs_extra
@@ -21,7 +22,7 @@ _TASKS_PER_CPU = 4  # enough to even out slow tasks, and few enough that files s
 
 
 def collect_on_ray(
-    env: str | Callable[..., Env],
+    env: str | Callable[..., Env | BatchEnv],
     path: str | os.PathLike[str],
     episodes: int,
     *,
@@ -45,12 +46,13 @@ def collect_on_ray(
     if not ray.is_initialized():
         raise RecordingError("Ray is not running in this process (call ray.init() first)")
     stored, numbers = job.stored_and_missing(episodes)
-    tasks = min(len(numbers), tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
+    rounds = -(-len(numbers) // job.round_size)
+    tasks = min(rounds, tasks or _TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1))))
     # Stored once, as a policy can be large, and as bytes, since Ray would make the policy's arrays read-only.
     shared_job = ray.put(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
     remote: Any = ray.remote(_call)
     remote = remote.options(**(task_options or {}))
-    bounds = [len(numbers) * task // max(1, tasks) for task in range(tasks + 1)]
+    bounds = [rounds * task // max(1, tasks) * job.round_size for task in range(tasks + 1)]
     outcomes: list[Outcome] = []
     pending: list[Any] = []
     try:

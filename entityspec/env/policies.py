@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 
+from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.context import ActionContext
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of
@@ -32,6 +33,7 @@ class Policy:
     """
 
     def __init__(self, given: GivenPolicy) -> None:
+        self.given = given
         self._function = _imported(given) if isinstance(given, str) and ":" in given else given
         self._by_player = {name: Policy(each) for name, each in given.items()} if isinstance(given, Mapping) else None
         if callable(self._function):
@@ -39,9 +41,9 @@ class Policy:
         elif self._by_player is None and (not isinstance(given, str) or given not in ("random", "scripted")):
             raise SpecError(f'policy = {show(given)}: expected "random", "scripted", "module:function" or a function')
 
-    def for_env(self, env: Env) -> Callable[[int], BoundPolicy]:
+    def for_env(self, env: Env | BatchEnv) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
-        if players := players_of(env):
+        if not isinstance(env, BatchEnv) and (players := players_of(env)):
             return partial(_joint, env.unwrapped, self.for_players(env, players))
         return self._for_one(env, partial(_sampler, env.action_space))
 
@@ -53,18 +55,20 @@ class Policy:
         sampler = partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
         return partial(_each_bound, {player: policies[player]._for_one(env, sampler) for player in players})
 
-    def _for_one(self, env: Env, sampler: Callable[[int], BoundPolicy]) -> Callable[[int], BoundPolicy]:
+    def _for_one(self, env: Env | BatchEnv, sampler: Callable[[int], BoundPolicy]) -> Callable[[int], BoundPolicy]:
         if callable(self._function):
             return partial(self._bound, self._function, env)
         if self._by_player is not None:
             raise SpecError(f"there are policies for {show(list(self._by_player))}, but one player (give one policy)")
         if self._function == "random":
             return sampler
-        if not env.has_wrapper_attr("scripted_policy"):
+        if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):
+            return Policy(env.scripted_policy)._for_one(env, sampler)
+        if isinstance(env, BatchEnv) or not env.has_wrapper_attr("scripted_policy"):
             raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
         return Policy(env.get_wrapper_attr("scripted_policy"))._for_one(env, sampler)
 
-    def _bound(self, function: Callable[..., object], env: Env, seed: int) -> BoundPolicy:
+    def _bound(self, function: Callable[..., object], env: Env | BatchEnv, seed: int) -> BoundPolicy:
         def value(name: str) -> object:
             return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
 

@@ -1,6 +1,5 @@
 """Registering an env with Gymnasium, for `make` and `make_vec` alike."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.makers import makes_batch_env
 from entityspec.env.vector.base import BaseVectorEnv
 from entityspec.env.vector.vector_env import EntityVectorEnv
 from entityspec.errors import SpecError, show
@@ -46,12 +45,3 @@ def _make_vector(entry_point: Callable[..., object] | str, /, num_envs: int, **o
         return make(num_envs=num_envs, **options)  # type: ignore[return-value]
     vector_options = {name: options.pop(name) for name in _VECTOR_OPTIONS if name in options}
     return EntityVectorEnv(partial(make, **options), num_envs, **vector_options)  # type: ignore[arg-type]
-
-
-def makes_batch_env(make: object) -> bool:
-    """Whether it is a subclass of `BatchEnv`, a `partial` of one, or a function with the parameter `num_envs`."""
-    while isinstance(make, partial):
-        make = make.func
-    if isinstance(make, type):
-        return issubclass(make, BatchEnv)
-    return inspect.isfunction(make) and "num_envs" in inspect.signature(make).parameters

@@ -13,17 +13,19 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from entityspec import tree
-from entityspec.env.makers import Env, maker_of
+from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
 from entityspec.testing.action_drawer import ActionDrawer
+from entityspec.testing.batch_checker import NUM_ENVS, check_batch_env
 from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.script import Script
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE
 from entityspec.testing.trial import SKIPPABLE, CheckSetup, Invariant, Trial
 
-MakeEnv: TypeAlias = Callable[..., Env] | str | Env
+MakeEnv: TypeAlias = Callable[..., Env | BatchEnv] | str | Env | BatchEnv
 
 _DRAWS_FOR_EPISODE = 600  # Hypothesis discards an example of more than about 900 floats
 _OFF_POLICY = 10  # the one value of PRESENCE at which a step departs from the policy
@@ -49,12 +51,17 @@ def check_env(
     `max_examples` episodes are played, by default as many as the Hypothesis profile says, each for at most
     `max_steps`. `options` go to `reset`. `skip` names checks to leave out, and `seed` fixes the search.
 
+    A `BatchEnv` has checks of its own, and its failures are not shrunk. Its `invariant` and `policy` get batches.
+
     >>> check_env("CartPole-v1", max_examples=2, max_steps=5)
     """
     __tracebackhide__ = True
     max_steps = check_size(max_steps, "max_steps", 1)
     with as_invalid_argument():
         followed = None if policy is None or policy == "random" else Policy(policy)
+    if isinstance(make_env, BatchEnv) or batch_maker_of(make_env, None, NUM_ENVS):
+        check_batch_env(make_env, env_options, invariant, followed, options, skip, max_steps, max_examples, seed)
+        return
     setup = _checked_setup(make_env, env_options, invariant, options, skip, followed)
     search = _Search(setup, followed, max_steps)
     trials = st.composite(lambda draw: search.trial(draw))()
@@ -110,7 +117,7 @@ def _cut_short(failure: CheckFailure, setup: CheckSetup) -> CheckFailure:
 
 
 def _checked_setup(
-    given: MakeEnv,
+    given: Any,
     env_options: Mapping[str, object] | None,
     invariant: Invariant | None,
     options: dict[str, Any] | None,
@@ -127,7 +134,7 @@ def _checked_setup(
         with as_invalid_argument():
             require_call(invariant, "invariant", "(game, observation)", 2)
     env = make_env()
-    check_type(env, gymnasium.Env, "make_env()", "one gymnasium.Env")
+    check_type(env, gymnasium.Env, "make_env()", "one gymnasium.Env, or for a BatchEnv a function of num_envs")
     with closing(env), closing(second := make_env()):
         if second.unwrapped is env.unwrapped:
             raise InvalidArgument(f"make_env gave the same {show(env.unwrapped)} twice (make a new env at each call)")

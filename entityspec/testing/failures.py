@@ -43,15 +43,22 @@ class CheckFailure(EntitySpecError, AssertionError):
         return f"the check {self.check!r} failed: {self.problem}{ending}"
 
 
+def example_count(max_examples: int | None) -> int:
+    """By default, as many as the Hypothesis profile says."""
+    return hypothesis.settings().max_examples if max_examples is None else check_size(max_examples, "max_examples", 1)
+
+
+def search_random(seed: int | None) -> Random:
+    """A test under `@given` must give the same result each time that Hypothesis repeats an example."""
+    is_repeatable = hypothesis.settings().derandomize or hypothesis.currently_in_test_context()
+    return Random(check_size(seed, "seed") if seed is not None else 0 if is_repeatable else None)
+
+
 def smallest_failure(
     trials: st.SearchStrategy[CheckFailure | None], max_examples: int | None, seed: int | None
 ) -> CheckFailure | None:
     """Search and shrink; each draw from `trials` runs one. It needs no pytest or `@given`, and saves no examples."""
-    profile = hypothesis.settings()
-    total = profile.max_examples if max_examples is None else check_size(max_examples, "max_examples", 1)
-    # A test under `@given` must give the same result each time that Hypothesis repeats an example.
-    is_repeatable = profile.derandomize or hypothesis.currently_in_test_context()
-    random = Random(check_size(seed, "seed") if seed is not None else 0 if is_repeatable else None)
+    total, random = example_count(max_examples), search_random(seed)
     shortest: CheckFailure | None = None
     started = finished = 0
 

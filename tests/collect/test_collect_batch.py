@@ -1,0 +1,70 @@
+"""`collect` of a `BatchEnv`."""
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import entityspec as es
+from entityspec.cli import main
+from entityspec.collect import collect
+from entityspec_envs.multi_snake_batch import MultiSnakeBatch
+from tests.env.test_batch_env import AllGames
+
+SNAKES = "entityspec_envs:MultiSnakeBatch-v0"
+
+
+def contents(folder):
+    return {
+        each.id: (each.observations, each.actions, each.rewards, list(each.infos)) for each in es.open_dataset(folder)
+    }
+
+
+def test_each_episode_is_the_first_of_its_game(tmp_path):
+    result = collect(SNAKES, tmp_path, 7, policy="scripted", seed=0, max_steps=30, env_options={"num_envs": 4})
+    data = es.open_dataset(tmp_path)
+    assert [episode.id for episode in data] == [f"{result.run}-{number}" for number in range(7)]
+    assert result.lengths.tolist() == [len(episode) for episode in data]
+    assert result.returns.tolist() == pytest.approx([episode.total_reward for episode in data])
+    assert len({episode.metadata["round_seed"] for episode in data}) == 2
+    for episode in data:
+        envs, game = MultiSnakeBatch(4, max_episode_steps=30), episode.metadata["game"]
+        batch, _ = envs.reset(seed=episode.metadata["round_seed"])
+        for step in range(len(episode)):
+            assert es.tree.difference(es.tree.take(episode.observations, step), es.tree.take(batch, game)) is None
+            actions = envs.scripted_policy(batch)
+            batch, rewards, terminated, truncated, _ = envs.step(actions)
+            assert np.array_equal(episode.actions["move"][step], actions["move"][game])
+            assert (episode.rewards[step], episode.infos[step + 1]) == (rewards[game], envs.last_infos[game])
+        assert es.tree.difference(es.tree.take(episode.observations, len(episode)), es.tree.take(batch, game)) is None
+        assert (episode.terminated, episode.truncated) == (terminated[game], truncated[game] > terminated[game])
+
+
+def test_episodes_depend_neither_on_workers_nor_on_resuming(tmp_path):
+    options = {"run": "a", "env_options": {"num_envs": 4}}
+    collect(SNAKES, tmp_path / "whole", 11, workers=2, **options)
+    collect(SNAKES, tmp_path / "parts", 6, **options)
+    assert collect(SNAKES, tmp_path / "parts", 11, **options).new.tolist() == [False] * 6 + [True] * 5
+    assert es.tree.difference(contents(tmp_path / "whole"), contents(tmp_path / "parts")) is None
+
+
+@pytest.mark.parametrize("options", [{}, {"padded": True}, {"autoreset_mode": "SameStep"}])
+def test_ids_and_every_kind_are_kept(options, tmp_path):
+    collect(AllGames, tmp_path, 2, env_options={"num_envs": 2} | options)
+    envs = AllGames(2)
+    envs.reset()
+    episode = es.open_dataset(tmp_path)[1]
+    assert {name: tuple(ids) for name, ids in episode.ids[0].items()} == envs.last_ids[1]
+    assert [info["scene"] for info in episode.infos] == [8, 9, 10]
+    assert (episode.rewards.tolist(), episode.discounts.tolist()) == ([[9, 1], [10, 1]], [[0.5, 0.5], [0, 0]])
+
+
+def test_a_policy_may_give_lists(tmp_path):
+    collect(MultiSnakeBatch, tmp_path, 2, policy=lambda batch: {"move": [[0, 1]] * 2}, env_options={"num_envs": 2})
+    assert es.open_dataset(tmp_path)[0].actions["move"][0].tolist() == [0, 1]
+
+
+def test_the_commands_take_one(tmp_path):
+    for command in ["record", "MultiSnakeBatch-v0", str(tmp_path)], ["check", "MultiSnakeBatch-v0"]:
+        result = CliRunner().invoke(main, [*command, "-n", "5", "-o", "num_envs=3", "--json"])
+        assert result.exit_code == 0, result.output
+    assert len(es.open_dataset(tmp_path)) == 5
