@@ -19,7 +19,7 @@ from entityspec.recording.reading.chunks import (
     rows_of,
 )
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array, extremes
+from entityspec.spec.arrays import Array, absent_rows, extremes
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import KeyPath, leaves_by_path
@@ -90,9 +90,14 @@ class _Statistics:
                 self._extend_range(("rows", name), chunk.observations[name].lengths)
                 self._totals["rows", name] += len(chunk.observations[name].values)
             for number, (column, part) in enumerate(zip(rows.table_columns(), chunk.features[name], strict=True)):
-                (self._count if column.categories else self._extend_range)(("feature", name, number), part)
+                part = self._present(key := ("feature", name, number), part)
+                (self._count if column.categories else self._extend_range)(key, part)
+                if column.is_flag:
+                    self._totals["true", key] += int(np.count_nonzero(part))
+                    self._totals["all", key] += part.size
         for name, layout in self.declared.items():
-            (self._count if layout.is_discrete else self._extend_range)(("action", name), rows_of(chunk.actions[name]))
+            part = self._present(("action", name), chunk.action_rows[name])
+            (self._count if layout.is_discrete else self._extend_range)(("action", name), part)
         others = [] if spec else list(leaves_by_path(chunk.observations, ("observation",)).items())
         others += [] if self.declared else leaves_by_path(chunk.actions, ("action",)).items()
         for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
@@ -109,6 +114,14 @@ class _Statistics:
                 if all(issubclass(kind, int | float | np.integer | np.floating) for kind in kinds):
                     self._extend_range((name, path), np.array(values))
 
+    def _present(self, key: Hashable, values: Array) -> Array:
+        """The rows that are not masked. The others are counted."""
+        if not isinstance(values, np.ma.MaskedArray):
+            return values
+        absent = absent_rows(values)
+        self._totals["absent", key] += int(np.count_nonzero(absent))
+        return np.ma.getdata(values)[~absent]
+
     def _extend_range(self, key: Hashable, values: Array) -> None:
         if not values.size or values.dtype.kind not in "biuf":
             return None
@@ -122,6 +135,7 @@ class _Statistics:
         return None
 
     def _count(self, key: Hashable, positions: Array) -> None:
+        positions = positions.ravel()
         if positions.max(initial=0) < 2**20:
             counts = np.bincount(positions)
             seen, counts = counts.nonzero()[0], counts[counts > 0]
@@ -140,14 +154,21 @@ class _Statistics:
 
     def rows(self, rows: RowLayout) -> Facts:
         counts = self.range(("rows", rows.name)) | {"mean": self._totals["rows", rows.name] / max(1, self.states)}
-        columns = enumerate(rows.table_columns())
-        features = {each.name: self._feature(("feature", rows.name, number), each) for number, each in columns}
+        features: Facts = {}
+        columns = [(slot, column) for slot in rows.slots for column in slot.table_columns()]
+        for number, (slot, column) in enumerate(columns):
+            key = "feature", rows.name, number
+            absent = {"absent": self._totals["absent", key]} if slot.feature.optional else {}
+            features[column.name] = self._feature(key, column) | absent
         return {"max_count": rows.max_count, "rows": counts, "features": features}
 
     def _feature(self, key: Hashable, column: TableColumn) -> Facts:
         if (categories := column.categories) is None:
             low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
-            return self.range(key) | {"low": low, "high": high}
+            facts = self.range(key) | {"low": low, "high": high}
+            if column.is_flag:
+                facts |= {"true": self._totals["true", key], "total": self._totals["all", key]}
+            return facts | ({"refers_to": column.refers_to} if column.refers_to else {})
         if not categories.is_numbered:
             return self._usage(key, categories.texts())
         labels, seen = categories.labels, self._counts.get(key)
@@ -156,7 +177,8 @@ class _Statistics:
 
     def action(self, layout: ActionLayout) -> Facts:
         key = "action", layout.name
-        return self._usage(key, layout.texts()) if layout.is_discrete else self.range(key)
+        facts = self._usage(key, layout.texts()) if layout.is_discrete else self.range(key)
+        return facts | ({"ignored": self._totals["absent", key]} if layout.can_skip else {})
 
     def keys(self, name: str, total: int) -> list[Facts]:
         return [

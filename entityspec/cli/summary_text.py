@@ -64,10 +64,13 @@ def _seen(facts: Facts) -> str:
     parts = [] if facts.get("min") is None else [f"{number(facts['min'])}..{number(facts['max'])}"]
     parts += [f"{facts['used']:,} of {facts['categories']:,}"] if "used" in facts else []
     parts += [f"{facts['nan']:,} NaN"] if "nan" in facts else []
+    parts += [f"{facts[name]:,} {name}" for name in ("absent", "ignored") if facts.get(name)]
     return ", ".join(parts)
 
 
 def _commonest(facts: Facts) -> str:
+    if "true" in facts and facts["total"]:
+        return f"true ({_share(facts['true'], facts['total'])})"
     counts = list(facts.get("commonest", {}).items())[:_MOST_LABELS]
     common = [(label, count) for label, count in counts if count * 100 >= facts["total"]]
     return ", ".join(f"{label} ({_share(count, facts['total'])})" for label, count in common)
@@ -75,7 +78,8 @@ def _commonest(facts: Facts) -> str:
 
 def _feature(facts: Facts) -> tuple[str, str, str]:
     bounds = ["" if facts.get(end) is None else number(facts[end]) for end in ("low", "high")]
-    return _seen(facts), "..".join(bounds) if any(bounds) else "", _commonest(facts)
+    declared = f"a row of {facts['refers_to']}" if "refers_to" in facts else "..".join(bounds) if any(bounds) else ""
+    return _seen(facts), declared, _commonest(facts)
 
 
 def _key(key: Facts) -> tuple[str, ...]:

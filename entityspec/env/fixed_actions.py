@@ -116,7 +116,7 @@ class FixedActions:
 
 
 class DiscreteAction(FixedActions):
-    """The one global choice of a spec as a `Discrete`, which DQN and its relatives need. It serves one env."""
+    """The one global choice of a spec as a `Discrete`, which DQN and its relatives need."""
 
     def __init__(self, spec: Spec) -> None:
         actions = list(spec.layout.actions.values())
@@ -136,7 +136,9 @@ class DiscreteAction(FixedActions):
         return value_space(self.discrete[0])
 
     def unpad(self, given: Any, context: ActionContext) -> Actions:
-        """Takes a number, or an array of one number, which is what `sample_actions` gives."""
+        """Takes a number, or an array of one number, which is what `sample_actions` gives. A batch has one for each."""
+        if context.size is not None:
+            return {self.discrete[0].name: _with_shape("the action", given, (context.size,))}
         shape = (1,) if getattr(given, "shape", None) == (1,) else ()
         return {self.discrete[0].name: _with_shape("the action", given, shape).reshape(())[()]}
 

@@ -1,5 +1,6 @@
 """Recorded values as Arrow columns, and a Parquet file whose columns are known only once it is written."""
 
+import math
 from collections.abc import Hashable
 from itertools import chain
 from pathlib import Path
@@ -13,7 +14,7 @@ from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
 from entityspec.export.common import Names, number_dtype
 from entityspec.recording.reading.chunks import dotted, json_text
-from entityspec.spec.arrays import Array, DType
+from entityspec.spec.arrays import Array, DType, Shape
 from entityspec.tree import KeyPath
 
 Column = Any  # a pyarrow.Array
@@ -47,11 +48,16 @@ def _lists(offsets: Array, items: Column) -> Column:
 def _from_array(array: Array) -> Column:
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise NoArrowType
-    if array.ndim > 1:
-        items = array.reshape(len(array) * array.shape[1], *array.shape[2:])
-        return _lists(np.arange(len(array) + 1) * array.shape[1], _from_array(items))
     # Few readers know Parquet's float16, and float32 holds it exactly.
-    return pa.array(array.astype(np.float32 if array.dtype.char == "e" else array.dtype.name, copy=False))
+    dtype = np.float32 if array.dtype.char == "e" else array.dtype.name
+    return nested(pa.array(array.ravel().astype(dtype, copy=False)), array.shape)
+
+
+def nested(cells: Column, shape: Shape) -> Column:
+    """The cells of an array, in C order, as a list for each axis after the first."""
+    for axis in range(len(shape) - 1, 0, -1):
+        cells = _lists(np.arange(math.prod(shape[:axis]) + 1) * shape[axis], cells)
+    return cells
 
 
 def from_values(values: list[Any]) -> Column:
@@ -155,7 +161,7 @@ class TableFile:
         # Keys count up, so their differences pack into a few bits, and far sooner than a dictionary is built.
         counting = [name for name in ("_episode", "_step", "_row") if name in schema.names]
         counting += ["_id"] if "_id" in schema.names and pa.types.is_integer(schema.field("_id").type) else []
-        repeating = [field.name for field in schema if field.name not in counting and not _is_dense(field.type)]
+        repeating = [leaf for field in schema if field.name not in counting and (leaf := _repeating_path(field))]
         return pq.ParquetWriter(
             path,
             schema.with_metadata(self._metadata),
@@ -208,8 +214,12 @@ class TableFile:
         return common
 
 
-def _is_dense(kind: Any) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_large_list(kind))
+def _repeating_path(field: Any) -> str | None:
+    """The Parquet path of a column whose values repeat, as labels do. Floats and lists of numbers rarely do."""
+    path, kind = str(field.name), field.type
+    while pa.types.is_large_list(kind):
+        path, kind = f"{path}.list.element", kind.value_type
+    return path if kind == pa.string() or (path == field.name and not pa.types.is_floating(kind)) else None
 
 
 def _converted(table: Any, field: Any) -> Column:

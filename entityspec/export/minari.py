@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from entityspec import env, tree
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.ignored import mask_ignored
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes
 from entityspec.export.from_minari import import_minari as import_minari
@@ -30,7 +31,7 @@ from entityspec.recording.reading.chunks import (
     json_text,
 )
 from entityspec.recording.reading.infos import EMPTY
-from entityspec.spec.arrays import Array, DType, Shape
+from entityspec.spec.arrays import Array, DType, Shape, absent_rows
 from entityspec.tree import KeyPath
 
 with needs_extra("minari"):
@@ -102,6 +103,10 @@ class _Converter:
         self.spaces = _checked(observation_space, "observation"), _checked(action_space, "action")
         self._infos = _InfoArrays(data, self.notes) if infos else None
         self.info_masks = self._infos.mask_places() if self._infos else []
+        self._skipping = {name: each for name, each in declared_actions(data).items() if each.can_skip}
+        if self._skipping:
+            self._acting_key = self._infos.free_name("acting") if self._infos else "acting"
+            self.note(f"infos[{self._acting_key!r}] marks which entries of {list(self._skipping)} were not ignored")
         if incomplete := int((~data.complete).sum()):
             self.note(f"{incomplete:,} incomplete episodes end with neither a termination nor a truncation")
 
@@ -135,6 +140,7 @@ class _Converter:
         self.episode_metadata.append({"entityspec": json_text(facts)})
         if seed is None and episode.seed is not None:
             self.note("seeds that are no int64 are only in the JSON under 'entityspec' in an episode's metadata")
+        infos = self._infos.of(episode) if self._infos else {}
         return EpisodeBuffer(
             id=number,
             seed=seed,
@@ -143,8 +149,21 @@ class _Converter:
             rewards=episode.rewards,
             terminations=last & episode.terminated,
             truncations=last & episode.truncated,
-            infos=self._infos.of(episode) if self._infos else {},
+            infos=infos | {self._acting_key: self._acting(episode)} if self._skipping else infos,
         )
+
+    def _acting(self, episode: Episode) -> dict[str, Array]:
+        """A bool for each state and slot of the actions whose entries may be ignored. The last state has no action."""
+        schema, spec = self.data._catalog.schema, self.data.entity_spec
+        assert spec
+        context = ActionContext(spec.layout, tree.take(schema.ragged(episode.observations), slice(-1)), len(episode))
+        actions = schema.fixed_actions.unpad(episode.actions, context) if schema.fixed_actions else episode.actions
+        rows, padding, acting = mask_ignored(spec.layout, actions, context), spec.compile().padding, {}
+        for name, each in self._skipping.items():
+            acting[name] = np.zeros((len(episode) + 1, *padding.slots(each.actors)), bool)
+            real = padding.real_slots(each.actors, context.counts) if each.actors else ...
+            acting[name][:-1][real] = ~absent_rows(rows[name])
+        return acting
 
     def _pad_actions(self, actions: tree.Tree, context: ActionContext, episode: Episode) -> tree.Tree:
         assert self._actions
@@ -214,6 +233,9 @@ class _InfoArrays:
     def mask_places(self) -> list[tuple[KeyPath, KeyPath]]:
         """Where each info that is not in every step lies, and where its mask does."""
         return [(self._columns[path][0], mask) for path, mask in self._masks.items()]
+    def free_name(self, wanted: str) -> str:
+        """A key at the top that none of the infos has."""
+        return self._free_names.setdefault((), Names()).take(wanted)
 
     def _place(self, path: KeyPath) -> tuple[str, ...]:
         """A key may hold a dict in one step and a value in another, and those need two names."""

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.encoding.ragged import Ragged
+from entityspec.encoding.ragged import Ragged, joint_rows
 from entityspec.errors import needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, require_episodes
 from entityspec.recording import Dataset
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading.catalog import Positions
+from entityspec.recording.reading.catalog import Positions, ranges
 from entityspec.recording.reading.chunks import (
     Chunk,
     by_path,
@@ -30,16 +30,16 @@ from entityspec.recording.reading.chunks import (
 )
 from entityspec.recording.reading.infos import Infos
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array
+from entityspec.spec.arrays import Array, absent_rows, mask_rows
 from entityspec.spec.categories import Categories
 from entityspec.spec.features.base import TableColumn
-from entityspec.spec.layout import GLOBAL
+from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import KeyPath, Tree, leaves_by_path
 
 with needs_extra("parquet"):
     import pyarrow as pa
 
-    from entityspec.export.arrow import JSON, Column, TableFile, as_json, from_batch, from_values, spread
+    from entityspec.export.arrow import JSON, Column, TableFile, as_json, from_batch, from_values, nested, spread
 
 Columns = dict[KeyPath, Column]
 Keys = tuple[Positions, Positions]
@@ -131,29 +131,34 @@ class _Tables:
         if not chunk.declared:
             columns |= _leaf_columns(chunk.actions, "action")
         for name, layout in chunk.declared.items():
-            values = chunk.actions[name]
-            action = self._action_columns(chunk, layout, rows_of(values))
+            action = self._action_columns(chunk, layout, chunk.action_rows[name])
             if not layout.actors:
                 columns |= {("action", *path): column for path, column in action.items()}
             else:
-                self.write(f"action_{name}", _row_keys(chunk.step_keys, values), action)
+                self.write(f"action_{name}", _actor_keys(chunk, layout), action)
         self.write("steps", _keys(chunk.step_keys), columns)
 
     def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: Array) -> Columns:
-        parts = layout.tabulate(values)
-        columns = self._columns(layout.table_columns(), parts)
+        parts = layout.tabulate(np.ma.getdata(values))
+        if layout.can_skip:
+            parts = [mask_rows(part, absent_rows(values)) for part in parts]
+        columns = self._columns(layout.name, layout.table_columns(), parts)
         if layout.targets and (ids := _target_ids(chunk, layout, *parts)) is not None:
-            columns[f"{layout.name}_id",] = ids
+            columns[_Mark(f"{layout.name}_id"),] = ids
         return columns
 
-    def _columns(self, described: list[TableColumn], parts: list[Array]) -> Columns:
-        return {(each.name,): self._column(each, values) for each, values in zip(described, parts, strict=True)}
+    def _columns(self, owner: str, described: list[TableColumn], parts: list[Array]) -> Columns:
+        """The columns of one feature or action. Those that it adds, such as "aim_row", may be another's name."""
+        return {
+            (owner if each.name == owner else _Mark(each.name),): self._column(each, values)
+            for each, values in zip(described, parts, strict=True)
+        }
 
     def _column(self, described: TableColumn, values: Array) -> Column:
         categories = described.categories
         if isinstance(values, np.ma.MaskedArray):
-            absent = np.ma.getmaskarray(values).any(tuple(range(1, values.ndim)))
-            return self._column(described, values.filled(0)).take(pa.array(np.arange(len(values)), mask=absent))
+            present = pa.array(np.arange(len(values)), mask=absent_rows(values))
+            return self._column(described, values.filled(0)).take(present)
         if categories is None or categories.is_numbered:
             return from_batch(values if categories is None else categories.at(values))
         labels, are_exact = _dictionary(categories)
@@ -161,26 +166,44 @@ class _Tables:
             self.notes.append(
                 f"the labels of {show(described.name)} are written as text, as they have no one Parquet type"
             )
-        if labels.type != pa.string() or labels.null_count:
-            return labels.take(values)
+        # PyArrow cannot always read a dictionary inside a list back, so a grid's cells are plain labels.
+        if labels.type != pa.string() or labels.null_count or values.ndim > 1:
+            return nested(labels.take(values.ravel()), values.shape)
         return pa.DictionaryArray.from_arrays(values.astype(np.int32), labels, safe=False)
 
     def _add_entities(self, chunk: Chunk) -> None:
         assert self.data.entity_spec
         layout, observations = self.data.entity_spec.layout, chunk.observations
-        tables: dict[str, Columns] = {name: {} for name in (*layout.rows, GLOBAL)}
-        for name, rows in layout.rows.items():
-            tables[name] = self._columns(rows.table_columns(), chunk.features[name])
+        given, which = distinct(chunk.states("ids"))
+        ids = {
+            name: self._ids(name, [each.get(name) for each in given], which, observations[name])
+            for name in self.data.entity_spec.entities
+            if any(name in each for each in given)
+        }
+        tables = {GLOBAL: Columns()} | {name: self._features(chunk, rows, ids) for name, rows in layout.rows.items()}
         for each in layout.masked:  # the path has two parts, as a feature may have the mask's name
-            tables[(*each.actors, GLOBAL)[0]]["legal", each.name] = from_batch(rows_of(observations[each.mask_key]))
+            mask = rows_of(observations[each.mask_key])
+            parts = joint_rows({name: observations[name].offsets for name in each.actors}, each.actors)
+            for name in each.actors or [GLOBAL]:
+                tables[name]["legal", each.name] = from_batch(mask[parts[name]] if len(parts) > 1 else mask)
         if columns := tables.pop(GLOBAL):
             self.write("observations", _keys(chunk.state_keys), columns)
-        ids, which = distinct(chunk.states("ids"))
         for name, columns in tables.items():
-            keys = _row_keys(chunk.state_keys, observations[name])
-            if any(name in each for each in ids):
-                keys["_id"] = self._ids(name, [each.get(name) for each in ids], which, observations[name])
+            keys = _row_keys(chunk.state_keys, observations[name]) | ({"_id": ids[name]} if name in ids else {})
             self.write(f"entity_{name}", keys, columns)
+
+    def _features(self, chunk: Chunk, rows: RowLayout, ids: dict[str, Column]) -> Columns:
+        """`ids` has a value for each row of the entities that have ids."""
+        columns, parts = Columns(), iter(chunk.features[rows.name])
+        for slot in rows.slots:
+            own = [next(parts) for _ in slot.table_columns()]
+            columns |= self._columns(slot.name, slot.table_columns(), own)
+            if slot.refers_to is not None and slot.refers_to in ids:
+                firsts = chunk.observations[slot.refers_to].offsets[:-1]
+                firsts = firsts if rows.name == GLOBAL else firsts.repeat(chunk.observations[rows.name].lengths)
+                targets = pa.array(firsts + np.ma.getdata(own[0]), mask=absent_rows(own[0]))
+                columns[_Mark(f"{slot.name}_id"),] = ids[slot.refers_to].take(targets)
+        return columns
 
     def _ids(self, name: str, ids: list[Any], which: Positions, rows: Ragged) -> Column:
         """`ids` has the different lists that the states give, and None for a state that gives none."""
@@ -269,6 +292,19 @@ def _row_keys(keys: Keys, rows: Ragged) -> dict[str, Column]:
     lengths = rows.lengths
     numbers = np.arange(len(rows.values)) - rows.offsets[:-1].repeat(lengths)
     return _keys((keys[0].repeat(lengths), keys[1].repeat(lengths))) | {"_row": numbers}
+
+
+def _actor_keys(chunk: Chunk, layout: ActionLayout) -> dict[str, Column]:
+    """A shared action also has `_entity`, and its `_row` counts within that entity, as in the entity's table."""
+    values = chunk.actions[layout.name]
+    keys = _row_keys(chunk.step_keys, values)
+    if layout.is_shared:
+        counts = chunk.context.counts
+        lengths = np.stack([counts[name] for name in layout.actors], 1).ravel()
+        types = np.resize(np.arange(len(layout.actors), dtype=np.int32), len(lengths)).repeat(lengths)
+        keys["_row"] = ranges(np.zeros_like(lengths), lengths)
+        keys["_entity"] = pa.array(list(map(valid_text, layout.actors))).take(types)
+    return keys
 
 
 def _leaf_columns(batch: Tree, name: str) -> Columns:

@@ -57,6 +57,11 @@ def mask_rows(values: Array, absent: Array) -> Array:
     return np.ma.MaskedArray(values, mask.copy())
 
 
+def absent_rows(values: Array) -> Array:
+    """For each row of an array that may be masked, whether any of it is."""
+    return np.asarray(np.ma.getmaskarray(values).any(tuple(range(1, values.ndim))))
+
+
 def nested(elements: Sequence[object], shape: Shape) -> Any:
     """Elements in C order as nested tuples."""
     for length in reversed(shape):

@@ -13,6 +13,8 @@ SAMPLES = {
     "Skirmish-v0": {},
     "Swarm-v0": {"num_drones": 20, "max_steps": 30},
     "TreasureHunt-v0": {},
+    "BestOfMany-v0": {},
+    "Courier-v0": {"max_steps": 30},
 }
 MARKUP = "</script><img src=x onerror=\"document.title='broken'\">[bold]\x1b[2J'; DROP TABLE t; --"
 

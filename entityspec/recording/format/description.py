@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 from gymnasium import Space
 
 from entityspec import env, tree
+from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.errors import RecordingError, SpecError, show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.frames import Damage
@@ -51,7 +53,19 @@ class Schema:
         """Whether the actions are the spec's own, in the form of the observations, and not a wrapper's."""
         if self.spec is None or not self.spec.actions:
             return False
-        return _same_space(env.action_space(self.spec, padded=self.form != "ragged"), self.action_space)
+        if self.form != "ragged":
+            return self.fixed_actions is not None
+        return _same_space(env.action_space(self.spec), self.action_space)
+
+    @cached_property
+    def fixed_actions(self) -> FixedActions | None:
+        """How a padded or flat recording holds the spec's own actions, with `discrete=True` or without."""
+        if self.spec is not None and self.spec.actions and self.form != "ragged":
+            for form in (FixedActions, DiscreteAction):
+                with suppress(SpecError):  # few specs allow `discrete=True`
+                    if _same_space((actions := form(self.spec)).space(), self.action_space):
+                        return actions
+        return None
 
     def ragged(self, observations: Any) -> Any:
         """An entity observation or batch in the ragged form, whichever it is recorded in."""

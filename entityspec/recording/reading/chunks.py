@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.env.context import ActionContext
-from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.ignored import mask_ignored
 from entityspec.recording import Dataset
 from entityspec.recording.format import frames
 from entityspec.recording.reading.blocks import Block, blocks_of
@@ -119,10 +119,15 @@ class Chunk:
 
     @cached_property
     def actions(self) -> Tree:
-        spec, stored = self._data.entity_spec, self._block["actions"]
-        if spec is None or not self.declared or self._data.form == "ragged":
-            return stored
-        return FixedActions(spec).unpad(stored, self.context)
+        fixed, stored = self._block.catalog.schema.fixed_actions, self._block["actions"]
+        return stored if fixed is None else fixed.unpad(stored, self.context)
+
+    @cached_property
+    def action_rows(self) -> dict[str, Array]:
+        """For each `declared` action, the values of all its actors, masked where the game ignored them."""
+        if self._data.entity_spec and any(layout.can_skip for layout in self.declared.values()):
+            return mask_ignored(self._data.entity_spec.layout, self.actions, self.context)
+        return {name: rows_of(self.actions[name]) for name in self.declared}
 
     @cached_property
     def features(self) -> dict[str, list[Array]]:

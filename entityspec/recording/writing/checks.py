@@ -12,7 +12,7 @@ from gymnasium import spaces
 from entityspec import tree
 from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
-from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.ignored import mask_ignored
 from entityspec.errors import EncodeError, RecordingError, show, suggest
 from entityspec.recording.format.columns import SpaceWarning
 from entityspec.recording.format.description import Schema
@@ -62,9 +62,8 @@ class _EntityCheck:
 
     def __init__(self, schema: Schema, spec: Spec) -> None:
         self._schema, self._spec, self._encoder = schema, spec, spec.compile()
-        layouts = spec.layout.actions if schema.has_declared_actions else {}
-        self._actors = {name: each.actors for name, each in layouts.items() if each.actors}
-        self._fixed_actions = FixedActions(spec) if self._actors and schema.form != "ragged" else None
+        self._layouts = spec.layout.actions if schema.has_declared_actions else {}
+        self._actors = {name: each.actors for name, each in self._layouts.items() if each.actors}
 
     def states(self, observations: Any, ids: Sequence[bytes] | None, count: int) -> Any:
         """Returns the observations as a ragged batch."""
@@ -90,27 +89,36 @@ class _EntityCheck:
 
     def actions(self, stored: Any, observations: Any, steps: int) -> list[SpaceWarning]:
         column = self._schema.actions
-        if self._fixed_actions is not None:
+        if self._actors and self._schema.form == "ragged":
+            self._check_counts(column.unpack([stored], steps), observations)
+        if self._layouts:
             with suppress(Unstorable):
                 if not any(column.check(stored, steps)):
                     return []
-            # Unused slots may hold anything, so look again with those filled in.
             context = ActionContext(self._spec.layout, tree.take(observations, np.arange(steps)), steps)
-            used = self._fixed_actions.unpad(column.unpack([stored], steps), context)
-            stored = column.pack(column.split(self._fixed_actions.pad(used, context)))
-        elif self._actors:
-            actions = column.unpack([stored], steps)
-            for name, actors in self._actors.items():
-                counts = zip(
-                    actions[name].lengths.tolist(), np.diff(offsets_in(observations, actors)).tolist(), strict=False
-                )
-                for given, expected in counts:
-                    if given != expected:
-                        raise Unstorable(
-                            f"action[{name!r}] has {given} entries: expected {expected} "
-                            f"(give one for each {' and '.join(actors)} in the observation before it)"
-                        )
+            stored = column.pack(column.split(self._without_excused(column.unpack([stored], steps), context)))
         return list(column.check(stored, steps))
+
+    def _check_counts(self, actions: tree.Tree, observations: tree.Tree) -> None:
+        for name, actors in self._actors.items():
+            counts = actions[name].lengths.tolist(), np.diff(offsets_in(observations, actors)).tolist()
+            for given, expected in zip(*counts, strict=False):
+                if given != expected:
+                    raise Unstorable(
+                        f"action[{name!r}] has {given} entries: expected {expected} "
+                        f"(give one for each {' and '.join(actors)} in the observation before it)"
+                    )
+
+    def _without_excused(self, actions: tree.Tree, context: ActionContext) -> tree.Tree:
+        """Fill in what an env takes though it is outside the space: unused slots, ignored entries, clipped values."""
+        fixed, parts = self._schema.fixed_actions, {}
+        rows = mask_ignored(self._spec.layout, fixed.unpad(actions, context) if fixed else actions, context)
+        for name, layout in self._layouts.items():
+            values = np.ma.getdata(rows[name])
+            if layout.check_all(values) is not None:
+                values = np.full(values.shape, layout.filler(), layout.dtype)
+            parts[name] = context.as_given(layout, values)
+        return fixed.pad(parts, context) if fixed else parts
 
 
 class InfoCheck:

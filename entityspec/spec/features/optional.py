@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from attrs import evolve
 
-from entityspec.spec.arrays import Array, Arrays, has_masked_values, is_absent, mask_rows
+from entityspec.spec.arrays import Array, Arrays, absent_rows, has_masked_values, is_absent, mask_rows
 from entityspec.spec.categories import Codes, Column
 from entityspec.spec.checks import BadValue
 from entityspec.spec.features.base import NOT_ENCODED, Converter, Feature, Place, Recipe, Slot, TableColumn, struct_code
@@ -91,7 +91,7 @@ class OptionalSlot(Slot):
         return mask_rows(self.inner.sample(count, rng), rng.random(count) < 0.25)
 
     def to_raw(self, column: Array) -> Array:
-        return mask_rows(self.inner.to_raw(np.ma.getdata(column)), _absent_rows(column))
+        return mask_rows(self.inner.to_raw(np.ma.getdata(column)), absent_rows(column))
 
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         self.inner.set_bounds(low, high)
@@ -114,7 +114,7 @@ class OptionalSlot(Slot):
         return self.inner.table_columns()
 
     def tabulate(self, column: Array) -> list[Array]:
-        return [mask_rows(part, _absent_rows(column)) for part in self.inner.tabulate(np.ma.getdata(column))]
+        return [mask_rows(part, absent_rows(column)) for part in self.inner.tabulate(np.ma.getdata(column))]
 
 
 def _numbers_of(column: Column) -> Array:
@@ -123,10 +123,6 @@ def _numbers_of(column: Column) -> Array:
 
 def _like(column: Column, numbers: Array) -> Column:
     return Codes(numbers) if isinstance(column, Codes) else numbers
-
-
-def _absent_rows(column: Array) -> Array:
-    return np.asarray(np.ma.getmaskarray(column).any(tuple(range(1, column.ndim))))
 
 
 def _spread(values: Array, present: Array) -> Array:
@@ -138,4 +134,4 @@ def _spread(values: Array, present: Array) -> Array:
 
 def _convert_present(convert: Converter, column: Array) -> Column:
     converted = convert(np.ma.getdata(column))
-    return _like(converted, mask_rows(_numbers_of(converted), _absent_rows(column)))
+    return _like(converted, mask_rows(_numbers_of(converted), absent_rows(column)))
