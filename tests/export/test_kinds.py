@@ -1,5 +1,6 @@
 """Every kind of feature and action, from a recording in each form to exports and `inspect`."""
 
+import contextlib
 import json
 import warnings
 
@@ -179,3 +180,25 @@ def test_a_discrete_action_is_the_declared_one(tmp_path, wrapper):
     data = es.open_dataset(tmp_path / "d")
     assert json.loads(inspected(data, "--json"))["actions"]["move"]["commonest"] == {"right": 2, "up": 1}
     assert tables_of(data, tmp_path)["steps"]["action.move"] == ["right", "up", "right"]
+
+
+def test_a_dataset_pads_shared_actions_type_by_type(data):
+    for view in (data, data.load()):
+        batches = [view.transitions([0, 1], padded=True), view.transitions([0, 1], padded=True, offsets=[-2, -1])]
+        windows = view.sample_windows(3, 2, padded=True).actions
+        for actions in (*(batch.actions for batch in batches), view.pad(view[0].observations, view[0].actions)[1]):
+            for name in PADDED[0]:
+                np.testing.assert_array_equal(actions[name], [step[name] for step in PADDED])
+                np.testing.assert_array_equal(windows[name], [actions[name]] * 3)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_a_vector_recorder_stores_what_was_played(tmp_path, padded):
+    makers = [lambda shown=shown: Game(SPEC, shown) for shown in (raw(), OTHER)]
+    with contextlib.closing(es.VectorRecorder(es.EntityVectorEnv(makers, padded=padded), tmp_path)) as envs:
+        envs.reset()
+        given = {name: [np.array(step[name]) for step in (PADDED if padded else RAGGED)] for name in SPEC.actions}
+        envs.step({name: np.stack(each) if padded or name == "buy" else es.Ragged(each) for name, each in given.items()})
+    actions = es.open_dataset(tmp_path).transitions([0, 1], padded=True).actions
+    for name in SPEC.actions:
+        np.testing.assert_array_equal(actions[name], [step[name] for step in PADDED])

@@ -48,7 +48,7 @@ class Schema:
         except values.Unstorable as problem:
             raise RecordingError(str(problem)) from None
 
-    @property
+    @cached_property
     def has_declared_actions(self) -> bool:
         """Whether the actions are the spec's own, in the form of the observations, and not a wrapper's."""
         if self.spec is None or not self.spec.actions:

@@ -7,7 +7,8 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
 from entityspec.recording.format.description import Schema
-from entityspec.spec.arrays import nearest_to_zero
+from entityspec.spec.actions.base import ActionLayout
+from entityspec.spec.arrays import nearest_to_zero, row_count
 from entityspec.tree import Tree
 
 
@@ -17,8 +18,25 @@ def pad_observations(schema: Schema, batch: Tree) -> Tree:
     return _pad(schema.observations, batch)
 
 
-def pad_actions(schema: Schema, batch: Tree) -> Tree:
-    return _pad(schema.actions, batch)
+def shared_actions(schema: Schema) -> dict[str, ActionLayout]:
+    """The ragged actions of several types of actor. Only the observations tell which type an entry is of."""
+    actions = schema.spec.layout.actions if schema.spec and schema.form == "ragged" else {}
+    shared = {name: action for name, action in actions.items() if len(action.actors) > 1}
+    return shared if shared and schema.has_declared_actions else {}
+
+
+def pad_actions(schema: Schema, batch: Tree, observations: Tree) -> Tree:
+    """`observations` are ragged, and start with those that the actions were taken from."""
+    padded = _pad(schema.actions, batch)
+    for name, action in shared_actions(schema).items():
+        assert schema.spec
+        given = batch[name]
+        counts = {entity: observations[entity].lengths[: len(given)] for entity in action.actors}
+        if not np.array_equal(row_count(counts, action.actors), given.lengths):
+            raise RecordingError(f"{name!r} does not fit these observations (give those that it was taken from)")
+        padded[name][...] = action.filler()
+        scatter_rows(given.values, schema.spec.compile().padding.real_slots(action.actors, counts), padded[name])
+    return padded
 
 
 def _pad(column: Column, batch: Tree) -> Tree:

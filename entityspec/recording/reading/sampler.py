@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from entityspec.recording.reading.catalog import Positions, ranges
 from entityspec.recording.reading.disk import STATE_FIELDS, DiskSteps, Request
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.memory import Columns, MemorySteps
-from entityspec.recording.reading.padding import pad_actions, pad_observations
+from entityspec.recording.reading.padding import pad_actions, pad_observations, shared_actions
 from entityspec.recording.reading.statistics import DatasetStatistics, statistics_of
 from entityspec.recording.reading.transitions import Transitions
 from entityspec.spec.arrays import Array, Shape
@@ -240,7 +240,7 @@ class Sampler:
     def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
         """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
         schema = self._catalog.schema
-        return pad_observations(schema, observations), pad_actions(schema, actions)
+        return pad_observations(schema, observations), pad_actions(schema, actions, observations)
 
     def _some_steps(self) -> int:
         """The number of steps, which must not be 0."""
@@ -335,10 +335,13 @@ class Sampler:
             padded = function(self._catalog.schema, _reshaped(leaves, len(shape), (shape[0] * shape[1],)))
             return _reshaped(padded, 1, shape)
 
+        acted_on = batch.observations
+        if shape != batch.steps.shape and shared_actions(self._catalog.schema):  # a stack need not hold that state
+            acted_on = self._gather(Request(("observations",), batch.episodes, batch.steps))["observations"]
         return evolve(
             batch,
             observations=pad(pad_observations, batch.observations, shape),
-            actions=pad(pad_actions, batch.actions, batch.steps.shape),
+            actions=pad(partial(pad_actions, observations=acted_on), batch.actions, batch.steps.shape),
             next_observations=pad(pad_observations, batch.next_observations, shape),
         )
 
