@@ -198,7 +198,9 @@ def test_a_vector_recorder_stores_what_was_played(tmp_path, padded):
     with contextlib.closing(es.VectorRecorder(es.EntityVectorEnv(makers, padded=padded), tmp_path)) as envs:
         envs.reset()
         given = {name: [np.array(step[name]) for step in (PADDED if padded else RAGGED)] for name in SPEC.actions}
-        envs.step({name: np.stack(each) if padded or name == "buy" else es.Ragged(each) for name, each in given.items()})
+        envs.step(
+            {name: np.stack(each) if padded or name == "buy" else es.Ragged(each) for name, each in given.items()}
+        )
     actions = es.open_dataset(tmp_path).transitions([0, 1], padded=True).actions
     for name in SPEC.actions:
         np.testing.assert_array_equal(actions[name], [step[name] for step in PADDED])

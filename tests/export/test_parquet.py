@@ -29,7 +29,9 @@ def export(request, tmp_path, monkeypatch):
     return tables_and_notes
 
 
-@pytest.mark.parametrize("env_id", [each for each in SAMPLES if each != "Courier-v0"])  # see test_kinds.py for its kinds
+@pytest.mark.parametrize(
+    "env_id", [each for each in SAMPLES if each != "Courier-v0"]
+)  # see test_kinds.py for its kinds
 def test_entities_are_what_decode_gives(tmp_path, export, env_id):
     data = recordings.sample(tmp_path / "data", env_id)[::-1]
     tables, notes = export(data)
