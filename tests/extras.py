@@ -5,7 +5,10 @@ import re
 import pytest
 
 # Only these may be absent, so a misspelt import fails.
-_OPTIONAL = "dm_env|duckdb|fsspec|minari|minigrid|mpe2|pettingzoo|polars|pyarrow|ray|sb3_contrib|stable_baselines3|supersuit|torch"
+_OPTIONAL = (
+    "dm_env|duckdb|fsspec|minari|minigrid|mpe2|pettingzoo|polars|pyarrow|ray|sb3_contrib|stable_baselines3|supersuit"
+    "|torch"
+)
 ABSENT = re.compile(rf"ModuleNotFoundError: (No module named '({_OPTIONAL})'$|({_OPTIONAL}) is not installed)")
 
 

@@ -233,6 +233,7 @@ class _InfoArrays:
     def mask_places(self) -> list[tuple[KeyPath, KeyPath]]:
         """Where each info that is not in every step lies, and where its mask does."""
         return [(self._columns[path][0], mask) for path, mask in self._masks.items()]
+
     def free_name(self, wanted: str) -> str:
         """A key at the top that none of the infos has."""
         return self._free_names.setdefault((), Names()).take(wanted)

@@ -199,7 +199,10 @@ def test_a_vector_recorder_stores_what_was_played(tmp_path, padded):
         envs.reset()
         given = {name: [np.array(step[name]) for step in (PADDED if padded else RAGGED)] for name in SPEC.actions}
         envs.step(
-            {name: np.stack(each) if padded or name == "buy" else es.Ragged(each) for name, each in given.items()}
+            {
+                name: np.stack(each) if padded or name == "buy" else es.Ragged.from_arrays(each)
+                for name, each in given.items()
+            }
         )
     actions = es.open_dataset(tmp_path).transitions([0, 1], padded=True).actions
     for name in SPEC.actions:

@@ -239,5 +239,6 @@ def test_any_spec_keeps_its_rows_and_numbers(tmp_path_factory, source, chunk_byt
         assert len(table["_row"]) == sum(len(episode.observations[name].values) for episode in data)
         decoded = [data.entity_spec.compile().decode_columns(episode.observations)[name] for episode in data]
         for feature in entity.features:
-            if not isinstance(feature, es.Categorical):
-                assert table[feature.name] == np.concatenate([each[feature.name] for each in decoded]).tolist()
+            if not isinstance(feature, es.Tags) and getattr(feature, "categories", None) is None:
+                values = [value for each in decoded for value in each[feature.name]]
+                assert table[feature.name] == [None if np.ma.is_masked(each) else each.tolist() for each in values]
