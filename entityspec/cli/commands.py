@@ -148,7 +148,7 @@ def verify(folder: Path, sealed: bool, as_json: bool) -> None:
         terminal.json({"ok": ok, **counts, "unsealed": list(map(str, report.unsealed)), "damage": damage})
         sys.exit(0 if ok else 1)
     rows = [(name, f"{count:,}") for name, count in counts.items()]
-    rows += [("unsealed", f"{path} (still being written, or cut short)") for path in report.unsealed]
+    rows += [("unsealed", f"{path} (still being written, or its writer crashed)") for path in report.unsealed]
     terminal.table(None, rows + [("damage", str(each)) for each in report.damage])
     if not report.ok:
         raise click.ClickException(f"{folder} is damaged (inspect, view and export read the rest with --salvage)")

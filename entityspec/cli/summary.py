@@ -40,6 +40,8 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
     return {
         "path": str(data.path),
         "env_id": data.env_id,
+        "env_spec": data.env_spec,
+        "unsealed": list(map(str, data.unsealed)),
         "files": len(files),
         "bytes": sum(file.stat().st_size for file in files if file.is_file()),
         "episodes": len(data),

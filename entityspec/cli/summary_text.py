@@ -11,6 +11,11 @@ from entityspec.recording.reading.chunks import dotted, json_text
 _MOST_LABELS, _MOST_KEYS = 5, 60
 
 
+def _env_rows(spec: Facts) -> list[tuple[str, str]]:
+    names = {"kwargs": "keywords", "max_episode_steps": "time limit", "wrappers": "wrappers", "omitted": "not kept"}
+    return [(label, json_text(spec[key])) for key, label in (names | {"versions": "versions"}).items() if spec.get(key)]
+
+
 def print_summary(data: Dataset, facts: Facts) -> None:
     endings = ", ".join(f"{facts[name]:,} {name}" for name in ("terminated", "truncated", "incomplete"))
     rows = [
@@ -19,6 +24,8 @@ def print_summary(data: Dataset, facts: Facts) -> None:
         ("steps", number(facts["steps"])),
         ("files", f"{facts['files']:,}, {terminal.size(facts['bytes'])}"),
     ]
+    rows += [("unsealed", f"{path} (still being written, or its writer crashed)") for path in facts["unsealed"]]
+    rows += _env_rows(facts["env_spec"]) if facts["env_spec"] else []
     rows += [(name, facts[name]) for name in ("form", "observation_space", "action_space") if facts[name]]
     rows += [("metadata", json_text(facts["metadata"]))] if facts["metadata"] else []
     terminal.table(None, rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
 from entityspec.recording.format.description import recordings_in
-from entityspec.recording.format.pieces import key_of
+from entityspec.recording.format.index import key_of
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.tree import difference
 

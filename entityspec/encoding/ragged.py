@@ -44,6 +44,12 @@ def matching_rows(
     return places
 
 
+def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
 class Ragged:
     """A batch of arrays stored back to back: item `i` is `values[offsets[i]:offsets[i + 1]]`.
 

@@ -32,6 +32,11 @@ def require_episodes(data: Dataset) -> None:
         raise RecordingError(f"there are no episodes to export in this view of {data.path}")
 
 
+def source_notes(data: Dataset) -> list[str]:
+    """What an export of this dataset must say about it, since the export will not show it."""
+    return [f"{path} is unsealed: it is still being written, or its writer crashed" for path in data.unsealed]
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `path` only once it is whole."""

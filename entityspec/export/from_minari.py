@@ -63,6 +63,7 @@ def import_minari(
         path,
         *_spaces(data, spec),
         entity_spec=spec,
+        env_spec=data.env_spec or False,
         metadata=_metadata(described),
         env_id=data.env_spec.id if data.env_spec else described.get("env_id"),
     ) as writer:

@@ -18,9 +18,11 @@ from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.ignored import mask_ignored
 from entityspec.errors import RecordingError, needs_extra, show
-from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes
+from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes, source_notes
 from entityspec.export.from_minari import import_minari as import_minari
 from entityspec.recording import Dataset, Episode
+from entityspec.recording.format.env_specs import PADDING, to_gymnasium
+from entityspec.recording.format.values import EMPTY
 from entityspec.recording.paths import local_path
 from entityspec.recording.reading.chunks import (
     by_path,
@@ -30,7 +32,6 @@ from entityspec.recording.reading.chunks import (
     dotted,
     json_text,
 )
-from entityspec.recording.reading.infos import EMPTY
 from entityspec.spec.arrays import Array, DType, Shape, absent_rows
 from entityspec.tree import KeyPath
 
@@ -77,13 +78,13 @@ def export_minari(
         storage = MinariStorage.new(folder / "data", *converter.spaces, data_format="hdf5", jpeg_encoding=False)
         described = {"entity_spec": data.entity_spec and data.entity_spec.to_json(), "env_id": data.env_id}
         described["info_masks"] = json.dumps(converter.info_masks) if converter.info_masks else None
-        described = {key: value for key, value in described.items() if value}
+        described = {key: value for key, value in (described | {"env_spec": converter.env_spec()}).items() if value}
         storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__, **described})
         storage.update_episodes(converter.buffers(progress or (lambda done: None)))
         storage.update_episode_metadata(converter.episode_metadata)
     if root is None and namespace is not None and namespace not in list_local_namespaces():
         create_namespace(namespace)
-    return Export(path, len(data), data.total_steps, list(converter.notes))
+    return Export(path, len(data), data.total_steps, [*source_notes(data), *converter.notes])
 
 
 class _Converter:
@@ -112,6 +113,21 @@ class _Converter:
 
     def note(self, text: str) -> None:
         self.notes[text] = None
+
+    def env_spec(self) -> str | None:
+        """The JSON from which Minari's `recover_environment` makes an env with the exported spaces."""
+        if (described := self.data.env_spec) is None:
+            return None
+        if described.get("omitted") or not described.get("entry_point"):
+            self.note("recover_environment will not work: the recording lacks the env's entry point or some keywords")
+            return None
+        spec = to_gymnasium(described)
+        spec.additional_wrappers += (PADDING,) if self._spec else ()
+        try:
+            return spec.to_json()
+        except (TypeError, ValueError):
+            self.note("recover_environment will not work: JSON cannot hold the keywords of the env or of a wrapper")
+            return None
 
     def buffers(self, progress: Callable[[int], object]) -> Iterator[EpisodeBuffer]:
         done = 0

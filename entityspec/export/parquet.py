@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.encoding.ragged import Ragged, joint_rows
+from entityspec.encoding.ragged import Ragged, joint_rows, ranges
 from entityspec.errors import needs_extra, show
-from entityspec.export.common import Export, Names, new_folder, require_episodes
+from entityspec.export.common import Export, Names, new_folder, require_episodes, source_notes
 from entityspec.recording import Dataset
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading.catalog import Positions, ranges
+from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.chunks import (
     Chunk,
     by_path,
@@ -66,7 +66,7 @@ def export_parquet(
                 progress(done)
         for file in tables.files.values():
             file.close()
-    return Export(path, len(data), done, list(dict.fromkeys(tables.notes)))
+    return Export(path, len(data), done, [*source_notes(data), *dict.fromkeys(tables.notes)])
 
 
 class _Tables:

@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 import entityspec as es
-from entityspec.recording.format import frames
+from entityspec.recording.format import index
 from tests.benchmarks import peers  # noqa: F401
 from tests.benchmarks.timing import Result, race
 from tests.recording.helpers import Counter
@@ -267,7 +267,7 @@ def scaling(folder):
 
     def read_index():
         with next(path.iterdir()).open("rb") as file:
-            assert frames.read_index(file)
+            assert index.read_index(file)
 
     yield Result(
         "Opening 100,000 episodes", "only reading their index", *race(lambda: es.open_dataset(path), read_index), 1

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec.cli import demo, main
+from entityspec.recording.format import frames
 from tests.export import recordings
 
 BROKEN = """
@@ -221,6 +222,9 @@ def test_verify_and_salvage(run, tmp_path):
     (file,) = (tmp_path / "d").iterdir()
     content = bytearray(file.read_bytes())
     file.write_bytes(content[:-5])
+    assert "cut short" in run("inspect d", 1).stderr
+    file.write_bytes(content[:16] + frames.OPEN + content[17:-5])  # as a writer that was killed leaves it
+    assert "unsealed" in run("inspect d").stdout
     assert json.loads(run("verify d --json").stdout)["unsealed"] == [str(file)]
     run("verify d --sealed", 1)
     content[len(content) // 2] ^= 1

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
-from entityspec.recording.format import frames
+from entityspec.recording.writing import frame_writer
 from tests.recording.helpers import Counter, play, record
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -166,7 +166,7 @@ def test_a_forked_child_cannot_spoil_its_parents_file(tmp_path):
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()], ids=["full", "Ctrl-C"])
 @pytest.mark.parametrize("share", [0, 0.5, 1], ids=["nothing written", "half written", "all written"])
 def test_a_failure_at_every_nth_write(tmp_path, monkeypatch, share, error):
-    monkeypatch.setattr(frames, "_INDEX_EVERY", 3)
+    monkeypatch.setattr(frame_writer, "_INDEX_EVERY", 3)
     expected = es.RecordingError if isinstance(error, OSError) else KeyboardInterrupt
     real_write = os.write
     for failing in itertools.count():

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import itertools
 import struct
 import tracemalloc
@@ -13,19 +14,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.recording.format import frames, pieces
+from entityspec.recording.format import frames, index, pages, steps
+from entityspec.recording.reading import listing
 from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
+from tests.recording.test_golden import GOLDEN
 
 pytestmark = pytest.mark.filterwarnings("ignore:salvaged")
 
 
 class Small:
-    """A file of three episodes, the second in two pieces, and what it holds."""
+    """A file of three episodes, the second in two pieces, and what it holds. If `paged`, infos lie in pages."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, paged):
         space = gym.spaces.Dict(rows=gym.spaces.Sequence(TWO, stack=True), text=gym.spaces.Text(3))
         with pytest.MonkeyPatch.context() as patch, es.Writer(folder, space, BOX) as writer:
-            patch.setattr(pieces, "MAX_STEPS", 1)
+            patch.setattr(index, "MAX_STEPS", 1)
+            patch.setattr(steps, "INLINE_BYTES", 35 if paged else pages.INLINE_BYTES)
             for number, length in enumerate([1, 2, 1]):
                 writer.first_room = 1
                 episode = writer.begin({"rows": [1], "text": "a"}, id=number, seed=number)
@@ -36,9 +40,12 @@ class Small:
         self.bytes = self.path.read_bytes()
         self.contents = contents(es.open_dataset(folder))
         with self.path.open("rb") as file:
-            self.frames = [(offset, frames.parse_header(raw)) for offset, raw in frames.scan(file, self.path)]
-        self.pieces = [(offset, header) for offset, header in self.frames if header.kind == frames.PIECE]
-        assert len(self.pieces) == 4
+            found = list(frames.scan(file, self.path))
+        self.frames = [header for header in found if header.kind != frames.PAGE]
+        # Where each piece starts and ends, with its pages.
+        self.pieces = [(first.end, then.end) for first, then in itertools.pairwise(self.frames) if then.steps == 1]
+        assert (len(self.pieces), len(found) > len(self.frames)) == (4, paged)
+        self.unclosed = self.bytes[:16] + frames.OPEN + self.bytes[17:]  # as it was until its writer closed it
 
     def open(self, data, **options):
         self.path.unlink()  # as some file systems wait for the disk after overwriting
@@ -55,55 +62,68 @@ class Small:
 
     def forged(self, position, content=None, **fields):
         """The unsealed file with one frame changed, and its checksums made right."""
-        offset, header = self.frames[position]
-        start, stop = offset + frames.HEADER_BYTES, self.frames[position + 1][0]
-        payload = fields.pop("payload", self.bytes[start:stop] if content is None else zstandard.compress(content))
-        header = header._replace(**{"size": len(payload), "checksum": zlib.crc32(payload)} | fields)
-        raw = struct.pack("<2sBIII16sIIHBd", *header)
-        raw += struct.pack("<I", zlib.crc32(raw))
-        return self.bytes[:offset] + raw + payload + self.bytes[stop : self.frames[-2][0]]
+        header = self.frames[position]
+        start = header.offset + frames.HEADER_BYTES
+        payload = fields.pop(
+            "payload", self.bytes[start : header.end] if content is None else zstandard.compress(content)
+        )
+        changed = header._replace(**{"size": len(payload), "checksum": zlib.crc32(payload)} | fields)
+        raw = frames.checksummed(frames.HEADER.pack(frames.SYNC, *changed[2:]))
+        return self.unclosed[: header.offset] + raw + payload + self.bytes[header.end : self.frames[-2].offset]
 
     def content(self, position):
-        return frames.decode(self.bytes[self.frames[position][0] : self.frames[position + 1][0]])
+        return frames.content_of(io.BytesIO(self.bytes), self.frames[position])
 
 
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    return Small(tmp_path_factory.mktemp("small"))
+@pytest.fixture(scope="module", params=[False, True], ids=["inline", "paged"])
+def small(tmp_path_factory, request):
+    return Small(tmp_path_factory.mktemp("small"), request.param)
 
 
-def test_every_cut_gives_an_exact_prefix(small):
-    ends = [offset + frames.HEADER_BYTES + header.size for offset, header in small.pieces]
+def test_every_cut_of_an_open_file_gives_an_exact_prefix(small):
     for size in range(len(small.bytes)):
-        if size < small.frames[1][0]:
+        if size < small.frames[1].offset:
             with pytest.raises(es.RecordingError, match="stopped before it stored anything"):
-                small.open(small.bytes[:size])
+                small.open(small.unclosed[:size])
         else:
-            data = small.open(small.bytes[:size])
-            assert data.total_steps == sum(end <= size for end in ends)
+            data = small.open(small.unclosed[:size])
+            assert data.total_steps == sum(end <= size for _, end in small.pieces)
+            assert data.unsealed == [small.path]
+            assert "unsealed" in repr(data)
             small.assert_true(data)
         if size % 7 == 0:
             report = es.verify_dataset(small.path)
             assert (report.ok, report.unsealed) == (True, [small.path])
 
 
+def test_every_cut_of_a_closed_file_is_damage(small):
+    for size in range(17, len(small.bytes)):
+        with pytest.raises(es.RecordingError, match="was closed, and has since been cut short"):
+            small.open(small.bytes[:size])
+        if size % 7 == 0 and size >= small.frames[1].offset:
+            assert not es.verify_dataset(small.path).ok
+            salvaged = small.open(small.bytes[:size], salvage=True)
+            assert salvaged.total_steps == sum(end <= size for _, end in small.pieces)
+            small.assert_true(salvaged)
+
+
 @pytest.mark.parametrize("sealed", [True, False])
 def test_no_flipped_byte_gives_wrong_data_or_goes_unseen(small, sealed):
-    whole = small.bytes if sealed else small.bytes[: small.frames[-2][0]]
+    whole = small.bytes if sealed else small.unclosed[: small.frames[-2].offset]
     for position in range(len(whole)):
         flipped = bytearray(whole)
         flipped[position] ^= 1 << position % 8
         with contextlib.suppress(es.RecordingError):
             assert_identical(contents(small.open(flipped)), small.contents)
         salvaged = small.open(flipped, salvage=True)
-        hit = [offset <= position < offset + frames.HEADER_BYTES + header.size for offset, header in small.pieces]
+        hit = [start <= position < end for start, end in small.pieces]
         assert salvaged.total_steps == 4 - any(hit) - hit[1]  # a piece is no use without the one before it
         assert salvaged.damage
         small.assert_true(salvaged)
 
 
 def test_damage_is_reported_with_its_place_and_can_be_left_behind(small, tmp_path):
-    offset = small.pieces[0][0]
+    offset = small.frames[2].offset
     flipped = bytearray(small.bytes)
     flipped[offset + frames.HEADER_BYTES + 9] ^= 1
     data = small.open(flipped)
@@ -120,7 +140,7 @@ def test_damage_is_reported_with_its_place_and_can_be_left_behind(small, tmp_pat
 
 
 def test_frames_that_are_missing_repeated_or_moved_are_noticed(small):
-    starts = [offset for offset, _ in small.frames]
+    starts = [header.offset for header in small.frames]
     parts = [small.bytes[start:stop] for start, stop in itertools.pairwise([0, *starts, None])]
     for position in range(3, 7):
         before, part, after = parts[:position], parts[position], parts[position + 1 :]
@@ -139,7 +159,7 @@ def test_zeros_after_a_power_cut_are_a_torn_tail(small):
 def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
     expected = contents(write_counted(tmp_path, [1] * 600))
     with monkeypatch.context() as patch:
-        patch.setattr(es.recording.reading.catalog.Catalog, "_scan", None)
+        patch.setattr(listing, "scan", None)
         assert len(es.open_dataset(tmp_path)) == 600
     flipped = bytearray(only_file(tmp_path).read_bytes())
     flipped[-frames.HEADER_BYTES - 5] ^= 1
@@ -149,10 +169,10 @@ def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
 
 
 def test_a_newer_version_gets_a_clear_message(small):
-    start = small.bytes[:8] + struct.pack("<I", 2)
+    start = small.bytes[:8] + struct.pack("<I", 3)
     newer = start + struct.pack("<I", zlib.crc32(start)) + b"who knows"
     for use in (lambda: small.open(newer, salvage=True), lambda: es.Writer(small.path.parent, BOX, TWO)):
-        with pytest.raises(es.RecordingError, match=r"format version 2.*upgrade"):
+        with pytest.raises(es.RecordingError, match=r"format version 3.*upgrade"):
             use()
 
 
@@ -167,10 +187,10 @@ def bombs():
 
 def test_bombs_are_refused_without_being_built(small):
     for payload in bombs():
-        data = small.open(small.forged(2, payload=payload))
+        forged = small.forged(2, payload=payload)
         tracemalloc.start()
         with pytest.raises(es.RecordingError):
-            contents(data)
+            contents(small.open(forged))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 20 << 20
@@ -225,8 +245,38 @@ def test_the_parser_takes_any_structure(small, position, place, value):
 
 @given(
     st.integers(0, 5),
-    st.sampled_from(["kind", "number", "size", "head", "ordinal", "steps", "flags"]),
+    st.sampled_from(["kind", "number", "size", "steps"]),
     st.sampled_from([0, 1, 2, 3, 4, 7, 255]),
 )
 def test_the_parser_takes_any_header(small, position, field, value):
     read_or_refuse(small, small.forged(position, **{field: value}))
+
+
+@given(st.integers(0, 3), st.sampled_from(["episode", "ordinal", "steps", "flags"]), st.sampled_from([0, 1, 2, 7, 255]))
+def test_the_parser_takes_any_index(small, row, field, value):
+    tables = index.read_index(io.BytesIO(small.bytes))
+    tables.pieces[field][row] = value
+    last = small.frames[-2]
+    payload = zstandard.compress(index.pack_index(last.offset, (0, 0), *(table.tobytes() for table in tables)))
+    header = frames.HEADER.pack(frames.SYNC, frames.INDEX, last.number, len(payload), zlib.crc32(payload), 0)
+    seal = frames.HEADER.pack(frames.SYNC, frames.SEAL, last.number + 1, 0, 0, len(payload))
+    read_or_refuse(small, small.bytes[: last.offset] + frames.checksummed(header) + payload + frames.checksummed(seal))
+
+
+def test_a_file_of_version_1_keeps_its_promises_when_cut_or_flipped(tmp_path):
+    path, whole = tmp_path / "old.esrec", (GOLDEN / "entities.esrec").read_bytes()
+
+    def opened(data, **options):
+        path.unlink(missing_ok=True)
+        path.write_bytes(data)
+        return contents(es.open_dataset(path, **options))
+
+    expected = opened(whole)
+    _, second, piece, _, _ = frames.scan(io.BytesIO(whole), path)
+    for position in range(second.offset, len(whole), 3):
+        assert_identical(opened(whole[:position]), expected * (position >= piece.end))
+        flipped = whole[:position] + bytes([whole[position] ^ 1 << position % 8]) + whole[position + 1 :]
+        with contextlib.suppress(es.RecordingError):
+            assert_identical(opened(flipped), expected)
+        assert_identical(opened(flipped, salvage=True), expected * (not piece.offset <= position < piece.end))
+        assert not es.verify_dataset(path).ok

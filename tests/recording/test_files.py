@@ -46,8 +46,7 @@ def test_blocks_that_a_power_cut_zeroed_are_a_torn_tail(tmp_path):
     path = only_file(tmp_path)
     whole = path.read_bytes()
     with path.open("rb") as file:
-        headers = [(offset, frames.parse_header(raw)) for offset, raw in frames.scan(file, path)]
-    ends = [offset + frames.HEADER_BYTES + header.size for offset, header in headers if header.kind == frames.PIECE]
+        ends = [header.end for header in frames.scan(file, path) if header.kind == frames.STEPS]
     for cut in range(1024, len(whole), 512):
         torn = whole[:cut].ljust(len(whole), b"\0")
         path.unlink()
@@ -110,7 +109,7 @@ def test_a_file_whose_writer_may_yet_be_refused_does_not_vouch_for_the_folder(tm
     es.Writer(tmp_path / "other", BOX, TWO).close()
     other = only_file(tmp_path / "other")
     with other.open("rb") as file:
-        second_frame = list(frames.scan(file, other))[1][0]
+        second_frame = list(frames.scan(file, other))[1].offset
     es.Writer(tmp_path / "data", TWO, TWO).close()
     names = ["starting.esrec", only_file(tmp_path / "data").name]
     (tmp_path / "data" / names[0]).write_bytes(other.read_bytes()[:second_frame])

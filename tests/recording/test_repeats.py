@@ -65,7 +65,7 @@ def test_a_damaged_episode_does_not_hide_its_intact_copy(tmp_path):
     file = only_file(tmp_path)
     content = bytearray(file.read_bytes())
     (tmp_path / "z.esrec").write_bytes(content)
-    content[data._catalog._offsets[2] + 60] ^= 1
+    content[data._catalog._frames["offset"][0] + 30] ^= 1
     file.write_bytes(content)
     damaged, *intact = es.open_dataset(tmp_path)
     assert sorted(episode.id for episode in intact) == [0, 1, 2]
@@ -77,7 +77,7 @@ def test_a_run_holds_the_first_complete_attempt_at_each_episode(tmp_path):
     with es.Writer(tmp_path, TWO, TWO) as writer:
         for reward, complete in enumerate([False, True, True, False]):
             writer.add_episode([0, 0], [0], [reward], terminated=complete, id="run-1")
-    held = runs.held_episodes(tmp_path, "run", 3)
+    held = runs.stored_episodes(tmp_path, "run", 3)
     assert {number: episode.total_reward for number, episode in held.items()} == {1: 1}
 
 

@@ -65,7 +65,9 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         self.path = local_path(path)
         self.paths: dict[str, Path] = {}
         env_id = env_id or getattr(env, "metadata", {}).get("name")
-        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        options = Options(
+            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, False, fsync
+        )
         self._options: dict[str, Any] = options._asdict() | {"entity_spec": entity_spec}
         self._writers: dict[str, Writer] = {}
         self._descriptions: dict[tuple[int, int], tuple[bytes, Any]] = {}

@@ -1,15 +1,16 @@
 """How the values of each kind of space are stored.
 
-A value goes one way through a column: `snapshot` at each step, `pack` once a frame, `unpack` on reading.
-Columns hold no state, and a snapshot shares no memory with its value.
+A value goes one way through a column: `snapshot` at each step, and `pack` once a frame. A batch takes `freeze` and
+`store` instead. Columns hold no state, and a snapshot shares no memory with its value.
 """
 
 import math
 import struct
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise, repeat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise, repeat
 from operator import length_hint
 from typing import Any, Literal, NamedTuple
 
@@ -19,17 +20,22 @@ from numpy.typing import NDArray
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import show
-from entityspec.recording.format.frames import MAX_FRAME_BYTES
-from entityspec.recording.format.values import Unstorable, ValuePacker, as_numbers, parse_dtype, unpack
+from entityspec.recording.format.values import EMPTY, Unstorable, ValuePacker, as_numbers, parse_dtype, unpack
+from entityspec.spec.arrays import Array, DType, Shape
 
 # When a value of another dtype becomes the space's. "exact": it must, unchanged, or it is refused.
 # "if exact": where that changes nothing. "never": arrays keep their dtype. Lists have none to keep.
 Convert = Literal["exact", "if exact", "never"]
 
+# A leaf's values in one frame: [form, bytes, counts]. A form names a dtype, or is None for that of the space.
+Stored = list[Any]
+Values = Array | Ragged  # the same in memory. Plain data is a `Ragged` of bytes.
+STATE, STEP, START = range(3)  # a leaf has a value for each observation, each step or each piece
 
 # The values in a batch of empty dicts or tuples, such as the actions of a spec that has none: any number.
 UNSIZED: Any = repeat(())
 _TILE_SIZE = 512
+_FLOAT_FORMS = {np.float16: np.dtype(np.float16).str, np.float32: np.dtype(np.float32).str, np.float64: None}
 _SEQUENCES = list, tuple
 _ndarray = np.ndarray  # looked up once: this is in every step
 
@@ -55,8 +61,44 @@ def size_of(snapshot: Any) -> int:
     return sum(map(size_of, snapshot)) if isinstance(snapshot, _SEQUENCES) else 0
 
 
+def pack_counts(counts: list[int] | Array) -> bytes:
+    """Row counts as one byte each, or else as four."""
+    if isinstance(counts, list):
+        try:
+            return bytes(counts)
+        except ValueError:
+            return np.array(counts, "<u4").tobytes()
+    return counts.astype(np.uint8 if counts.max(initial=0) < 256 else "<u4").tobytes()
+
+
+def unpack_counts(data: bytes | memoryview, count: int) -> memoryview:
+    if len(data) not in (count, 4 * count):
+        raise ValueError("the number of row counts is wrong")
+    return memoryview(data) if len(data) == count else np.frombuffer(data, "<u4").astype(np.int64).data
+
+
+def pack_records(records: Sequence[bytes]) -> Stored:
+    return [None, b"".join(records), pack_counts(list(map(len, records)))]
+
+
+def as_records(packed: Sequence[bytes]) -> Ragged:
+    return Ragged.unchecked(np.frombuffer(b"".join(packed), np.uint8), offsets_of(list(map(len, packed))))
+
+
+@lru_cache(256)
+def _parse_form(form: str, shape: Shape | None) -> tuple[DType, Shape, int]:
+    name, *axes = form.split(" ")
+    dtype, shape = parse_dtype(name), tuple(map(int, axes)) if shape is None else shape
+    if dtype.kind not in "biuf" or min(shape, default=0) < 0:
+        raise ValueError(f"{show(form)} is no form of numbers")
+    return dtype, shape, math.prod(shape) * dtype.itemsize
+
+
 class Column(ABC):
+    """Stores the values of one space. A group of spaces has a column for each of its `leaves`."""
+
     field: str
+    leaves: "list[Leaf]"
     most_bytes = math.inf  # in the snapshot of a value that is in the space
 
     @abstractmethod
@@ -72,16 +114,75 @@ class Column(ABC):
         return list(map(self.snapshot, self.items(batch)))
 
     @abstractmethod
-    def pack(self, snapshots: Sequence[Any]) -> Any:
-        """The stored form of one or more snapshots: lists, bytes, text, integers and None."""
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
+        """One or more snapshots, in the stored form of each leaf."""
+
+    def freeze(self, batch: Any, count: int) -> list[Values]:
+        """A batch of `count` values as those of each leaf, which may be views of it."""
+        snapshots = self.split(batch)
+        if len(snapshots) != count:
+            raise Unstorable(f"the {self.field} batch has {len(snapshots)} items: expected {count}")
+        return self.load(self.pack(snapshots), count)
+
+    def load(self, stored: Sequence[Stored], count: int) -> list[Values]:
+        """What `pack` gave, as read-only values of each leaf."""
+        return [leaf.view(part, count) for leaf, part in zip(self.leaves, stored, strict=True)]
 
     @abstractmethod
-    def unpack(self, stored: Sequence[Any], count: int) -> Any:
-        """The stored forms of one or more frames as one batch, which must come to `count` values."""
+    def assemble(self, parts: Iterator[Any]) -> Any:
+        """A batch as users get it, from the values of each leaf in turn."""
 
-    @abstractmethod
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        """Look at the values of one frame. Raises `Unstorable` for those that cannot be kept."""
+    def check(self, stored: Sequence[Stored], count: int) -> list[SpaceWarning]:
+        """Look at what `pack` gave. Raises `Unstorable` for values that cannot be kept."""
+        found: list[SpaceWarning] = []
+        for leaf, part in zip(self.leaves, stored, strict=True):
+            found += leaf.inspect(part, count)
+        return found
+
+
+class Leaf(Column):
+    """One column of a frame: rows of `dtype` and `shape`. If it `is_ragged`, a value has any number of them."""
+
+    is_ragged = is_optional = False
+    position = unit = 0  # its place in a frame, and what it has a value for; the schema sets them
+
+    def __init__(self, field: str, dtype: DType, shape: Shape) -> None:
+        self.field, self.dtype, self.shape, self.leaves = field, dtype, shape, [self]
+        self._own_form = dtype, shape, math.prod(shape) * dtype.itemsize
+
+    def parse(self, form: str | None) -> tuple[DType, Shape, int]:
+        """The dtype, shape and bytes of a row."""
+        return self._own_form if form is None else _parse_form(form, self.shape)
+
+    def width_of(self, stored: Stored) -> int:
+        """The size of the items that a page should not cut."""
+        return self.parse(stored[0])[2]
+
+    def view(self, stored: Stored, count: int) -> Values:
+        dtype, shape, _ = self.parse(stored[0])
+        if not self.is_ragged:
+            return np.ndarray((count, *shape), dtype, stored[1])
+        offsets = offsets_of(np.asarray(unpack_counts(stored[2], count)))
+        return Ragged.unchecked(np.ndarray((offsets[-1], *shape), dtype, stored[1]), offsets)
+
+    def store(self, values: Values) -> Stored:
+        """The stored form of a batch of this leaf."""
+        rows, counts = (values.values, pack_counts(values.lengths)) if isinstance(values, Ragged) else (values, None)
+        return [self._form_of(rows), np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data, counts]
+
+    def common_dtype(self, arrays: Sequence[Array]) -> DType:
+        if (dtype := tree.common_dtype(arrays)).kind == "O":
+            raise Unstorable(f"{self.field} changes dtype, and none holds both exactly (give {self.dtype} values)")
+        return dtype
+
+    def _form_of(self, rows: Array) -> str | None:
+        return None if rows.dtype == self.dtype else rows.dtype.str
+
+    def assemble(self, parts: Iterator[Any]) -> Any:
+        return next(parts)
+
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        return []
 
 
 class _Odd(NamedTuple):
@@ -92,12 +193,12 @@ class _Odd(NamedTuple):
     rows: int
 
 
-class ArrayColumn(Column):
-    """Box, MultiDiscrete and MultiBinary. Stored as [dtype or None, bytes]."""
+class ArrayColumn(Leaf):
+    """Box, MultiDiscrete and MultiBinary."""
 
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any], convert: Convert) -> None:
-        self.field, self.low, self.high, self.convert = field, low, high, convert
-        self.dtype, self.shape = np.dtype(low.dtype.str), low.shape  # the one object that NumPy keeps for it
+        super().__init__(field, np.dtype(low.dtype.str), low.shape)  # the one object that NumPy keeps for the dtype
+        self.low, self.high, self.convert = low, high, convert
         self.most_bytes = low.nbytes
         copies = _TILE_SIZE // max(low.size, 1)
         self._tiled_low, self._tiled_high = np.tile(low.ravel(), copies), np.tile(high.ravel(), copies)
@@ -141,42 +242,33 @@ class ArrayColumn(Column):
                 return rows.view(f"V{rows[0].nbytes}")[:, 0].tolist()  # type: ignore[no-any-return]
         return super().split(batch)
 
-    def pack(self, snapshots: Sequence[Any]) -> Any:
+    def freeze(self, batch: Any, count: int) -> list[Values]:
+        if type(batch) is _ndarray and batch.shape == (count, *self.shape) and batch.dtype.kind != "O":
+            return [batch if batch.dtype == self.dtype else self._as_array(batch)]
+        return super().freeze(batch, count)
+
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
         try:
-            return [None, b"".join(snapshots)]
+            return [[None, b"".join(snapshots), None]]
         except TypeError:  # some are odd
             parts = [(self.dtype.str, each) if type(each) is bytes else each[:2] for each in snapshots]
-        values = self._join([part for part in parts if part[1]] or parts)
-        if values.dtype == object:
-            raise Unstorable(f"{self.field} changes dtype, and none holds both exactly (give {self.dtype} values)")
-        return [None if values.dtype == self.dtype else values.dtype.str, values.tobytes()]
+        arrays = [np.frombuffer(data, name) for name, data in [part for part in parts if part[1]] or parts]
+        values = np.concatenate(arrays, dtype=self.common_dtype(arrays))
+        return [[self._form_of(values), values.tobytes(), None]]
 
-    def _join(self, stored: Sequence[Any]) -> NDArray[Any]:
-        if len(stored) == 1 and stored[0][0] is None:
-            return np.frombuffer(bytearray(memoryview(stored[0][1])), self.dtype)
-        dtypes = {name: self.dtype if name is None else parse_dtype(name) for name in {part[0] for part in stored}}
-        if any(dtype.kind not in "biuf" for dtype in dtypes.values()):
-            raise ValueError(f"{self.field} is not numeric")
-        if len(dtypes) == 1:
-            return np.frombuffer(bytearray().join([part[1] for part in stored]), dtypes[stored[0][0]])
-        arrays = [np.frombuffer(part[1], dtypes[part[0]]) for part in stored]
-        return np.concatenate(arrays, dtype=tree.common_dtype(arrays))
-
-    def unpack(self, stored: Sequence[Any], count: int) -> Any:
-        return self._join(stored).reshape(count, *self.shape)
-
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        name, data = stored[:2]
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        name, data, _ = stored
+        found: list[SpaceWarning] = []
         if not data or (name is None and self._any_value_fits):
-            return
+            return found
         if name is None and len(data) <= self._tiled_low.nbytes:  # broadcasting would take longer than this
             flat = np.frombuffer(data, self.dtype)
             above, below = flat >= self._tiled_low[: len(flat)], flat <= self._tiled_high[: len(flat)]
             if b"\0" not in above.tobytes() + below.tobytes():
-                return
+                return found
         values = np.frombuffer(data, name or self.dtype).reshape(-1, *self.shape)
         if name is not None:
-            yield SpaceWarning(self.field, f"is {values.dtype} where its space says {self.dtype}", only_dtype=True)
+            found.append(SpaceWarning(self.field, f"is {values.dtype} where its space says {self.dtype}", True))
         inside = (values >= self.low) & (values <= self.high)
         if name is not None and values.dtype.kind == "f" and self.dtype.kind != "f":
             inside &= values == np.floor(values)
@@ -188,7 +280,8 @@ class ArrayColumn(Column):
             )
             if self.convert == "exact":
                 raise Unstorable(f"{self.field} {problem} (mend the value or its space)")
-            yield SpaceWarning(self.field, problem)
+            found.append(SpaceWarning(self.field, problem))
+        return found
 
 
 class IntegerColumn(ArrayColumn):
@@ -217,12 +310,18 @@ class IntegerColumn(ArrayColumn):
     def split(self, batch: Any) -> Sequence[Any]:
         return Column.split(self, batch.tolist() if type(batch) is np.ndarray else batch)
 
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        return iter(())
+    def freeze(self, batch: Any, count: int) -> list[Values]:
+        super().inspect(self.store((frozen := super().freeze(batch, count))[0]), count)
+        return frozen
+
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        return []
 
 
 class RaggedColumn(ArrayColumn):
-    """Arrays whose first axis varies, read as a `Ragged`. Stored as [dtype or None, bytes, row counts]."""
+    """Arrays whose first axis varies, read as a `Ragged`."""
+
+    is_ragged = True
 
     def __init__(self, row: ArrayColumn, max_count: int | None) -> None:
         super().__init__(row.field, row.low, row.high, row.convert)
@@ -255,33 +354,36 @@ class RaggedColumn(ArrayColumn):
                 return [data[start:stop] for start, stop in pairwise(ends)]
         return Column.split(self, batch)
 
-    def pack(self, snapshots: Sequence[Any]) -> Any:
+    def freeze(self, batch: Any, count: int) -> list[Values]:
+        if type(batch) is Ragged and len(batch) == count and batch.values.shape[1:] == self.shape:
+            return [
+                batch if batch.dtype == self.dtype else Ragged.unchecked(self._as_array(batch.values), batch.offsets)
+            ]
+        return Column.freeze(self, batch, count)
+
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
         size = self._row_bytes
         try:
-            return [None, b"".join(snapshots), [len(each) // size for each in snapshots]]
+            return [[None, b"".join(snapshots), pack_counts([len(each) // size for each in snapshots])]]
         except TypeError:  # some are odd
             lengths = [len(each) // size if type(each) is bytes else each.rows for each in snapshots]
-        return [*super().pack(snapshots), lengths]
+        return [[*super().pack(snapshots)[0][:2], pack_counts(lengths)]]
 
-    def unpack(self, stored: Sequence[Any], count: int) -> Any:
-        lengths = list(chain.from_iterable([part[2] for part in stored]))
-        total = sum(lengths)
-        if len(lengths) != count or min(lengths, default=0) < 0 or total > MAX_FRAME_BYTES * len(stored):
-            raise ValueError(f"{self.field} has impossible row counts")
-        return Ragged.unchecked(self._join(stored).reshape(total, *self.shape), offsets_of(lengths))
-
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        if self.max_count is not None and (most := max(stored[2])) > self.max_count:
-            raise Unstorable(f"{self.field} has {most} rows: expected at most {self.max_count} (raise max_count)")
-        return super().check(stored, count)
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        if self.max_count is not None:
+            counts = unpack_counts(stored[2], count)
+            if (most := max(counts) if count < 100 else np.max(counts)) > self.max_count:
+                raise Unstorable(f"{self.field} has {most} rows: expected at most {self.max_count} (raise max_count)")
+        return super().inspect(stored, count)
 
 
 class GroupColumn(Column):
-    """Dict, or Tuple, whose keys are positions. Stored as a list of what its children store."""
+    """Dict, or Tuple, whose keys are positions."""
 
     def __init__(self, field: str, children: dict[Any, Column], kind: type) -> None:
         self.field, self.children = field, children
         self.kind: Any = kind
+        self.leaves = [leaf for child in children.values() for leaf in child.leaves]
         self.most_bytes = sum(child.most_bytes for child in children.values())
         self._snapshots = [(key, child.snapshot) for key, child in children.items()]
 
@@ -337,39 +439,85 @@ class GroupColumn(Column):
             raise Unstorable(f"the parts of {self.field} have lengths {show(lengths)}: expected one length")
         return UNSIZED if all(part is UNSIZED for part in parts) else list(zip(*parts, strict=False))
 
-    def pack(self, snapshots: Sequence[Any]) -> Any:
-        parts = zip(*snapshots)  # noqa: B905 (even by construction, and the keyword costs time)
-        return [child.pack(next(parts)) for child in self.children.values()]
+    def freeze(self, batch: Any, count: int) -> list[Values]:
+        if self._is_of_values(batch):
+            return super().freeze(batch, count)
+        return [leaf for key, child in self.children.items() for leaf in child.freeze(batch[key], count)]
 
-    def unpack(self, stored: Sequence[Any], count: int) -> Any:
-        parts = zip(self.children.items(), zip(*stored, strict=True), strict=True)
-        batch = {key: child.unpack(part, count) for (key, child), part in parts}
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
+        parts, stored = zip(*snapshots), []  # noqa: B905 (even by construction, and the keyword costs time)
+        for child in self.children.values():
+            stored += child.pack(next(parts))
+        return stored
+
+    def assemble(self, parts: Iterator[Any]) -> Any:
+        batch = {key: child.assemble(parts) for key, child in self.children.items()}
         return batch if self.kind is dict else tuple(batch.values())
 
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        for child, part in zip(self.children.values(), stored, strict=True):
-            yield from child.check(part, count)
+
+class NumbersColumn(Leaf):
+    """Rewards or discounts. No space declares them, so their form has a dtype and then the axes of one."""
+
+    def __init__(self, field: str) -> None:
+        super().__init__(field, np.dtype(np.float64), ())
+
+    def snapshot(self, value: Any) -> Any:
+        return as_numbers(value, self.field).copy()
+
+    def parse(self, form: str | None) -> tuple[DType, Shape, int]:
+        return self._own_form if form is None else _parse_form(form, None)
+
+    def _form_of(self, rows: Array) -> str | None:
+        return " ".join([rows.dtype.str, *map(str, rows.shape[1:])]) if rows.ndim > 1 else super()._form_of(rows)
+
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
+        kinds = set(map(type, snapshots))
+        kind = kinds.pop() if len(kinds) == 1 else None
+        if kind is float:
+            return [[None, struct.pack(f"{len(snapshots)}d", *snapshots), None]]
+        if kind in _FLOAT_FORMS:
+            return [[_FLOAT_FORMS[kind], b"".join(snapshots), None]]
+        return [self.store(np.array(snapshots))]
 
 
-class PlainColumn(Column):
-    """Any other space. Its values are kept whole, as plain data, and read as a list. Stored as a list."""
+class RecordsColumn(Leaf):
+    """Plain data, as the bytes of each value. If it `is_optional`, a frame in which each is {} leaves it out."""
 
-    def __init__(self, field: str, inspect: Callable[[Any], Iterator[SpaceWarning]]) -> None:
-        self.field, self._inspect = field, inspect
+    is_ragged = True
+
+    def __init__(self, field: str, is_optional: bool = True) -> None:
+        super().__init__(field, np.dtype(np.uint8), ())
+        self.is_optional = is_optional
         self._pack, self._lock = ValuePacker(), threading.RLock()
 
     def snapshot(self, value: Any) -> Any:
         with self._lock:  # a packer has one buffer
             return self._pack(tuple(value) if type(value) is Ragged else value, self.field)
 
-    def pack(self, snapshots: Sequence[Any]) -> Any:
-        return snapshots
+    def pack(self, snapshots: Sequence[Any]) -> list[Stored]:
+        return [pack_records(snapshots)]
 
-    def unpack(self, stored: Sequence[Any], count: int) -> Any:
-        if sum(map(len, stored)) != count:
-            raise ValueError(f"{self.field} has the wrong number of values")
-        return list(map(unpack, chain.from_iterable(stored)))
+    def width_of(self, stored: Stored) -> int:
+        """The size of the records if they have only one, as dicts with the same keys and types mostly do."""
+        counts = np.frombuffer(stored[2], np.uint8)
+        return int(counts[0]) if (counts == counts[0]).all() and int(counts[0]) * len(counts) == len(stored[1]) else 1
 
-    def check(self, stored: Any, count: int) -> Iterator[SpaceWarning]:
-        for packed in dict.fromkeys(stored):  # a mission's text repeats at every step
-            yield from self._inspect(unpack(packed))
+    def records(self, stored: Stored, count: int) -> list[bytes]:
+        """The bytes of each value in what `pack` gave."""
+        data, offsets = bytes(stored[1]), accumulate(unpack_counts(stored[2], count), initial=0)
+        return [data[start:stop] or EMPTY for start, stop in pairwise(offsets)]
+
+
+class PlainColumn(RecordsColumn):
+    """Any other space. Its values are kept whole, as plain data, and read as a list."""
+
+    def __init__(self, field: str, inspect_value: Callable[[Any], Iterable[SpaceWarning]]) -> None:
+        super().__init__(field, is_optional=False)
+        self._inspect_value = inspect_value
+
+    def assemble(self, parts: Iterator[Any]) -> Any:
+        return list(map(unpack, next(parts)))
+
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        distinct = dict.fromkeys(self.records(stored, count))  # a mission's text repeats at every step
+        return [warning for packed in distinct for warning in self._inspect_value(unpack(packed))]

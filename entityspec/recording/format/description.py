@@ -16,12 +16,19 @@ from entityspec import env, tree
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.errors import RecordingError, SpecError, show
 from entityspec.recording.format import frames, values
+from entityspec.recording.format.columns import START, STATE, STEP, Leaf, NumbersColumn, RecordsColumn
 from entityspec.recording.format.frames import Damage
 from entityspec.recording.format.spaces import comparable, rebuild, walk
 from entityspec.spec import Spec
 
 Form = Literal["ragged", "padded", "flat"]
 COPIES = 2  # a file starts with its description twice, as nothing can be salvaged without it
+# The fields of a frame, in their order, with what each has a value for.
+FIELDS = {
+    **dict.fromkeys(("observations", "infos", "ids"), STATE),
+    **dict.fromkeys(("actions", "rewards", "discounts", "extras"), STEP),
+    "starts": START,
+}
 
 
 class Schema:
@@ -34,6 +41,13 @@ class Schema:
         self.spec, self.form = spec, form
         self.observations, observation = walk(observation_space, "observation", "exact" if spec else "never")
         self.actions, action = walk(action_space, "action", "if exact")
+        self.infos, self.ids, self.extras, self.starts = map(RecordsColumn, ("info", "ids", "extras", "start"))
+        self.rewards, self.discounts = NumbersColumn("reward"), NumbersColumn("discount")
+        self.leaves: list[Leaf] = []  # the columns of a frame
+        for name, unit in FIELDS.items():
+            for leaf in getattr(self, name).leaves:
+                leaf.position, leaf.unit = len(self.leaves), unit
+                self.leaves.append(leaf)
         self.plain = {
             "entity_spec": spec and spec.to_dict(),
             "form": form,
@@ -119,6 +133,7 @@ class Description(NamedTuple):
     created: int  # nanoseconds since 1970, which put the files in order
     env_id: str | None
     metadata: dict[Any, Any]
+    env_spec: dict[str, Any] | None = None  # see `env_specs`; version 1 has none
 
 
 def recordings_in(path: Path) -> list[Path]:
@@ -147,13 +162,13 @@ def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, li
         if isinstance(found, Damage):
             damage.append(found)
             continue
-        offset, header = found[0], frames.parse_header(found[1])
+        offset = found.offset
         try:
-            if header.kind != frames.DESCRIPTION:
+            if found.kind != frames.DESCRIPTION:
                 return None, damage or [Damage(path, offset, "the file has no description")]
-            plain = values.unpack(frames.decode(frames.read_frame(file, offset, header.size)))
+            plain = values.unpack(frames.content_of(file, found))
             match description := Description(**plain):
-                case (bytes(), int(), str() | None, dict()):
+                case (bytes(), int(), str() | None, dict(), dict() | None):
                     return description, damage
             raise ValueError("a field has the wrong type")
         except values.MALFORMED as error:

@@ -167,18 +167,18 @@ _BUILDERS: dict[str, Callable[..., spaces.Space[Any]]] = {
 }
 
 
-def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> Iterator[SpaceWarning]:
+def inspect_snapshots(column: Column, snapshots: Sequence[Any]) -> list[SpaceWarning]:
     if snapshots is UNSIZED or not snapshots:
-        return iter(())
+        return []
     return column.check(column.pack(snapshots), len(snapshots))
 
 
-def _inspect_items(item: Column, value: Any, stacked: bool) -> Iterator[SpaceWarning]:
+def _inspect_items(item: Column, value: Any, stacked: bool) -> list[SpaceWarning]:
     snapshots = item.split(value) if stacked else list(map(item.snapshot, as_sequence(value, item.field)))
     return inspect_snapshots(item, snapshots)
 
 
-def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> Iterator[SpaceWarning]:
+def _inspect_one_of(field: str, options: Sequence[Column], value: Any) -> list[SpaceWarning]:
     match value:
         case (int() | np.integer() as index, chosen) if 0 <= index < len(options):
             option = options[int(index)]

@@ -36,6 +36,7 @@ _UNCHECKED_BYTES = 1 << 14
 _FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library has added to NumPy
 _NO_ARRAY = (ValueError, TypeError, RuntimeError)  # from uneven lists, a sparse tensor or a JAX key
 ABSENT = object()
+EMPTY = b"\x80"  # a packed {}
 
 
 class Unstorable(Exception):

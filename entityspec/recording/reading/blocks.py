@@ -2,43 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from entityspec.recording.format import frames, pieces
-from entityspec.recording.format.values import MALFORMED, Unstorable
-from entityspec.recording.reading.catalog import Catalog, Positions, Stored
+import numpy as np
+
+from entityspec.recording.format.columns import STEP
+from entityspec.recording.format.description import FIELDS
+from entityspec.recording.format.steps import Frame
+from entityspec.recording.reading.catalog import Catalog, Keys, Positions
 
 
 class Block:
-    """Some pieces, each field of which becomes one batch when it is first asked for.
+    """Some spans of steps, each field of which becomes one batch when it is first asked for.
 
-    Every piece brings its own first observation, so there are as many observations as steps and pieces.
+    A span is `counts[i]` steps of the piece `numbers[i]`, from its step `first[i]` on; by default it is all of the
+    piece. Every span brings its own first state, so there are as many states as steps and spans.
     """
 
-    def __init__(self, catalog: Catalog, stored: Iterable[Stored]) -> None:
-        self.catalog = catalog
-        self.numbers: list[int] = []
-        self.steps: list[int] = []
-        self.flags: list[int] = []
-        self.pieces: list[pieces.Piece] = []
+    def __init__(
+        self, catalog: Catalog, numbers: Positions, first: Positions | None = None, counts: Positions | None = None
+    ) -> None:
+        self.catalog, self.numbers = catalog, numbers
+        rows, places = catalog.rows_of(numbers), catalog.places
+        first = np.zeros(len(numbers), np.int64) if first is None else first
+        self.steps: Positions = rows["steps"] - first if counts is None else counts
+        reaches_end = first + self.steps == rows["steps"]
+        self.flags = rows["flags"] * reaches_end
+        self.frames: dict[int, Frame] = {}  # those that have been read
         self._fields: dict[str, Any] = {}
-        for number, header, content in stored:
-            self.numbers.append(number)
-            self.steps.append(header.steps)
-            self.flags.append(header.flags)
-            try:
-                self.pieces.append(pieces.parse(content))
-            except MALFORMED as error:
-                raise catalog.malformed([number], error) from None
+        # Spans that lie end to end in a frame are read as one run.
+        frames, slots, starts = places.frames[numbers], places.slots[numbers], places.firsts[numbers] + first
+        is_break = np.ones(len(numbers) + 1, bool)
+        is_break[1:-1] = (
+            (frames[1:] != frames[:-1]) | (slots[1:] != slots[:-1] + 1) | ~reaches_end[:-1] | (first[1:] > 0)
+        )
+        begins, ends = is_break[:-1], is_break[1:]
+        self._frame_numbers = frames[begins].tolist()
+        steps, slots = (
+            np.array([starts[begins], (starts + self.steps)[ends]]),
+            np.array([slots[begins], slots[ends] + 1]),
+        )
+        self._runs = steps + slots, steps, slots  # the starts and stops, by `Leaf.unit`
 
-    def unpack(self, name: str) -> Any:
-        """A field of `pieces.Piece` as a new batch."""
-        ended = [flags & frames.TERMINATED != 0 for flags in self.flags] if name == "discounts" else []
-        try:
-            return pieces.unpack_field(name, self.catalog.schema, self.pieces, self.steps, ended)
-        except (*MALFORMED, Unstorable) as error:
-            raise self.catalog.malformed(self.numbers, error) from None
+    def read_leaves(self, name: str, keys: Keys = None) -> list[Any]:
+        """The values of each leaf of one of `FIELDS`."""
+        runs = self._runs[FIELDS[name]]
+        for number in self._frame_numbers:
+            if number not in self.frames:
+                self.frames[number] = self.catalog.frame(number)
+        each_run = zip(
+            self._frame_numbers, map(self.frames.__getitem__, self._frame_numbers), *runs.tolist(), strict=True
+        )
+        return self.catalog.read_leaves(self.catalog.column(name, keys), each_run, int((runs[1] - runs[0]).sum()), {})
+
+    def unpack(self, name: str, keys: Keys = None) -> Any:
+        """One of `FIELDS` as a new batch. Observations have only `keys`, and no byte of the others is read."""
+        return self.catalog.assemble(name, self.catalog.column(name, keys), self.read_leaves(name, keys))
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._fields:
@@ -46,12 +66,19 @@ class Block:
         return self._fields[name]
 
 
-def blocks_of(catalog: Catalog, numbers: Positions, most_bytes: int) -> Iterator[Block]:
-    """These pieces, in order, in blocks that stop growing at `most_bytes`."""
-    stored, size = [], 0
-    for position, number in enumerate(map(int, numbers), 1):
-        stored.append(catalog.read(number))
-        size += len(stored[-1].content)
-        if size >= most_bytes or position == len(numbers):
-            block, stored, size = Block(catalog, stored), [], 0
+def blocks_of(catalog: Catalog, numbers: Positions, most_bytes: int, keys: Keys = None) -> Iterator[Block]:
+    """These pieces, in order, in blocks that stop growing at about `most_bytes` of decoded steps."""
+    positions = [leaf.position for name in FIELDS for leaf in catalog.column(name, keys).leaves]
+    counts = catalog.step_offsets[numbers + 1] - catalog.step_offsets[numbers]
+    frames: dict[int, Frame] = {}
+    step_bytes: dict[int, float] = {}
+    start, size = 0, 0.0
+    for stop, (number, count) in enumerate(zip(catalog.places.frames[numbers].data, counts.data, strict=True), 1):
+        if number not in frames:
+            frame = frames[number] = catalog.frame(number)
+            step_bytes[number] = frame.size_of(positions) / frame.counts[STEP]
+        size += step_bytes[number] * count
+        if size >= most_bytes or stop == len(numbers):
+            block = Block(catalog, numbers[start:stop])
+            block.frames, frames, step_bytes, start, size = frames, {}, {}, stop, 0.0
             yield block

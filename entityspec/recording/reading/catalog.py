@@ -1,8 +1,8 @@
-"""Which episodes a folder holds, and where their pieces lie. Built from frame headers alone."""
+"""Which episodes some files hold, and where their pieces lie. Built from the files' indexes alone."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -10,94 +10,94 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import offsets_of
+from entityspec import tree
+from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.errors import RecordingError
-from entityspec.recording.format import frames, pieces
+from entityspec.recording.format import frames, index, version1
+from entityspec.recording.format.columns import STATE, STEP, Column, GroupColumn
 from entityspec.recording.format.description import (
+    FIELDS,
     Description,
     Schema,
     read_description,
     recordings_in,
     require_same,
 )
-from entityspec.recording.format.frames import HEADER, HEADER_BYTES, Damage
+from entityspec.recording.format.frames import HEADER_BYTES_BY_VERSION, Damage
+from entityspec.recording.format.index import FRAME, PIECE, Listing
+from entityspec.recording.format.pages import LastPages
+from entityspec.recording.format.steps import Frame, LeafReader, unpack_start
 from entityspec.recording.format.values import MALFORMED, Unstorable
+from entityspec.recording.reading import listing
+from entityspec.recording.reading.infos import Infos
+from entityspec.spec.arrays import Array, DType
 
 Positions = NDArray[np.int64]
-ENDED = frames.TERMINATED | frames.TRUNCATED
+Keys = Sequence[Hashable] | None  # some top-level keys of a Dict observation, or None for all of it
+Run = tuple[int, Frame, int, int]  # a frame and its number, and the start and stop of some of its values
+
+_DICTS = ("infos", "ids", "extras", "starts")
 
 
-class File(NamedTuple):
+class _File(NamedTuple):
     path: Path
     description: Description
-    offsets: Positions  # of its frames
-    headers: NDArray[Any]
-    chosen: Positions  # which of them are pieces, episode by episode
+    version: int
+    listing: Listing
+    rows: Positions  # of its pieces, episode by episode
 
 
-class Stored(NamedTuple):
-    """A piece, read and decompressed."""
-
-    number: int
-    header: frames.Header
-    content: bytes
-
-
-def ranges(starts: Positions, lengths: Positions) -> Positions:
-    """`arange(start, start + length)` for each pair, end to end."""
-    offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-
-
-def _joined(arrays: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
-    return arrays[0] if len(arrays) == 1 else np.concatenate([np.empty(0, dtype), *arrays])
+def _joined(arrays: list[Array], dtype: DType) -> Array:
+    """As bytes, since NumPy copies structured arrays field by field."""
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate([np.empty(0, np.uint8), *(array.view(np.uint8) for array in arrays)]).view(dtype)
 
 
 class Catalog:
     """Pieces are numbered episode by episode, so an episode is a run of them. It holds no open file.
 
-    With `thorough`, every frame is decoded and the index is not relied on. What is damaged is then left out
-    and listed in `damage`; otherwise it raises.
+    The files are those at `path`, unless `files` gives their `frames.Location`s. With `thorough`, every frame is
+    decoded and the indexes are not relied on. What is damaged is then left out and listed in `damage`; otherwise
+    it raises.
     """
 
-    def __init__(self, path: Path, thorough: bool) -> None:
+    def __init__(self, path: Path, thorough: bool, files: Sequence[Any] | None = None) -> None:
         self.path, self._thorough = path, thorough
         self.damage: list[Damage] = []
         self.unsealed: list[Path] = []
         self._schema: tuple[Schema, bytes, Path] | None = None
-        if not (paths := recordings_in(path)):
-            inner = next(path.glob(f"*/*{frames.SUFFIX}"), None)
+        if not (paths := recordings_in(path) if files is None else files):
+            inner = next(path.glob(f"*/*{frames.SUFFIX}"), None) if files is None else None
             example = "" if inner is None else f", such as {inner.parent}"
             raise RecordingError(
                 f"{path} holds no *{frames.SUFFIX} file (give the folder that was recorded into{example})"
             )
         self.file_count = len(paths)
-        files = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
-        self.files = [(file.path, file.description) for file in files]
-        self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), [len(file.chosen) for file in files])
-        # The headers of all frames, of which `_rows` are the pieces. Copying only those would double the time.
-        self._header_bytes = _joined([file.headers.view(np.uint8) for file in files], np.uint8)
-        starts = offsets_of([len(file.headers) for file in files])
-        self._rows = _joined([file.chosen + start for file, start in zip(files, starts, strict=False)], np.int64)
-        self._offsets = _joined([file.offsets for file in files], np.int64)
-        self.step_offsets = offsets_of(self._headers["steps"][self._rows])
+        listed = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
+        self.files = [(file.path, file.description) for file in listed]
+        self._versions = np.array([file.version for file in listed], np.uint8)
+        self.has_version_1 = 1 in self._versions
+        # The tables of all files, in the order of their frames. Piece `i` is the row `_rows[i]`.
+        self._frames = _joined([file.listing.frames for file in listed], FRAME)
+        self._pieces = _joined([file.listing.pieces for file in listed], PIECE)
+        starts = offsets_of([len(file.listing.pieces) for file in listed])
+        self._rows = _joined([file.rows + start for file, start in zip(listed, starts, strict=False)], np.dtype("i8"))
+        numbers = np.arange(len(listed), dtype=np.int32)
+        self.file_numbers = numbers.repeat([len(file.rows) for file in listed])
+        self._frame_files = numbers.repeat([len(file.listing.frames) for file in listed])
+        self.step_offsets = offsets_of(self._pieces["steps"][self._rows])
         # Episode `i` is the pieces `bounds[i]:bounds[i + 1]`.
-        self.bounds = np.flatnonzero(np.append(self._headers["ordinal"][self._rows] == 0, True))
+        self.bounds = np.flatnonzero(np.append(self._pieces["ordinal"][self._rows] == 0, True))
         self.lengths: Positions = np.diff(self.step_offsets[self.bounds])
-        self.flags = self._headers["flags"][self._rows[self.bounds[1:] - 1]]
+        self.flags = self._pieces["flags"][self._rows[self.bounds[1:] - 1]]
+        # Episodes are mostly read field by field, and one after another, so the latest reads are kept.
+        self._last_frame: tuple[int, Frame] | None = None
+        self._last_pages: LastPages = {}
+        self._intact_frames: set[int] = set()
 
-    @property
-    def _headers(self) -> NDArray[Any]:
-        return self._header_bytes.view(HEADER)
-
-    @cached_property
-    def returns(self) -> NDArray[np.float64]:
-        with np.errstate(all="ignore"):  # rewards may be infinite
-            return np.add.reduceat(self._headers["reward"][self._rows], self.bounds[:-1])
-
-    def keys_of(self, episodes: Positions | int | slice) -> Any:
-        """Each key as two uint64."""
-        return self._headers["key"][self._rows[self.bounds[:-1][episodes]]]
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_last_frame": None, "_last_pages": {}, "_intact_frames": set()}
 
     @property
     def schema(self) -> Schema:
@@ -112,15 +112,15 @@ class Catalog:
         if damage not in self.damage[-4:]:  # the start of a file is scanned twice
             self.damage.append(damage)
 
-    def _list_file(self, path: Path) -> File | None:
+    def _list_file(self, path: Path) -> _File | None:
         try:
             with path.open("rb") as file:
                 return self._list_frames(file, path)
         except OSError as error:  # such as a link to nothing, or a folder with the name of a recording
-            self._report(Damage(path, 0, f"cannot read it: {error.strerror}"))
+            self._report(Damage(path, 0, f"cannot read it: {error.strerror or error}"))
             return None
 
-    def _list_frames(self, file: BinaryIO, path: Path) -> File | None:
+    def _list_frames(self, file: BinaryIO, path: Path) -> _File | None:
         description, damage = read_description(file, path)
         if description is None or not self._adopt(description.schema, path):
             for each in damage:
@@ -130,13 +130,14 @@ class Catalog:
             return None
         for each in () if self._thorough else damage:
             self._report(each)
-        index = None if self._thorough else frames.read_index(file)
-        offsets, headers = index or self._scan(file, path)
-        sealed = index is not None or frames.SEAL in headers["kind"][-1:]
-        if not sealed:
-            self.unsealed.append(path)
+        version = frames.version_of(file, path)
+        tables = None if self._thorough else (version1 if version == 1 else index).read_index(file)
+        if tables is None:
+            tables, is_sealed = listing.scan(file, path, self.schema, self._thorough, self._report)
+            if not is_sealed:
+                self.unsealed.append(path)
         description = description._replace(schema=self.schema.packed)  # one copy, as bounds can be large
-        return File(path, description, offsets, headers, self._in_episodes(path, offsets, headers))
+        return _File(path, description, version, tables, listing.in_episodes(tables, path, self._report))
 
     def _adopt(self, packed: bytes, path: Path) -> bool:
         if self._schema is not None:
@@ -148,92 +149,158 @@ class Catalog:
             self._report(Damage(path, len(frames.PREAMBLE), f"its spaces cannot be read: {error}"))
         return self._schema is not None
 
-    def _scan(self, file: BinaryIO, path: Path) -> tuple[Positions, NDArray[Any]]:
-        offsets, headers = [], bytearray()
-        for found in frames.scan(file, path):
-            if isinstance(found, Damage):
-                self._report(found)
-            elif not self._thorough or self._is_sound(file, path, *found):
-                offsets.append(found[0])
-                headers += found[1]
-        return np.array(offsets, np.int64), np.frombuffer(headers, HEADER)
+    @cached_property
+    def returns(self) -> NDArray[np.float64]:
+        with np.errstate(all="ignore"):  # rewards may be infinite
+            return np.add.reduceat(self._pieces["reward"][self._rows], self.bounds[:-1])
 
-    def _is_sound(self, file: BinaryIO, path: Path, offset: int, raw_header: bytes) -> bool:
-        header = frames.parse_header(raw_header)
-        try:
-            if header.kind != frames.SEAL:
-                content = frames.decode(frames.read_frame(file, offset, header.size))
-            if header.kind == frames.PIECE:
-                pieces.decode_all(self.schema, pieces.parse(content), header.steps)
-        except (*MALFORMED, Unstorable) as error:
-            lost = "no steps are lost"
-            if header.kind == frames.PIECE:
-                lost = f"{header.steps} steps of the episode with key {header.key.hex()} are lost"
-            self._report(Damage(path, offset, f"frame {header.number} cannot be read: {error}; {lost}"))
-            return False
-        return True
+    def keys_of(self, episodes: Positions | int | slice) -> Any:
+        """Each key as two uint64."""
+        return self._pieces["key"][self._rows[self.bounds[:-1][episodes]]]
 
-    def _in_episodes(self, path: Path, offsets: Positions, headers: NDArray[Any]) -> Positions:
-        """The pieces among a file's frames, episode by episode, without any that follow a missing one."""
-        chosen = np.flatnonzero(headers["kind"] == frames.PIECE)
-        heads = headers["head"][chosen]
-        if (heads[1:] < heads[:-1]).any():  # episodes were open side by side
-            order = np.argsort(heads, kind="stable")
-            chosen, heads = chosen[order], heads[order]
-        ordinals, steps = headers["ordinal"][chosen], headers["steps"][chosen]
-        expected = np.zeros_like(ordinals)
-        expected[1:] = (ordinals[:-1] + 1) * (heads[1:] == heads[:-1])
-        faulty = (ordinals != expected) | (steps == 0) | (steps > pieces.MAX_STEPS)
-        if not faulty.any():
-            return chosen
-        faults = offsets_of(faulty)
-        lost = faults[1:] != faults[heads.searchsorted(heads)]  # a fault since the episode's first piece
-        problem = f"{steps[lost].sum()} steps are lost, as they follow a missing part of their episode"
-        self._report(Damage(path, int(offsets[chosen[lost.argmax()]]), problem))
-        return chosen.compress(~lost)
+    def games_of(self, episodes: Positions) -> Array:
+        """The key of each episode's game, or zeros. Version 1 has it only in the episode's metadata."""
+        firsts = self.bounds[episodes]
+        games: Array = self._pieces["game"][self._rows[firsts]]
+        for position in np.flatnonzero(self._versions[self.file_numbers[firsts]] == 1).tolist():
+            if key := index.game_key(self.start_of(episodes.item(position)).get("metadata")):
+                games[position] = np.frombuffer(key, "<u8")
+        return games
+
+    def split_keys(self, episodes: Positions) -> Array:
+        """What decides each episode's side of a split: the key of its game, or else its own."""
+        games = self.games_of(episodes)
+        return np.where(games.any(axis=1, keepdims=True), games, self.keys_of(episodes))
 
     def may_share_ids(self) -> bool:
         """False means that every episode has an id of its own."""
-        halves = self._headers["key"]
+        halves = self._pieces["key"]
         folded = (halves[:, 0] ^ halves[:, 1])[self._rows[self.bounds[:-1]]]
         folded.sort()
         return bool((folded[1:] == folded[:-1]).any())
 
-    def start_of(self, episode: int) -> dict[str, Any]:
-        """Read the id, seed, options and metadata that an episode was given."""
-        first = self.bounds.item(episode)
-        try:
-            return pieces.unpack_start(pieces.parse(self.read(first).content))
-        except MALFORMED as error:
-            raise self.malformed([first], error) from None
+    def fingerprint(self, episode: int) -> bytes:
+        """The rows of an episode's pieces and frames, checksums included, which a copy of its file shares.
+
+        It raises if the frames are damaged, so that such a copy cannot pass for an intact one.
+        """
+        numbers = slice(self.bounds.item(episode), self.bounds.item(episode + 1))
+        for number in set(self.places.frames[numbers].tolist()) - self._intact_frames:
+            try:
+                self.frame(number).check_pages()
+            except (*MALFORMED, OSError) as error:
+                raise self._unreadable(number, error) from None
+            self._intact_frames.add(number)
+        return self.rows_of(numbers).tobytes() + self._frames[self.places.frames[numbers]].tobytes()
+
+    def one_of_each_dtype(self, numbers: Positions) -> Positions:
+        """A few of these pieces that between them have every dtype and shape of reward that all of them have."""
+        is_old = self._versions[self.file_numbers[numbers]] == 1  # whose index does not say
+        _, firsts = np.unique(self._frames["dtypes"][self.places.frames[numbers[~is_old]]], return_index=True)
+        return np.sort(np.append(numbers[is_old], numbers[~is_old][firsts]))
 
     def pieces_of(self, episodes: Positions) -> Positions:
         return ranges(self.bounds[episodes], self.bounds[episodes + 1] - self.bounds[episodes])
 
-    def read(self, number: int) -> Stored:
-        row = self._rows.item(number)
-        header = self._header_bytes[row * HEADER_BYTES : (row + 1) * HEADER_BYTES].tobytes()
-        path, offset = self.files[self.file_numbers.item(number)][0], self._offsets.item(row)
-        fields = frames.parse_header(header)
-        try:
-            frame = frames.read_once(path, offset, fields.size)
-            if not frame.startswith(header):
-                raise ValueError("it is not the one that was listed")
-            return Stored(number, fields, frames.decode(frame))
-        except OSError as error:
-            raise RecordingError(f"cannot read {path}: {error}") from error
-        except ValueError as error:
-            raise Damage(path, offset, f"a frame cannot be read: {error}").error() from None
+    def rows_of(self, numbers: Positions | slice) -> Array:
+        """A copy of some pieces' rows in the table."""
+        return self._pieces.take(self._rows[numbers])
 
-    def malformed(self, numbers: Iterable[int], error: Exception) -> RecordingError:
-        """The error for pieces whose checksums hold, and which still make no sense."""
-        if isinstance(error, Unstorable):
-            return RecordingError(f"{self.path}: {error}")
-        for number in numbers:
-            try:
-                _, header, content = self.read(number)
-                pieces.decode_all(self.schema, pieces.parse(content), header.steps)
-            except (*MALFORMED, Unstorable) as cause:
-                path = self.files[self.file_numbers[number]][0]
-                return Damage(path, self._offsets.item(self._rows[number]), f"a frame is malformed: {cause!r}").error()
-        return RecordingError(f"{self.path} cannot be read: {error!r}")
+    @cached_property
+    def places(self) -> Places:
+        frame_rows, row_steps = offsets_of(self._frames["pieces"]), offsets_of(self._pieces["steps"])
+        numbers = np.arange(len(self._frames)).repeat(self._frames["pieces"])[self._rows]
+        first_rows = frame_rows[numbers]
+        firsts = row_steps[self._rows] - row_steps[first_rows]
+        return Places(numbers, self._rows - first_rows, firsts, frame_rows, np.diff(row_steps[frame_rows]))
+
+    def frame(self, number: int) -> Frame:
+        """Read a frame of steps, but not its pages."""
+        if (last := self._last_frame) is not None and last[0] == number:
+            return last[1]
+        offset, size, checksum, count, _ = self._frames.item(number)
+        file, places = self._frame_files.item(number), self.places
+        path, version, first = self.files[file][0], self._versions.item(file), places.frame_rows.item(number)
+        header_bytes = HEADER_BYTES_BY_VERSION[version]
+        try:
+            payload = frames.payload_of(frames.read_at(path, offset, header_bytes + size), checksum, header_bytes)
+            pieces, steps = self._pieces[first : first + count], places.frame_steps.item(number)
+            frame = listing.open_frame(self.schema, path, version, offset, frames.decompress(payload), pieces, steps)
+        except (*MALFORMED, OSError) as error:
+            raise self._unreadable(number, error) from None
+        self._last_frame = number, frame
+        return frame
+
+    def _unreadable(self, number: int, error: Exception) -> RecordingError:
+        path = self.files[self._frame_files[number]][0]
+        if isinstance(error, OSError | Unstorable):
+            return RecordingError(f"cannot read {path if isinstance(error, OSError) else self.path}: {error}")
+        return Damage(path, int(self._frames["offset"][number]), f"a frame cannot be read: {error}").error()
+
+    def column(self, name: str, keys: Keys = None) -> Column:
+        """The column of one of `FIELDS`."""
+        column: Column = getattr(self.schema, name)
+        if keys is None or name != "observations" or not isinstance(column, GroupColumn):
+            return column
+        return GroupColumn(column.field, {key: column.children[key] for key in keys}, column.kind)
+
+    def read_leaves(self, column: Column, runs: Iterable[Run], count: int, last_pages: LastPages) -> list[Any]:
+        """The `count` values in one or more runs, for each leaf of the column."""
+        readers, number = [LeafReader(leaf, count, last_pages) for leaf in column.leaves], 0
+        try:
+            for number, frame, start, stop in runs:  # noqa: B007 (the error names it)
+                for reader in readers:
+                    reader.add(frame, start, stop)
+            return [reader.finish() for reader in readers]
+        except (*MALFORMED, OSError, Unstorable) as error:
+            raise self._unreadable(number, error) from None
+
+    def assemble(self, name: str, column: Column, leaves: list[Any]) -> tree.Tree:
+        """What `read_leaves` gave, as a batch."""
+        if name in _DICTS:
+            return Infos(np.fromiter(leaves[0], object, len(leaves[0])))
+        try:
+            return column.assemble(iter(leaves))
+        except MALFORMED as error:
+            raise RecordingError(f"{self.path}: a stored value is malformed: {error!r} (try salvage=True)") from None
+
+    def read_episode(self, episode: int, name: str, keys: Keys = None) -> tree.Tree:
+        """One field of an episode as a new batch, without the states that two pieces share."""
+        column, unit = self.column(name, keys), FIELDS[name]
+        first, stop, count = self.bounds.item(episode), self.bounds.item(episode + 1), self.lengths.item(episode)
+        if unit not in (STATE, STEP):
+            stop, count = first + 1, 1
+        runs = (
+            [self._run(first, unit)]
+            if stop == first + 1
+            else (self._run(n, unit, n > first) for n in range(first, stop))
+        )
+        leaves = self.read_leaves(column, runs, count + (unit == STATE), self._last_pages)
+        return self.assemble(name, column, leaves)
+
+    def _run(self, piece: int, unit: int, continues: bool = False) -> Run:
+        places = self.places
+        number, slot, first = places.frames.item(piece), places.slots.item(piece), places.firsts.item(piece)
+        stop = first + self.step_offsets.item(piece + 1) - self.step_offsets.item(piece)
+        if unit == STATE:
+            return number, self.frame(number), first + slot + continues, stop + slot + 1
+        return (
+            (number, self.frame(number), first, stop) if unit == STEP else (number, self.frame(number), slot, slot + 1)
+        )
+
+    def start_of(self, episode: int) -> dict[str, Any]:
+        """Read the id, seed, options and metadata that an episode was given."""
+        try:
+            return unpack_start(self.read_episode(episode, "starts").packed[0])
+        except MALFORMED as error:
+            raise self._unreadable(self.places.frames[self.bounds[episode]], error) from None
+
+
+class Places(NamedTuple):
+    """Where each piece lies, and what each frame holds."""
+
+    frames: Positions  # the number of each piece's frame
+    slots: Positions  # how many pieces come before it there
+    firsts: Positions  # how many steps do
+    frame_rows: Positions  # where each frame's pieces start in the table
+    frame_steps: Positions

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.recording import Dataset
-from entityspec.recording.format import frames
+from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.reading.blocks import Block, blocks_of
-from entityspec.recording.reading.catalog import Positions, ranges
-from entityspec.recording.reading.infos import EMPTY, Infos, values_by_path
+from entityspec.recording.reading.catalog import Positions
+from entityspec.recording.reading.infos import Infos, values_by_path
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array
 from entityspec.tree import KeyPath, Tree, take
@@ -88,8 +88,7 @@ class Chunk:
 
     def starts(self) -> Infos:
         """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""
-        starts = (self._block.pieces[number].start for number in self._first_pieces.tolist())
-        return Infos(np.fromiter((start or EMPTY for start in starts), object))
+        return self._block["starts"][self._first_pieces]  # type: ignore[no-any-return]
 
     def writer_metadata(self) -> list[dict[Any, Any]]:
         """The writer's metadata for each episode in `begun`. Episodes of one file share one dict."""
@@ -101,7 +100,7 @@ class Chunk:
         """Whether each step terminated its episode, and whether it truncated it."""
         flags = np.zeros(len(self), np.uint8)
         flags[self._last_steps] = self._block.flags
-        return flags & frames.TERMINATED != 0, flags & frames.TRUNCATED != 0
+        return flags & TERMINATED != 0, flags & TRUNCATED != 0
 
     @cached_property
     def _ragged(self) -> Tree:

@@ -10,16 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
+import gymnasium
 import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format import frames
+from entityspec.recording.format import env_specs, frames
 from entityspec.recording.format.description import Form
-from entityspec.recording.format.pieces import key_of
+from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS, key_of
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading.catalog import ENDED, Catalog, Positions
+from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.reading.disk import DiskSteps
 from entityspec.recording.reading.episode import Episode
 from entityspec.recording.reading.infos import InfoStream
@@ -74,6 +75,23 @@ class Dataset(Sampler, Sequence[Episode]):
         names = {description.env_id for _, description in self._catalog.files} - {None}
         return names.pop() if len(names) == 1 else None
 
+    @property
+    def env_spec(self) -> dict[str, Any] | None:
+        """The recorded env's id, plain keywords, wrappers and library versions, if its files describe just one env."""
+        return env_specs.agreed([description.env_spec for _, description in self._catalog.files])
+
+    def make_env(self, **keywords: object) -> gymnasium.Env[Any, Any]:
+        """Make the recorded env. This imports and runs the code that `env_spec` names, so trust the files first.
+
+        `keywords` replace the recorded ones. Raises `RecordingError` if some that are needed were not kept.
+        """
+        return env_specs.make_env(self.env_spec, **keywords)
+
+    @property
+    def unsealed(self) -> list[Path]:
+        """The files whose writer is still at work, or crashed. They hold the episodes that it had stored."""
+        return list(self._catalog.unsealed)
+
     def __len__(self) -> int:
         return len(self._episodes)
 
@@ -93,17 +111,18 @@ class Dataset(Sampler, Sequence[Episode]):
         return Episode(self._catalog, self._episodes.item(operator.index(index)))
 
     def __repr__(self) -> str:
-        return f"<Dataset of {len(self):,} episodes and {self.total_steps:,} steps in {self.path}>"
+        unsealed = f"; unsealed files: {len(self.unsealed)}" if self.unsealed else ""
+        return f"<Dataset of {len(self):,} episodes and {self.total_steps:,} steps in {self.path}{unsealed}>"
 
     @property
     def terminated(self) -> NDArray[np.bool_]:
         """For each episode, whether it reached a terminal state."""
-        return self._flagged(frames.TERMINATED)
+        return self._flagged(TERMINATED)
 
     @property
     def truncated(self) -> NDArray[np.bool_]:
         """For each episode, whether it was cut off, as by a time limit."""
-        return self._flagged(frames.TRUNCATED)
+        return self._flagged(TRUNCATED)
 
     @property
     def complete(self) -> NDArray[np.bool_]:
@@ -116,7 +135,7 @@ class Dataset(Sampler, Sequence[Episode]):
     @property
     def returns(self) -> NDArray[np.float64]:
         """Each episode's `total_reward`, complete or not. Vector rewards add an axis."""
-        if not self._flagged(frames.VECTOR_REWARDS).any():
+        if not self._flagged(VECTOR_REWARDS).any():
             return self._catalog.returns[self._episodes]
         totals = [episode.total_reward for episode in self]
         if len(set(map(np.shape, totals))) > 1:

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from entityspec import tree
-from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
-from entityspec.recording.format.pieces import UNEVEN_REWARDS
-from entityspec.recording.reading.blocks import Block, blocks_of
-from entityspec.recording.reading.catalog import Catalog, Positions, ranges
+from entityspec.recording.format.steps import UNEVEN_REWARDS
+from entityspec.recording.reading.blocks import Block
+from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.spec.arrays import Array, DType
 
 STATE_FIELDS = frozenset({"observations", "infos"})  # an episode has one more of these than it has steps
 _NUMBER_FIELDS = ("observations", "actions", "rewards", "discounts")
-_GATHER_BYTES = 1 << 22
+_OLD_SPANS = 32  # are read at a time from files of version 1, whose frames can only be decoded whole
 
 
 class Request(NamedTuple):
@@ -76,9 +76,10 @@ class DiskSteps:
     def dtypes(self) -> dict[tree.KeyPath, DType]:
         """The dtype of each leaf that the episodes store in several, under its field's name and its keys."""
         found: dict[tree.KeyPath, set[DType]] = defaultdict(set)
-        for number in range(self.catalog.bounds[-1]):
+        examples = self.catalog.one_of_each_dtype(np.arange(self.catalog.bounds[-1]))
+        for numbers in examples.reshape(-1, 1) if len(examples) > 1 else ():
             with suppress(RecordingError):  # damage raises when its own steps are read
-                block = Block(self.catalog, [self.catalog.read(number)])
+                block = Block(self.catalog, numbers, counts=np.ones(1, np.int64))
                 for path, leaf in tree.leaves_by_path({name: block[name] for name in _NUMBER_FIELDS}).items():
                     if not isinstance(leaf, list):
                         found[path].add(leaf.dtype)
@@ -103,12 +104,10 @@ def _read_spans(
     catalog: Catalog, numbers: Positions, firsts: Positions, counts: Positions, names: set[str]
 ) -> dict[str, tree.Tree]:
     parts = []
-    for block in blocks_of(catalog, np.unique(numbers), _GATHER_BYTES):
-        here = slice(*numbers.searchsorted([block.numbers[0], block.numbers[-1] + 1]))
-        slots = np.searchsorted(block.numbers, numbers[here])
-        starts = offsets_of(block.steps)[slots] + firsts[here]
-        steps, states = ranges(starts, counts[here]), ranges(starts + slots, counts[here] + 1)
-        parts.append({name: tree.take(block[name], states if name in STATE_FIELDS else steps) for name in names})
+    size = _OLD_SPANS if catalog.has_version_1 else len(numbers)
+    for here in (slice(start, start + size) for start in range(0, len(numbers), size)):
+        block = Block(catalog, numbers[here], firsts[here], counts[here])
+        parts.append({name: block[name] for name in names})
     if any(len({part[name].shape[1:] for part in parts}) > 1 for name in names & {"rewards", "discounts"}):
         raise RecordingError(f"{catalog.path}: {UNEVEN_REWARDS}")
     return parts[0] if len(parts) == 1 else tree.concatenate(parts)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from entityspec.encoding.ragged import offsets_of
+from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.pieces import MAX_STEPS
-from entityspec.recording.reading.catalog import Positions, ranges
+from entityspec.recording.format.index import MAX_STEPS
+from entityspec.recording.reading.catalog import Positions
 from entityspec.spec.arrays import Array, as_array
 
 _WEIGHTS_IN_A_GROUP = 128

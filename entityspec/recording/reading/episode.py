@@ -8,10 +8,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from entityspec import tree
-from entityspec.recording.format import frames, pieces
-from entityspec.recording.format.values import MALFORMED
-from entityspec.recording.reading.blocks import Block
-from entityspec.recording.reading.catalog import ENDED, Catalog
+from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS
+from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.infos import Infos
 from entityspec.spec.arrays import Array
 
@@ -54,12 +52,12 @@ class Episode:
     @property
     def terminated(self) -> bool:
         """Whether its last step reached a terminal state."""
-        return bool(self._catalog.flags.item(self._number) & frames.TERMINATED)
+        return bool(self._catalog.flags.item(self._number) & TERMINATED)
 
     @property
     def truncated(self) -> bool:
         """Whether the env or a wrapper cut it off, as a time limit does."""
-        return bool(self._catalog.flags.item(self._number) & frames.TRUNCATED)
+        return bool(self._catalog.flags.item(self._number) & TRUNCATED)
 
     @property
     def complete(self) -> bool:
@@ -69,69 +67,51 @@ class Episode:
     @property
     def total_reward(self) -> float | Array:
         """The rewards summed in float64: a float, or an array for vector rewards."""
-        if self._catalog.flags.item(self._number) & frames.VECTOR_REWARDS:
+        if self._catalog.flags.item(self._number) & VECTOR_REWARDS:
             return np.asarray(self.rewards.sum(axis=0, dtype=np.float64))
         return self._catalog.returns.item(self._number)
 
-    @_lazy
-    def _block(self) -> Block:
-        catalog = self._catalog
-        numbers = range(catalog.bounds.item(self._number), catalog.bounds.item(self._number + 1))
-        return Block(catalog, map(catalog.read, numbers))
-
-    def _states(self, name: str) -> tree.Tree:
-        """A field that has an item for each observation, without those that two pieces share."""
-        block = self._block
-        if len(block.steps) > 1:
-            counts = np.add(block.steps, 1)
-            kept = np.delete(np.arange(counts.sum()), counts.cumsum()[:-1])
-            return tree.take(block.unpack(name), kept)
-        return block.unpack(name)
+    def _read(self, name: str) -> tree.Tree:
+        return self._catalog.read_episode(self._number, name)
 
     @_lazy
     def observations(self) -> tree.Tree:
         """The T+1 observations. Arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
-        return self._states("observations")
+        return self._read("observations")
 
     @_lazy
     def actions(self) -> tree.Tree:
         """The T actions, as a batch like `observations`."""
-        return self._block.unpack("actions")
+        return self._read("actions")
 
     @_lazy
     def rewards(self) -> Array:
         """The T rewards. Vector rewards add an axis."""
-        return self._block.unpack("rewards")  # type: ignore[no-any-return]
+        return self._read("rewards")  # type: ignore[no-any-return]
 
     @_lazy
     def discounts(self) -> Array:
         """The T discounts. Where the env gave none, they are 1, and 0 at a termination."""
-        return self._block.unpack("discounts")  # type: ignore[no-any-return]
+        return self._read("discounts")  # type: ignore[no-any-return]
 
     @_lazy
     def infos(self) -> Infos:
         """The info of the reset, and then that of each step."""
-        return self._states("infos")  # type: ignore[no-any-return]
+        return self._read("infos")  # type: ignore[no-any-return]
 
     @_lazy
     def ids(self) -> Infos:
         """For each observation, the ids of each entity's rows, where the env gave them."""
-        return self._states("ids")  # type: ignore[no-any-return]
+        return self._read("ids")  # type: ignore[no-any-return]
 
     @_lazy
     def extras(self) -> Infos:
         """The dict that was recorded beside each action, such as a policy's log-probability."""
-        return self._block.unpack("extras")  # type: ignore[no-any-return]
+        return self._read("extras")  # type: ignore[no-any-return]
 
     @_lazy
     def _start(self) -> dict[str, Any]:
-        first = self._catalog.bounds.item(self._number)
-        if self._catalog.bounds.item(self._number + 1) > first + 1:
-            return self._catalog.start_of(self._number)
-        try:  # the only piece is kept, so that the steps need no second read
-            return pieces.unpack_start(self._block.pieces[0])
-        except MALFORMED as error:
-            raise self._catalog.malformed([first], error) from None
+        return self._catalog.start_of(self._number)
 
     @property
     def id(self) -> str | int:
@@ -154,6 +134,12 @@ class Episode:
         """The writer's metadata, overridden by this episode's."""
         _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
         return description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
+
+    @property
+    def env_spec(self) -> dict[str, Any] | None:
+        """The id, plain keywords, wrappers and library versions of the env that played it, if they were kept."""
+        _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
+        return tree.copy(description.env_spec)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         ending = "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"

@@ -16,8 +16,6 @@ from entityspec.errors import RecordingError
 from entityspec.recording.format.values import ABSENT, MALFORMED, look_up, unpack, unpack_each
 from entityspec.spec.arrays import Array
 
-EMPTY = b"\x80"  # a packed {}
-
 
 class InfoStream:
     """Dicts that are decoded one at a time, as they are iterated."""

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from entityspec import tree
-from entityspec.encoding.ragged import offsets_of
-from entityspec.recording.reading.catalog import Positions, ranges
+from entityspec.encoding.ragged import offsets_of, ranges
+from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.disk import STATE_FIELDS, Request, take_items
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.mapped import MappedColumns, PackedInfos

@@ -12,8 +12,9 @@ import numpy as np
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
+from entityspec.recording.format.index import ENDED
 from entityspec.recording.format.values import Unstorable, ValuePacker
-from entityspec.recording.reading.catalog import ENDED, Catalog, Positions
+from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.reading.episode import Episode
 
 
@@ -43,14 +44,10 @@ def _without_copies(catalog: Catalog, numbers: list[int]) -> list[int]:
     """Leave out episodes that are stored in the same bytes as an earlier one, which needs no decoding."""
     originals: dict[object, int] = {}
     for number in numbers:
-        digest = hashlib.sha256()
         try:
-            for piece in range(catalog.bounds.item(number), catalog.bounds.item(number + 1)):
-                digest.update(catalog.read(piece).content)
+            originals.setdefault(catalog.fingerprint(number), number)
         except RecordingError:  # it stays, and raises when it is read
             originals[number] = number
-        else:
-            originals.setdefault((digest.digest(), catalog.flags.item(number)), number)
     return list(originals.values())
 
 

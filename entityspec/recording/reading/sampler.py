@@ -14,12 +14,12 @@ from attrs import evolve
 from numpy.typing import ArrayLike, NDArray
 
 from entityspec import tree
-from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format import frames
-from entityspec.recording.format.pieces import MAX_STEPS, UNEVEN_REWARDS
+from entityspec.recording.format.index import MAX_STEPS, TERMINATED, TRUNCATED
+from entityspec.recording.format.steps import UNEVEN_REWARDS
 from entityspec.recording.reading import draws
-from entityspec.recording.reading.catalog import Positions, ranges
+from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.disk import STATE_FIELDS, DiskSteps, Request
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.memory import Columns, MemorySteps
@@ -256,7 +256,7 @@ class Sampler:
     def _last_steps(self) -> tuple[Positions, Positions, Positions]:
         """The last step of each episode; the same if it terminated, or else -1; and the same if it was truncated."""
         last, flags = self.lengths - 1, self._catalog.flags[self._episodes]
-        return last, np.where(flags & frames.TERMINATED, last, -1), np.where(flags & frames.TRUNCATED, last, -1)
+        return last, np.where(flags & TERMINATED, last, -1), np.where(flags & TRUNCATED, last, -1)
 
     @cached_property
     def _episode_of_each_step(self) -> Array | None:

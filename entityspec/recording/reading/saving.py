@@ -1,44 +1,78 @@
-"""Copying episodes into another dataset, without decoding their steps."""
+"""Copying episodes into another dataset, with every dtype as it was stored."""
 
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-import msgpack
+import numpy as np
 
 from entityspec.errors import RecordingError
-from entityspec.recording.format import frames, pieces, values
+from entityspec.recording.format import steps, values
+from entityspec.recording.format.columns import Stored, pack_records
+from entityspec.recording.format.description import FIELDS, Description
+from entityspec.recording.reading.blocks import Block
 from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.writing.folder import new_file
 
 
 def save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None) -> None:
-    """The new file takes the metadata on which the old ones agree, and each episode takes the rest of its own."""
+    """The episodes of each env spec get a file, which takes the metadata on which their old files agree.
+
+    Each episode takes the rest of its own. The order stays, so specs that take turns need a file each time.
+    """
+    pack = values.ValuePacker()
     try:
-        _save(catalog, episodes, folder, env_id)
-    except values.Unstorable as problem:  # earlier releases let MessagePack's own types through
+        specs = [pack(description.env_spec, "the env's spec") for _, description in catalog.files]
+        kinds = np.array(list(map(specs.index, specs)))[catalog.file_numbers[catalog.bounds[episodes]]]
+        for part in np.split(episodes, np.flatnonzero(np.diff(kinds)) + 1):
+            _save(catalog, part, folder, env_id)
+    except values.Unstorable as problem:  # the first release let MessagePack's own types into metadata
         raise RecordingError(f"cannot save {catalog.path}: {problem}") from None
 
 
 def _save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | None) -> None:
     pack = values.ValuePacker()
     sources = set(catalog.file_numbers[catalog.bounds[episodes]].tolist()) or range(len(catalog.files))
-    metadata = {number: catalog.files[number][1].metadata for number in sources}
-    packed = [{key: pack(value, "metadata") for key, value in each.items()} for each in metadata.values()]
+    descriptions = {number: catalog.files[number][1] for number in sources}
+    packed = [{key: pack(value, "metadata") for key, value in each.metadata.items()} for each in descriptions.values()]
+    first = next(iter(descriptions.values()))
     shared = {
-        key: value
-        for key, value in next(iter(metadata.values())).items()
-        if all(each.get(key) == packed[0][key] for each in packed)
+        key: value for key, value in first.metadata.items() if all(each.get(key) == packed[0][key] for each in packed)
     }
-    numbers, head = catalog.pieces_of(episodes), None
-    with closing(new_file(folder, catalog.schema.packed, env_id, shared, fsync=False)) as file:
-        for number, (*_, key, _, ordinal, steps, flags, reward), content in map(catalog.read, map(int, numbers)):
-            own = metadata[catalog.file_numbers[number]]
-            if ordinal == 0 and len(own) > len(shared):
-                try:
-                    piece = pieces.parse(content)
-                    start = pieces.unpack_start(piece)
-                except values.MALFORMED as error:
-                    raise catalog.malformed([number], error) from None
-                start["metadata"] = {name: own[name] for name in own if name not in shared} | start.get("metadata", {})
-                content = msgpack.packb(piece._replace(start=pack(start, "metadata")))
-            head = file.append(frames.PIECE, content, key, head if ordinal else None, ordinal, steps, flags, reward)
+    numbers, counts = catalog.pieces_of(episodes), catalog.bounds[episodes + 1] - catalog.bounds[episodes]
+    table = catalog.rows_of(numbers)
+    table["episode"], table["game"] = (
+        np.arange(len(episodes)).repeat(counts),
+        catalog.games_of(episodes).repeat(counts, 0),
+    )
+    # Pieces that share a frame and follow each other share one again.
+    bounds = np.flatnonzero(np.diff(catalog.places.frames[numbers], prepend=-1, append=-1))
+    with closing(new_file(folder, catalog.schema.packed, env_id, shared, first.env_spec, fsync=False)) as file:
+        for start, stop in pairwise(bounds.tolist()):
+            block, rows = Block(catalog, numbers[start:stop]), table[start:stop].tobytes()
+            columns = [column for name in FIELDS for column in _stored(block, name)]
+            if len((own := descriptions[catalog.file_numbers[numbers[start]]]).metadata) > len(shared):
+                columns[-1] = _starts(block, table["ordinal"][start:stop], own, shared)
+            content, pages = steps.pack(catalog.schema, rows, columns)
+            file.append_steps(content, pages, rows, int(block.steps.sum()), steps.dtypes_digest(columns))
+
+
+def _stored(block: Block, name: str) -> list[Stored | None]:
+    leaves = block.catalog.column(name).leaves
+    return [
+        (None if leaf.is_optional and set(found) == {values.EMPTY} else pack_records(found))
+        if isinstance(found, list)
+        else leaf.store(found)
+        for leaf, found in zip(leaves, block.read_leaves(name), strict=True)
+    ]
+
+
+def _starts(block: Block, ordinals: Positions, own: Description, shared: dict[Any, Any]) -> Stored:
+    """The starts of the block's pieces, with their writer's metadata where the new file lacks it."""
+    pack, rest = values.ValuePacker(), {key: value for key, value in own.metadata.items() if key not in shared}
+    records = []
+    for number, ordinal in zip(block.numbers.tolist(), ordinals.tolist(), strict=True):
+        start = {} if ordinal else block.catalog.start_of(int(block.catalog.bounds.searchsorted(number)))
+        records.append(b"" if ordinal else pack(start | {"metadata": rest | start.get("metadata", {})}, "metadata"))
+    return pack_records(records)

@@ -7,20 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.recording.format.pieces import key_of
 from entityspec.recording.reading.catalog import Catalog, Positions
-
-# `ParallelRecorder` gives each episode these. "game" alone is not enough: it may be a user's name for the env.
-_PART_OF_A_GAME = frozenset({"agent", "game", "first_step"})
 
 
 def sides_of(catalog: Catalog, episodes: Positions, fractions: Sequence[float], seed: int) -> Positions:
     """For each episode, the position of its share in `fractions`. The agents of one game get the same."""
-    keys = catalog.keys_of(episodes)
-    for position, episode in enumerate(episodes.tolist()):
-        metadata = catalog.start_of(episode).get("metadata", {})
-        if metadata.keys() >= _PART_OF_A_GAME:
-            keys[position] = np.frombuffer(key_of(str(metadata["game"])), "<u8")
+    keys = catalog.split_keys(episodes)
     salt = hashlib.blake2b(f"{operator.index(seed):x}".encode(), digest_size=8).digest()
     mixed = _mix(_mix(keys[:, 0] ^ np.frombuffer(salt, "<u8")) ^ keys[:, 1])
     sides: Positions = np.cumsum(fractions[:-1]).searchsorted((mixed >> 11) / 2**53, "right")

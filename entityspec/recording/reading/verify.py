@@ -6,8 +6,9 @@ from pathlib import Path
 from attrs import frozen
 
 from entityspec.recording.format.frames import Damage
+from entityspec.recording.format.index import ENDED
 from entityspec.recording.paths import local_path
-from entityspec.recording.reading.catalog import ENDED, Catalog
+from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.repeats import without_repeats
 
 

@@ -3,18 +3,19 @@
 import os
 import traceback
 import warnings
-from functools import partial
-from operator import is_
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import Space, wrappers
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.error import ResetNeeded
 
 from entityspec import env as entity_env
 from entityspec.errors import ActionError, RecordingError, show
 from entityspec.recording.format.description import form_of
+from entityspec.recording.format.env_specs import PADDING
 from entityspec.recording.writing.open_file import Options
 from entityspec.recording.writing.writer import Writer
 from entityspec.spec import Spec
@@ -46,6 +47,15 @@ _OUR_WRAPPERS = (
     entity_env.FlattenEntities,
     entity_env.PadEntities,
 )
+_VECTOR_KEYWORDS = {
+    "num_envs",
+    "vectorization_mode",
+    "vector_kwargs",
+    "wrappers",
+    "autoreset_mode",
+    "workers",
+    "padded",
+}
 
 
 def wrong_kind_of_env(env: object, expected: str) -> RecordingError:
@@ -75,18 +85,30 @@ def layers_of(env: Any) -> list[Any]:
     return layers
 
 
+def _spec_of(layers: list[Any]) -> EnvSpec | None:
+    """The spec of a single env like this one, with its wrappers."""
+    inner = layers[-1]
+    if not isinstance(inner, gymnasium.vector.VectorEnv):
+        return layers[0].spec  # type: ignore[no-any-return]
+    if isinstance(inner, gymnasium.vector.SyncVectorEnv):
+        spec = inner.envs[0].spec
+    elif (spec := inner.spec) is not None:  # `make_vec` adds its own keywords to those of the env
+        keywords = {name: value for name, value in spec.kwargs.items() if name not in _VECTOR_KEYWORDS}
+        unknown = (WrapperSpec("wrappers", "", None),) if spec.kwargs.get("wrappers") else ()
+        limit = keywords.pop("max_episode_steps", spec.max_episode_steps)
+        padding = (PADDING,) if getattr(inner, "padded", False) else ()
+        added = (*spec.additional_wrappers, *unknown, *padding)
+        spec = replace(spec, kwargs=keywords, max_episode_steps=limit, additional_wrappers=added)
+    # A vector wrapper has no single counterpart that Gymnasium knows of, so only its name is kept.
+    outer = [WrapperSpec(type(layer).__name__, "", None) for layer in reversed(layers[:-1]) if not _is_known(layer)]
+    return spec and replace(spec, additional_wrappers=(*spec.additional_wrappers, *outer))
+
+
 def _is_known(layer: Any) -> bool:
     """Whether its `step` and `reset` are passive, or are this library's, which check what they take and give."""
     if type(layer) in _OUR_WRAPPERS:
         return not any(callable(getattr(type(layer), name, None)) for name in vars(layer))  # no method is replaced
     return all(getattr(method, "__func__", None) in _KNOWN_METHODS for method in (layer.step, layer.reset))
-
-
-def _still_have_methods(methods: list[tuple[Any, Any, Any]]) -> bool:
-    for layer, step, reset in methods:  # noqa: SIM110 (a generator costs more, once in each episode)
-        if layer.step != step or layer.reset != reset:
-            return False
-    return True
 
 
 class Refusals:
@@ -132,6 +154,8 @@ class RecordedEnv:
         spec = next((layer.entity_spec for layer in layers if hasattr(layer, "entity_spec")), None)
         if entity_spec is None and spec is not None and form_of(spec, as_given[0]):
             entity_spec = spec
+        if options.env_spec is True:
+            options = options._replace(env_spec=_spec_of(layers) or False)
         keywords = options._replace(env_id=options.env_id or getattr(layers[-1].spec, "id", None))._asdict()
         self.writer = writer = Writer(path, *as_given, entity_spec=entity_spec, **keywords)
 
@@ -144,12 +168,6 @@ class RecordedEnv:
         self._origin: Any = None  # of the ids
         if writer.schema.spec is not None and (options.ids is None or options.ids):
             self._find_ids(layers, vouched=options.ids is not None)
-        unchanged = writer.transform is None and writer.schema.spec == spec and all(map(is_, spaces, as_given))
-        if is_entity_env and unchanged and self.is_plain:
-            # Only the encoder's own code makes these values, so checking their ranges would repeat its work.
-            # Their keys, dtypes and shapes are checked in any case.
-            methods = [(layer, layer.step, layer.reset) for layer in layers]
-            writer.is_checked_already = partial(_still_have_methods, methods)
 
     def _find_ids(self, layers: list[Any], vouched: bool) -> None:
         """Ids follow rows, which a wrapper around their source may move, even in place."""

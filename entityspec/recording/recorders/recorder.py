@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike
 
 from entityspec import tree
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import Unstorable
-from entityspec.recording.reading.infos import EMPTY
+from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.recorders.recorded_env import RecordedEnv, layers_of, wrong_kind_of_env
 from entityspec.recording.writing.episode_writer import EpisodeWriter
 from entityspec.recording.writing.open_file import Options
@@ -47,12 +46,15 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         reward_dtype: DTypeLike | None = None,
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
+        env_spec: EnvSpec | dict[str, Any] | bool = True,
         fsync: bool = False,
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise wrong_kind_of_env(env, "gymnasium.Env")
         super().__init__(env)
-        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        options = Options(
+            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+        )
         self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
         self.writer = self._recorded.writer
         self._snapshots = self.writer.snapshots.for_another_thread()

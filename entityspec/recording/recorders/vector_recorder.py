@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from numpy.typing import DTypeLike
 
@@ -61,6 +62,7 @@ class VectorRecorder(VectorWrapper):
         reward_dtype: DTypeLike | None = None,
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
+        env_spec: EnvSpec | dict[str, Any] | bool = True,
         fsync: bool = False,
     ) -> None:
         if not isinstance(env, VectorEnv):
@@ -68,7 +70,9 @@ class VectorRecorder(VectorWrapper):
         super().__init__(env)
         inner = env.unwrapped
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
-        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        options = Options(
+            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+        )
         self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
         self.writer = self._recorded.writer
         self._entities: Any = self._recorded.entities

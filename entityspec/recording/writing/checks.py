@@ -14,11 +14,18 @@ from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.errors import EncodeError, RecordingError, show, suggest
-from entityspec.recording.format.columns import SpaceWarning
+from entityspec.recording.format.columns import Column, SpaceWarning, Stored
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.spaces import inspect_snapshots, walk
 from entityspec.recording.format.values import Unstorable, unpack
 from entityspec.spec import Spec
+
+Ids = Sequence[bytes] | None  # packed, for each state
+Found = list[SpaceWarning]
+
+
+def _batch_of(column: Column, stored: list[Stored], count: int) -> Any:
+    return column.assemble(iter(column.load(stored, count)))
 
 
 class ValueCheck:
@@ -29,22 +36,28 @@ class ValueCheck:
         self._entities = None if schema.spec is None else _EntityCheck(schema, schema.spec)
         self._warned: set[str] = set()
 
-    def __call__(self, observations: Any, ids: Sequence[bytes] | None, actions: Any, steps: int) -> list[SpaceWarning]:
-        """Takes the stored forms of one piece."""
+    def __call__(self, observations: list[Stored], ids: Ids, actions: list[Stored], counts: Sequence[int]) -> Found:
+        """Takes the stored forms of a frame, whose pieces have `counts` steps."""
+        steps = sum(counts)
         if self._entities is not None:
-            batch = self._entities.states(observations, ids, steps + 1)
-            found, in_actions = [], self._entities.actions(actions, batch, steps)
+            batch = self._entities.states(observations, ids, steps + len(counts))
+            found, in_actions = [], self._entities.actions(actions, batch, counts)
         else:
-            found = [*self._schema.observations.check(observations, steps + 1)]
-            in_actions = [*self._schema.actions.check(actions, steps)]
+            found = self._schema.observations.check(observations, steps + len(counts))
+            in_actions = self._schema.actions.check(actions, steps)
         return found + [warning for warning in in_actions if not warning.only_dtype] if in_actions else found
 
-    def state(self, observation: Any, ids: bytes) -> None:
-        """Takes the stored form of one observation, and raises if it is to blame."""
-        if self._entities is None:
-            list(self._schema.observations.check(observation, 1))
-        else:
-            self._entities.states(observation, [ids], 1)
+    def blame(self, states: Iterable[tuple[list[Stored], bytes]], problem: Unstorable) -> tuple[int, Unstorable]:
+        """Of the observations and ids around a refused step: 0 or 1 for the one that is to blame, and why."""
+        for position, (observation, ids) in enumerate(states):
+            try:
+                if self._entities is None:
+                    self._schema.observations.check(observation, 1)
+                else:
+                    self._entities.states(observation, [ids], 1)
+            except Unstorable as alone:
+                return position, alone
+        return 1, problem
 
     def warn(self, found: list[SpaceWarning], episode_id: object) -> None:
         if new := [warning for warning in dict.fromkeys(found) if warning.field not in self._warned]:
@@ -65,9 +78,9 @@ class _EntityCheck:
         self._layouts = spec.layout.actions if schema.has_declared_actions else {}
         self._actors = {name: each.actors for name, each in self._layouts.items() if each.actors}
 
-    def states(self, observations: Any, ids: Sequence[bytes] | None, count: int) -> Any:
+    def states(self, observations: list[Stored], ids: Ids, count: int) -> Any:
         """Returns the observations as a ragged batch."""
-        batch = self._schema.observations.unpack([observations], count)
+        batch = _batch_of(self._schema.observations, observations, count)
         if count == 1:  # so that a message has no position in a batch
             self._validated(tree.map(lambda leaf: leaf[0], batch))
         batch = self._validated(batch)
@@ -87,27 +100,30 @@ class _EntityCheck:
             raise Unstorable(str(error)) from None
         return observations
 
-    def actions(self, stored: Any, observations: Any, steps: int) -> list[SpaceWarning]:
-        column = self._schema.actions
+    def actions(self, stored: list[Stored], observations: Any, counts: Sequence[int]) -> Found:
+        column, steps = self._schema.actions, sum(counts)
+        # The states that the steps leave, which are all but the last of each piece.
+        before = slice(steps) if len(counts) == 1 else np.arange(steps) + np.arange(len(counts)).repeat(counts)
         if self._actors and self._schema.form == "ragged":
-            self._check_counts(column.unpack([stored], steps), observations)
+            self._check_counts(_batch_of(column, stored, steps), observations, before)
         if self._layouts:
             with suppress(Unstorable):
-                if not any(column.check(stored, steps)):
+                if not column.check(stored, steps):
                     return []
-            context = ActionContext(self._spec.layout, tree.take(observations, np.arange(steps)), steps)
-            stored = column.pack(column.split(self._without_excused(column.unpack([stored], steps), context)))
-        return list(column.check(stored, steps))
+            context = ActionContext(self._spec.layout, tree.take(observations, before), steps)
+            stored = column.pack(column.split(self._without_excused(_batch_of(column, stored, steps), context)))
+        return column.check(stored, steps)
 
-    def _check_counts(self, actions: tree.Tree, observations: tree.Tree) -> None:
+    def _check_counts(self, actions: tree.Tree, observations: tree.Tree, before: tree.Index) -> None:
         for name, actors in self._actors.items():
-            counts = actions[name].lengths.tolist(), np.diff(offsets_in(observations, actors)).tolist()
-            for given, expected in zip(*counts, strict=False):
-                if given != expected:
-                    raise Unstorable(
-                        f"action[{name!r}] has {given} entries: expected {expected} "
-                        f"(give one for each {' and '.join(actors)} in the observation before it)"
-                    )
+            offsets = offsets_in(observations, actors)
+            given, expected = actions[name].lengths, (offsets[1:] - offsets[:-1])[before]
+            if given.tobytes() != expected.tobytes():
+                step = (given != expected).argmax()
+                raise Unstorable(
+                    f"action[{name!r}] has {given[step]} entries: expected {expected[step]} "
+                    f"(give one for each {' and '.join(actors)} in the observation before it)"
+                )
 
     def _without_excused(self, actions: tree.Tree, context: ActionContext) -> tree.Tree:
         """Fill in what an env takes though it is outside the space: unused slots, ignored entries, clipped values."""

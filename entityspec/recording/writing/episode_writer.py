@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any, NoReturn
 
-import msgpack
+import numpy as np
 
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format import frames, pieces
-from entityspec.recording.format.columns import SpaceWarning, size_of
-from entityspec.recording.format.values import Unstorable
-from entityspec.recording.reading.infos import EMPTY
-from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, OpenFile
+from entityspec.recording.format import frames, index, steps
+from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
+from entityspec.recording.format.index import TERMINATED, TRUNCATED
+from entityspec.recording.format.values import EMPTY, Unstorable
+from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, OpenFile, refusal
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, as_flags, transformed
 
 Ids = Mapping[str, Sequence[int | str]]
 
+_NOT_GIVEN = {NoneType}
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
-_PIECE_BYTES = 1 << 17  # small, as sampling decodes a whole piece to get one step
-_MAX_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
+_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
 
 
 class EpisodeWriter:
@@ -31,9 +32,10 @@ class EpisodeWriter:
 
     __slots__ = (
         "_ending",
+        "_game",
         "_given_id",
-        "_head",
         "_key",
+        "_number",
         "_ordinal",
         "_start",
         "_writer",
@@ -46,7 +48,8 @@ class EpisodeWriter:
     def __init__(self, writer: OpenFile, key: bytes, given_id: str | int | None) -> None:
         self._writer, self._key, self._given_id = writer, key, given_id
         self._start: bytes | None = None
-        self._head: int | None = None
+        self._game = b""
+        self._number = 0  # in the file, once it has a piece there
         self._ordinal = self._written = 0
         self._ending = 0, 0  # the number of rows with which it ends, and the flags of that ending
         self.rows: list[Row] = []  # empty once closed; the first is only there for its state
@@ -87,6 +90,7 @@ class EpisodeWriter:
                     raise Unstorable(f"metadata = {show(metadata)}: expected a dict")
                 given = {key: value for key, value in start.items() if value is not None}
                 self._start = self._writer.snapshots.pack(given, "reset")
+                self._game = index.game_key(metadata)
             except Unstorable as problem:
                 raise self._refusal(problem, 0) from None
         if self._writer.closed:
@@ -154,7 +158,7 @@ class EpisodeWriter:
             self._refuse_as_over()
         if terminated or truncated:
             # The ending is noted first, so that Ctrl-C cannot come between the last row and its flags.
-            flags = (frames.TERMINATED if terminated else 0) | (frames.TRUNCATED if truncated else 0)
+            flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
             self._ending = len(rows) + 1, flags
             rows.append(row)
             self._flush(flags, True)
@@ -176,12 +180,11 @@ class EpisodeWriter:
         rows, writer = self.rows, self._writer
         row_bytes = size_of(rows[-1])
         # Tiny rows would have to grow a hundredfold to matter, so they are weighed less often.
-        writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * pieces.MAX_STEPS < _PIECE_BYTES else 1)
-        most_bytes = _PIECE_BYTES if len(rows) > _FIRST_WEIGHING else _MAX_PIECE_BYTES
-        if len(rows) > pieces.MAX_STEPS or row_bytes * len(rows) > most_bytes:
+        writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * index.MAX_STEPS * 64 < _PIECE_BYTES else 1)
+        if len(rows) > index.MAX_STEPS or row_bytes * len(rows) > _PIECE_BYTES:
             self._flush(0, False)
         elif len(rows) > self.room:
-            self.room = max(2 * self.room, writer.first_room)
+            self.room = min(max(2 * self.room, writer.first_room), index.MAX_STEPS, _PIECE_BYTES // (row_bytes + 1))
 
     def close(self) -> None:
         """Store the steps so far, which are incomplete unless the last one ended it. No steps store nothing."""
@@ -199,12 +202,11 @@ class EpisodeWriter:
         raise error
 
     def _refusal(self, problem: Unstorable, step: int) -> RecordingError:
-        kept = "The steps before it are kept as an incomplete episode, and the rest" if self._written else "It"
-        return RecordingError(f"episode {show(self.id)}, step {step}: {problem}. {kept} is not recorded.")
+        return refusal(self.id, step, problem, self._written > 0)
 
     def _flush(self, flags: int, closing: bool) -> None:
         writer = self._writer
-        rows, self.rows, pieces_before = self.rows[:], [], writer.file.pieces
+        rows, self.rows, frames_before = self.rows[:], [], writer.file.step_frames
         try:
             writer.is_writing = True
             found = self._write(rows, flags) if len(rows) > 1 else None
@@ -212,7 +214,7 @@ class EpisodeWriter:
                 self.rows, self.room = rows[-1:], writer.first_room
         except (KeyboardInterrupt, SystemExit):
             writer.file.settle()
-            if len(rows) > 1 and writer.file.pieces == pieces_before:
+            if len(rows) > 1 and writer.file.step_frames == frames_before:
                 self._write(rows, flags)
             raise
         finally:
@@ -226,51 +228,59 @@ class EpisodeWriter:
 
     def _write(self, rows: list[Row], flags: int) -> list[SpaceWarning]:
         """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
-        writer, steps = self._writer, len(rows) - 1
+        writer, count = self._writer, len(rows) - 1
         try:
             # Large steps are refused before they are copied. The first row's move is not stored.
             is_large = writer.may_be_large or len(rows[-1][1]) + len(rows[-1][6]) > LARGE_ROW_BYTES
             if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
-                raise _too_large(size)
-            piece, reward = pieces.pack(writer.schema, rows, writer.reward_dtype, flags, self._start)
-            needs_check = writer.is_checked_already is None or not writer.is_checked_already()
-            found = writer.check(piece[0], piece[2], piece[3], steps) if needs_check else []
-            content = _pack_large(piece) if is_large else writer.pack_piece(piece)
-            del piece  # one copy fewer while the frame is compressed
-            if len(content) > frames.MAX_FRAME_BYTES:
-                raise _too_large(len(content))
+                raise steps.too_large(size)
+            columns, reward, found = self._checked_columns(rows, flags)
+            if not self._ordinal:
+                self._number, writer.episode_count = writer.episode_count, writer.episode_count + 1
+            all_flags = flags | index.VECTOR_REWARDS if writer.snapshots.reward.shape else flags
+            table = index.pack_piece(self._key, self._game, self._number, self._ordinal, count, all_flags, reward)
+            content, pages = steps.pack(writer.schema, table, columns)
         except Unstorable as problem:
-            if steps == 1:
-                raise self._blame(rows, problem) from None
+            if count == 1:
+                states = ((writer.schema.observations.pack(row[:1]), row[2]) for row in rows)
+                position, problem = writer.check.blame(states, problem)
+                raise self._refusal(problem, self._written + position) from None
         else:
-            flags |= frames.VECTOR_REWARDS if writer.snapshots.reward.shape else 0
-            self._head = writer.file.append(
-                frames.PIECE, content, self._key, self._head, self._ordinal, steps, flags, reward
-            )
-            self._ordinal, self._written, self._start = self._ordinal + 1, self._written + steps, None
+            writer.file.append_steps(content, pages, table, count, steps.dtypes_digest(columns))
+            self._ordinal, self._written, self._start = self._ordinal + 1, self._written + count, None
             return found
         middle = len(rows) // 2
         return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
 
-    def _blame(self, rows: list[Row], problem: Unstorable) -> RecordingError:
-        writer = self._writer
-        for step, (observation, _, ids, *_) in enumerate(rows, self._written):
-            try:
-                writer.check.state(writer.schema.observations.pack([observation]), ids)
-            except Unstorable as alone:
-                return self._refusal(alone, step)
-        return self._refusal(problem, self._written + 1)
+    def _checked_columns(self, rows: list[Row], flags: int) -> tuple[list[Stored | None], float, list[SpaceWarning]]:
+        """The columns of a frame of these rows, the sum of their rewards if those are scalars, and any warnings."""
+        writer, count, schema = self._writer, len(rows) - 1, self._writer.schema
+        observations, infos, ids, actions, rewards, discounts, extras = zip(*rows)  # noqa: B905 (it costs time)
+        rewards, discounts, has_ids = rewards[1:], discounts[1:], ids.count(EMPTY) <= count
+        if writer.reward_dtype is not None:
+            rewards = tuple(writer.narrowed(np.array(rewards)))
+        stored_observations, stored_actions = schema.observations.pack(observations), schema.actions.pack(actions[1:])
+        found = writer.check(stored_observations, ids if has_ids else None, stored_actions, (count,))
+        (stored_rewards,) = schema.rewards.pack(rewards)
+        columns = [
+            *stored_observations,
+            None if infos[-1] == EMPTY and infos.count(EMPTY) > count else pack_records(infos),
+            pack_records(ids) if has_ids else None,
+            *stored_actions,
+            stored_rewards,
+            None if set(map(type, discounts)) == _NOT_GIVEN else schema.discounts.pack(_filled(discounts, flags))[0],
+            None if extras[1:].count(EMPTY) == count else pack_records(extras[1:]),
+            None if self._start is None else pack_records([self._start]),
+        ]
+        if writer.snapshots.reward.shape:
+            return columns, 0.0, found
+        return columns, sum(map(float, rewards)), found
 
 
-def _pack_large(piece: object) -> Any:
-    """The writer's own packer would copy its buffer, and then keep it for good."""
-    packer = msgpack.Packer(autoreset=False)
-    packer.pack(piece)
-    return packer.getbuffer()
-
-
-def _too_large(size: int) -> Unstorable:
-    return Unstorable(
-        f"it takes {size:,} bytes with the observation before it, and the limit is "
-        f"{frames.MAX_FRAME_BYTES:,} (shrink it in the env or in transform=)"
-    )
+def _filled(discounts: Sequence[Any], flags: int) -> Sequence[Any]:
+    """With the default wherever a step was given none: 1, but 0 at a termination."""
+    if NoneType not in map(type, discounts):
+        return discounts
+    one = np.ones(np.shape(next(given for given in discounts if given is not None)))
+    defaults = [one] * (len(discounts) - 1) + [one * (not flags & index.TERMINATED)]
+    return [default if given is None else given for given, default in zip(discounts, defaults, strict=True)]

@@ -8,11 +8,17 @@ from typing import Any
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.description import COPIES, Description, read_description, recording_names, require_same
+from entityspec.recording.writing.frame_writer import FrameWriter
 
 
 def new_file(
-    folder: Path, schema: bytes, env_id: str | None, metadata: Mapping[Any, Any] | None, fsync: bool
-) -> frames.FrameWriter:
+    folder: Path,
+    schema: bytes,
+    env_id: str | None,
+    metadata: Mapping[Any, Any] | None,
+    env_spec: dict[str, Any] | None,
+    fsync: bool,
+) -> FrameWriter:
     """Start a file with its description, unless the folder holds recordings of something else."""
     pack = values.ValuePacker()
     if not isinstance(metadata, Mapping | None) or not isinstance(env_id, str | None):
@@ -20,18 +26,18 @@ def new_file(
     if folder.is_file():
         raise RecordingError(f"cannot record into {folder}: it is a file (give a folder)")
     is_settled = _require_agreement(folder, schema)
-    file = frames.FrameWriter(folder, fsync)
+    file = FrameWriter(folder, fsync)
     try:
         metadata = dict(metadata or {})
         pack(metadata, "metadata")  # alone first, for the path in the message
-        content = pack(Description(schema, file.created, env_id, metadata)._asdict(), "the description")
+        content = pack(Description(schema, file.created, env_id, metadata, env_spec)._asdict(), "the description")
         if len(content) > frames.MAX_FRAME_BYTES:
             raise values.Unstorable(f"the spaces and metadata take over {frames.MAX_FRAME_BYTES:,} bytes, the limit")
-        file.append(frames.DESCRIPTION, content)
+        file.append_description(content)
         if not is_settled:  # of two writers that start at once, at least one sees the other here
             _require_agreement(folder, schema)
         for _ in range(COPIES - 1):
-            file.append(frames.DESCRIPTION, content)
+            file.append_description(content)
     except BaseException as error:
         file.discard()
         if isinstance(error, values.Unstorable):
@@ -51,7 +57,7 @@ def _require_agreement(folder: Path, schema: bytes) -> bool:
         try:
             with path.open("rb") as file:
                 description, _ = read_description(file, path)
-                has_passed = len(list(islice(frames.scan(file, path), 2))) == 2
+                has_passed = [*map(type, islice(frames.scan(file, path), 2))] == [frames.Header] * 2
         except OSError as error:
             if path.is_file():
                 raise RecordingError(f"cannot read {path}: {error}") from error

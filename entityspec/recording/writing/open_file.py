@@ -7,23 +7,25 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from itertools import count
 from typing import Any, NamedTuple, Protocol, Self
 
-import msgpack
 import numpy as np
 from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.description import Schema
+from entityspec.recording.format.env_specs import describe_env
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.paths import local_path
 from entityspec.recording.writing.checks import InfoCheck, ValueCheck
 from entityspec.recording.writing.folder import new_file
 from entityspec.recording.writing.snapshots import Snapshots, Transform
-from entityspec.spec.arrays import DType
+from entityspec.spec.arrays import Array, DType
 
 LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
 
@@ -42,6 +44,7 @@ class Options(NamedTuple):
     reward_dtype: DTypeLike | None
     metadata: Mapping[Any, object] | None
     env_id: str | None
+    env_spec: EnvSpec | dict[str, Any] | bool
     fsync: bool
 
 
@@ -64,13 +67,13 @@ class OpenFile:
         check_info = None if options.info_space is None else InfoCheck(options.info_space, options.optional_infos)
         self.snapshots = Snapshots(schema, options.infos, options.ids is None or options.ids, check_info)
         self.check = ValueCheck(schema)
-        self.is_checked_already: Callable[[], bool] | None = None  # if set, it is asked for each piece
-        self.pack_piece: Callable[[Any], bytes] = msgpack.Packer().pack
+        self.episode_count = 0  # of those that have been given a number in the file
         self.first_room = 1  # nothing is known of the size of a step yet
         self.may_be_large = schema.observations.most_bytes + schema.actions.most_bytes > LARGE_ROW_BYTES
         self.open_episodes: dict[Unfinished, None] = {}
         self.keys = count(secrets.randbits(127))  # for the episodes that are given no id
-        self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, options.fsync)
+        env_spec = _described(options.env_spec)
+        self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, env_spec, options.fsync)
         self.closed = self._is_sealed = False
         _open_files[id(self)] = self
 
@@ -80,6 +83,17 @@ class OpenFile:
             if _exiting.is_set() and threading.current_thread().daemon:
                 raise SystemExit  # ends the thread quietly; one that prints a traceback now can abort Python
             raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+
+    def narrowed(self, rewards: Array) -> Array:
+        """Rewards in `reward_dtype`. Raises `Unstorable` if it cannot hold one."""
+        if (dtype := self.reward_dtype) is None:
+            return rewards
+        with np.errstate(all="ignore"):
+            narrowed = rewards.astype(dtype)
+        lost = np.isinf(narrowed) & ~np.isinf(rewards) if dtype.kind == "f" else narrowed != rewards
+        if lost.any():
+            raise Unstorable(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
+        return narrowed
 
     def close(self) -> None:
         """Store open episodes as incomplete, and seal the file."""
@@ -109,6 +123,11 @@ class OpenFile:
         raise RecordingError("a recording in progress cannot be copied or pickled (make one in each process)")
 
 
+def refusal(episode_id: str | int, step: int, problem: Unstorable, has_steps: bool) -> RecordingError:
+    kept = "The steps before it are kept as an incomplete episode, and the rest" if has_steps else "It"
+    return RecordingError(f"episode {show(episode_id)}, step {step}: {problem}. {kept} is not recorded.")
+
+
 def _live_files() -> list[OpenFile]:
     # `valuerefs` copies in one go, where iterating would fail if another thread made a writer.
     return [writer for reference in _open_files.valuerefs() if (writer := reference()) is not None]
@@ -130,6 +149,14 @@ def _renew_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _described(given: EnvSpec | dict[str, Any] | bool) -> dict[str, Any] | None:
+    if isinstance(given, EnvSpec):
+        return describe_env(given)
+    if not isinstance(given, dict | bool | None):
+        raise RecordingError(f"env_spec = {show(given)}: expected an EnvSpec, an episode's env_spec, or False")
+    return given if isinstance(given, dict) else None
 
 
 def _check_reward_dtype(given: DTypeLike) -> DType:

@@ -11,8 +11,7 @@ from entityspec import tree
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
-from entityspec.recording.format.values import Unstorable
-from entityspec.recording.reading.infos import EMPTY
+from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.checks import InfoCheck
 from entityspec.tree import EXACT_IN_FLOAT64, too_big_for_floats
 

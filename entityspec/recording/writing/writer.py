@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike, DTypeLike
 
 from entityspec import env
@@ -18,7 +19,7 @@ from entityspec.env import TimeStep
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import as_sequence
 from entityspec.recording.format.description import Schema, form_of
-from entityspec.recording.format.pieces import key_of
+from entityspec.recording.format.index import key_of
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.writing.episode_writer import EpisodeWriter, Ids
 from entityspec.recording.writing.open_file import OpenFile, Options
@@ -36,6 +37,7 @@ class Writer(OpenFile):
     - `transform`: called with each `Step` before it is stored, to edit it or return another.
     - `reward_dtype`: narrows rewards, which are otherwise exact.
     - `metadata`, `env_id`: plain data about this recording.
+    - `env_spec`: the `EnvSpec` to keep. A recorder takes its env's own, unless this is False.
     - `fsync`: wait for the disk after each episode, so that it outlives a power cut as well as a crash.
 
     >>> import tempfile
@@ -61,9 +63,12 @@ class Writer(OpenFile):
         reward_dtype: DTypeLike | None = None,
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
+        env_spec: EnvSpec | dict[str, Any] | bool = True,
         fsync: bool = False,
     ) -> None:
-        options = Options(infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, fsync)
+        options = Options(
+            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+        )
         super().__init__(path, _schema(observation_space, action_space, entity_spec), options)
         self._thread = threading.local()  # has the episode that `add` continues
 

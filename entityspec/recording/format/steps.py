@@ -1,0 +1,252 @@
+"""The content of a frame of steps: some pieces of episodes, end to end, in a column for each leaf of each field."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+from zlib import crc32
+
+import msgpack
+import numpy as np
+
+from entityspec import tree
+from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.recording.format import frames, values
+from entityspec.recording.format.columns import ArrayColumn, Leaf, NumbersColumn, RecordsColumn, Stored, unpack_counts
+from entityspec.recording.format.description import Schema
+from entityspec.recording.format.frames import HEADER_BYTES, Location
+from entityspec.recording.format.index import PIECE, TERMINATED
+from entityspec.recording.format.pages import INLINE_BYTES, LastPages, Page, PagedColumn, paginate
+from entityspec.recording.format.values import EMPTY, Unstorable
+from entityspec.spec.arrays import Array
+
+UNEVEN_REWARDS = "rewards or discounts differ in shape between episodes (filter() for one shape)"
+_DIRECT_BYTES = 1 << 9  # values of this size are decoded straight into the array that is handed out
+
+
+class _Packers(threading.local):
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer().pack
+
+
+_packers = _Packers()
+
+
+def too_large(size: int) -> Unstorable:
+    return Unstorable(
+        f"it takes {size:,} bytes with the observation before it, and the limit is "
+        f"{frames.MAX_FRAME_BYTES:,} (shrink it in the env or in transform=)"
+    )
+
+
+def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[bytes, list[Page]]:
+    """A frame's content, in which references stand for the large columns, and the pages of those."""
+    size = 0
+    for column in columns:
+        if column:
+            size += len(column[1])
+    if size <= INLINE_BYTES >= len(table) and size <= frames.MAX_FRAME_BYTES:
+        return _packers.pack([0, table, *columns]), []
+    if size > frames.MAX_FRAME_BYTES:
+        raise too_large(size)
+    pages: list[Page] = []
+    content: list[object] = [table if len(table) <= INLINE_BYTES else paginate(table, PIECE.itemsize, True, pages)]
+    for leaf, column in zip(schema.leaves, columns, strict=True):
+        if column is not None:
+            form, data, counts = column
+            if len(data) > INLINE_BYTES:
+                data = paginate(data, leaf.width_of(column), isinstance(leaf, RecordsColumn), pages)
+            if counts and len(counts) > INLINE_BYTES:
+                counts = paginate(counts, 1, False, pages)
+            column = [form, data, counts]
+        content.append(column)
+    return _packers.pack([sum(len(payload) + HEADER_BYTES for payload, _ in pages), *content]), pages
+
+
+def dtypes_digest(columns: Iterable[Stored | None]) -> int:
+    """A number that frames share if their columns have the same dtypes."""
+    return _digest(tuple([column[0] if column else None for column in columns]))
+
+
+@lru_cache(256)
+def _digest(forms: tuple[str | None, ...]) -> int:
+    return crc32(",".join(form or "" for form in forms).encode())
+
+
+def parse(content: bytes) -> list[Any]:
+    try:  # a frame seldom has a long list, and without one it need not be walked first
+        return list(msgpack.unpackb(content, max_array_len=1024, max_map_len=0))
+    except ValueError:
+        values.check_structure(content)
+        return list(msgpack.unpackb(content))
+
+
+def whole(data: bytes | list[Any], location: Location, pages_start: int) -> bytes | memoryview:
+    """All the bytes of a column, or of the pages that stand for it."""
+    if not isinstance(data, list):
+        return data
+    paged = PagedColumn(location, pages_start, data)
+    paged.read_into(out := np.empty(len(paged), np.uint8).data, 0, {}, 0)
+    return out
+
+
+class Frame:
+    """A frame of steps whose own content has been read. Its pages are read as they are needed.
+
+    Its methods raise one of `values.MALFORMED` for content that makes no sense.
+    """
+
+    __slots__ = ("_location", "_offsets", "_pages_start", "columns", "counts", "pieces")
+
+    def __init__(self, location: Location, pages_start: int, columns: list[Any], pieces: Array, steps: int) -> None:
+        self._location, self._pages_start, self.columns, self.pieces = location, pages_start, columns, pieces
+        self.counts = steps + len(pieces), steps, len(pieces)  # by `Leaf.unit`
+        self._offsets: dict[int, tuple[Sequence[int], Sequence[int]]] = {}
+
+    def size_of(self, positions: Iterable[int]) -> int:
+        """About how many bytes these columns take, decoded."""
+        size = 64 * len(self.pieces)
+        for position in positions:
+            match self.columns[position]:
+                case [_, [int(length), *_], _]:
+                    size += length
+                case [_, bytes() | PagedColumn() as data, _]:
+                    size += len(data)
+        return size
+
+    def check_pages(self) -> None:
+        for part in (part for column in self.columns if column for part in column[1:]):
+            if isinstance(part, list | PagedColumn):
+                (PagedColumn(self._location, self._pages_start, part) if isinstance(part, list) else part).check()
+
+    def stored(self, leaf: Leaf) -> Stored | None:
+        """A leaf's column. Discounts that were left out are filled in."""
+        column = self.columns[leaf.position]
+        if column is None and leaf.field == "discount":
+            discounts = np.ones(self.counts[1])
+            discounts[self.pieces["steps"].cumsum()[self.pieces["flags"] & TERMINATED != 0] - 1] = 0.0
+            column = self.columns[leaf.position] = [discounts.dtype.str, discounts.tobytes(), None]
+        elif column is not None and type(column[1]) is list:
+            paged = PagedColumn(self._location, self._pages_start, column[1])
+            column = self.columns[leaf.position] = [column[0], paged, column[2]]
+        return column  # type: ignore[no-any-return]
+
+    def rows(self, leaf: Leaf) -> tuple[Sequence[int], Sequence[int]]:
+        """How many rows each value of a ragged column has, and where they start."""
+        if (known := self._offsets.get(leaf.position)) is None:
+            counts = unpack_counts(
+                whole(self.columns[leaf.position][2], self._location, self._pages_start), self.counts[leaf.unit]
+            )
+            few = len(counts) < 100
+            offsets = list(accumulate(counts, initial=0)) if few else offsets_of(np.asarray(counts)).data
+            if offsets[-1] > frames.MAX_FRAME_BYTES:
+                raise ValueError(f"{leaf.field} has impossible row counts")
+            known = self._offsets[leaf.position] = counts, offsets
+        return known
+
+
+class LeafReader:
+    """Joins runs of a leaf's values, from any frames, into one batch of `count` values that the caller owns."""
+
+    __slots__ = ("_done", "_earlier", "_form", "_last_pages", "_leaf", "_lengths", "_out", "_records", "_total")
+
+    def __init__(self, leaf: Leaf, count: int, last_pages: LastPages) -> None:
+        self._leaf, self._total, self._last_pages = leaf, count, last_pages
+        self._records: list[bytes] = []
+        self._lengths: list[int] = []
+        self._earlier: list[Array] = []  # the values before the latest change of dtype
+        self._form: str | None = None
+        self._done = 0  # rows since then
+        self._out: Any = None
+
+    def add(self, frame: Frame, start: int, stop: int) -> None:
+        """Add the frame's values from `start` up to `stop`."""
+        leaf = self._leaf
+        if (stored := frame.stored(leaf)) is None and leaf.is_optional:
+            self._records += [EMPTY] * (stop - start)
+            return None
+        form, data, _ = stored  # type: ignore[misc]
+        width, rows = leaf.parse(form)[2], frame.counts[leaf.unit]
+        if leaf.is_ragged:
+            counts, offsets = frame.rows(leaf)
+            if isinstance(leaf, RecordsColumn):
+                return self._add_records(data, offsets[start : stop + 1], offsets[-1])
+            self._lengths += counts[start:stop]
+            start, stop, rows = offsets[start], offsets[stop], offsets[-1]
+        if len(data) != rows * width or stop > rows:
+            raise ValueError(f"{leaf.field} has the wrong number of values")
+        if self._out is None or (form != self._form and stop > start):
+            self._begin(form, width)
+        self._append(data, start * width, stop * width, self._done * width)
+        self._done += stop - start
+        return None
+
+    def _begin(self, form: str | None, width: int) -> None:
+        leaf, is_first = self._leaf, self._out is None
+        if self._done:
+            self._earlier.append(self._values())
+        self._form, self._done = form, 0
+        is_direct = is_first and width >= _DIRECT_BYTES and isinstance(leaf, ArrayColumn) and not leaf.is_ragged
+        self._out = np.empty(self._total * width, np.uint8).data if is_direct else bytearray()
+
+    def _append(self, data: bytes | PagedColumn, start: int, stop: int, position: int) -> None:
+        if type(self._out) is bytearray:
+            self._out += self._read(data, start, stop)
+        elif isinstance(data, PagedColumn):
+            data.read_into(self._out[position : position + stop - start], start, self._last_pages, self._leaf.position)
+        else:
+            self._out[position : position + stop - start] = data[start:stop]
+
+    def _read(self, data: bytes | PagedColumn, start: int, stop: int) -> bytes | memoryview:
+        if type(data) is not PagedColumn:
+            return data[start:stop]  # type: ignore[index]
+        out = np.empty(stop - start, np.uint8).data
+        if stop > start:
+            data.read_into(out, start, self._last_pages, self._leaf.position)
+        return out
+
+    def _add_records(self, data: bytes | PagedColumn, offsets: Sequence[int], size: int) -> None:
+        if len(data) != size:
+            raise ValueError(f"{self._leaf.field} has the wrong size")
+        first = offsets[0]
+        part = bytes(self._read(data, first, offsets[-1]))
+        self._records += [part[start - first : stop - first] or EMPTY for start, stop in pairwise(offsets)]
+
+    def _values(self) -> Array:
+        dtype, shape, _ = self._leaf.parse(self._form)
+        return np.ndarray((self._done, *shape), dtype, self._out)
+
+    def finish(self) -> Array | Ragged | list[bytes]:
+        leaf = self._leaf
+        if isinstance(leaf, RecordsColumn):
+            found: Any = self._records
+        else:
+            found = self._values()
+            if self._earlier:
+                if isinstance(leaf, NumbersColumn) and any(each.shape[1:] != found.shape[1:] for each in self._earlier):
+                    raise Unstorable(UNEVEN_REWARDS)
+                found = tree.concatenate([*self._earlier, found])
+            if leaf.is_ragged:
+                found = Ragged.unchecked(found, offsets_of(self._lengths))
+        if len(found) != self._total:
+            raise ValueError(f"{leaf.field} has the wrong number of values")
+        return found  # type: ignore[no-any-return]
+
+
+def unpack_start(packed: bytes) -> dict[str, Any]:
+    """Whichever an episode was given of an id, a seed, options and metadata."""
+    start = {} if packed == EMPTY else values.unpack(packed)
+    if not isinstance(start.get("id", 0), str | int) or type(start.get("metadata", {})) is not dict:
+        raise ValueError("the episode's id or metadata has the wrong type")
+    return start
+
+
+def decode_all(schema: Schema, frame: Frame) -> None:
+    """Raise one of `values.MALFORMED` unless every part of the frame can be read."""
+    for leaf in schema.leaves:
+        reader = LeafReader(leaf, frame.counts[leaf.unit], {})
+        reader.add(frame, 0, frame.counts[leaf.unit])
+        if isinstance(found := reader.finish(), list):
+            for packed in set(found):
+                (unpack_start if leaf.field == "start" else values.unpack)(packed)
