@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         statistics.add(chunk)
         done += len(chunk)
         progress(done)
-    files, spec, complete = recordings_in(data.path), data.entity_spec, data[data.complete]
+    files, spec, complete = recordings_in(Path(data.path)), data.entity_spec, data[data.complete]
     rows = {name: statistics.rows(each) for name, each in spec.layout.rows.items()} if spec else {}
     return {
         "path": str(data.path),

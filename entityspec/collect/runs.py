@@ -9,6 +9,7 @@ from entityspec.recording import Episode
 from entityspec.recording.format.description import recordings_in
 from entityspec.recording.format.index import key_of
 from entityspec.recording.reading.catalog import Catalog
+from entityspec.recording.reading.sources import Source
 from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
@@ -40,7 +41,7 @@ def stored_episodes(path: Path, run: str, episodes: int) -> dict[int, Episode]:
     for position, key in enumerate(catalog.keys_of(slice(None))):
         number = numbers.get(key.tobytes())
         if number is not None and not (number in stored and stored[number].complete):
-            stored[number] = Episode(catalog, position)
+            stored[number] = Episode(Source(catalog), position)
     return dict(sorted(stored.items()))
 
 

@@ -31,6 +31,7 @@ from entityspec.recording.reading.chunks import (
     distinct,
     dotted,
     json_text,
+    schema_of,
 )
 from entityspec.spec.arrays import Array, DType, Shape, absent_rows
 from entityspec.tree import KeyPath
@@ -170,7 +171,7 @@ class _Converter:
 
     def _acting(self, episode: Episode) -> dict[str, Array]:
         """A bool for each state and slot of the actions whose entries may be ignored. The last state has no action."""
-        schema, spec = self.data._catalog.schema, self.data.entity_spec
+        schema, spec = schema_of(self.data), self.data.entity_spec
         assert spec
         context = ActionContext(spec.layout, tree.take(schema.ragged(episode.observations), slice(-1)), len(episode))
         actions = schema.fixed_actions.unpad(episode.actions, context) if schema.fixed_actions else episode.actions

@@ -10,12 +10,19 @@ from entityspec.errors import RecordingError, show
 _URL = re.compile(r"[a-zA-Z][\w+.-]+(::[\w+.-]+)*:[/\\]")
 
 
+def url_of(path: str | os.PathLike[str]) -> str | None:
+    """The URL that `path` stands for, or None if it is on the local file system."""
+    # The path objects of cloud libraries print as their URL, but may convert to the path of a local cache.
+    if not _URL.match(text := str(path)) and not _URL.match(text := os.fspath(path)):
+        return None
+    return text if "://" in text else re.sub(r":[/\\]", "://", text, count=1)
+
+
 def local_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path, with `~` expanded. Raises `RecordingError` for a URL."""
-    # The path objects of cloud libraries print as their URL, but may convert to the path of a local cache.
-    if _URL.match(str(path)) or _URL.match(os.fspath(path)):
+    if url_of(path):
         raise RecordingError(
-            f"{show(str(path))} is a URL, and only paths on a file system are supported "
-            "(give a local or mounted folder, and copy its files to or from the URL)"
+            f"{show(str(path))} is a URL, and this needs a path on a file system "
+            "(give a local or mounted folder; open_dataset and a dataset's save copy from and to a URL)"
         )
     return Path(path).expanduser().absolute()

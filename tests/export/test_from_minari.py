@@ -35,6 +35,7 @@ def test_episodes_infos_and_seeds_come_over(tmp_path):
     data = import_minari(source, tmp_path / "ours")
     assert (data.env_id, data.metadata["algorithm_name"]) == ("FrozenLake-v1", "random")
     assert [(each.id, each.seed, each.options) for each in data] == [(0, 5, {"level": 5}), (1, 6, {"level": 6})]
+    assert data.make_env().spec.kwargs["is_slippery"] is False
     for episode, game in zip(data, played, strict=True):
         read = episode.observations, list(episode.infos), episode.actions, episode.rewards
         assert tree.difference(read, tuple(game[:4]), typed=False) is None

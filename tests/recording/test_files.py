@@ -26,14 +26,13 @@ def fail(*arguments):
 
 
 @pytest.mark.parametrize("url", ["memory://bucket/run", Path("s3://bucket"), "file:///run", "cache::gs://bucket"])
-def test_a_url_is_refused(tmp_path, monkeypatch, url):
-    data = write_counted(tmp_path / "data", [1])
+def test_recording_to_a_url_is_refused(tmp_path, monkeypatch, url):
     monkeypatch.chdir(tmp_path)
     recorders = partial(es.Recorder, Counter()), partial(collect, "CartPole-v1", episodes=1)
-    for use in (es.open_dataset, es.verify_dataset, data.save, lambda path: es.Writer(path, TWO, TWO), *recorders):
+    for use in (lambda path: es.Writer(path, TWO, TWO), *recorders):
         with pytest.raises(es.RecordingError, match=r"is a URL.*local or mounted folder"):
             use(url)
-    assert os.listdir() == ["data"]
+    assert not os.listdir()
 
 
 @pytest.mark.parametrize("path", ["C:/runs", "runs/12:30/a", "run:1", "./odd:/a", "~/runs"])

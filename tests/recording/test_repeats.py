@@ -65,7 +65,7 @@ def test_a_damaged_episode_does_not_hide_its_intact_copy(tmp_path):
     file = only_file(tmp_path)
     content = bytearray(file.read_bytes())
     (tmp_path / "z.esrec").write_bytes(content)
-    content[data._catalog._frames["offset"][0] + 30] ^= 1
+    content[data[0]._catalog._frames["offset"][0] + 30] ^= 1
     file.write_bytes(content)
     damaged, *intact = es.open_dataset(tmp_path)
     assert sorted(episode.id for episode in intact) == [0, 1, 2]

@@ -46,8 +46,8 @@ def write_page(
         returns = data.returns.reshape(len(data), -1).sum(axis=1)
         plot, mean_return = _plot(returns, data.complete), plain(data.mean_return)
     content: dict[str, Any] = {
-        "name": data.path.name,
-        "command": f"entityspec view {shlex.quote(data.path.name)}",
+        "name": Path(data.path).name,
+        "command": f"entityspec view {shlex.quote(Path(data.path).name)}",
         "env": data.env_id,
         "count": len(data),
         "steps": data.total_steps,

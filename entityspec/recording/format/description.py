@@ -141,13 +141,17 @@ def recordings_in(path: Path) -> list[Path]:
     return [path] if path.is_file() else [path / name for name in sorted(recording_names(path))]
 
 
+def is_recording_name(name: str) -> bool:
+    """Some discs and Windows tools change the case of names. macOS and rsync leave some with a dot first."""
+    return name.lower().endswith(frames.SUFFIX) and name[0] != "."
+
+
 def recording_names(folder: Path) -> Iterator[str]:
     """The names of a folder's recordings, in no order. The folder is listed only as far as they are asked for."""
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                # Some discs and Windows tools change the case of names. macOS and rsync leave some with a dot first.
-                if entry.name.lower().endswith(frames.SUFFIX) and entry.name[0] != ".":
+                if is_recording_name(entry.name):
                     yield entry.name
     except (FileNotFoundError, NotADirectoryError):
         return

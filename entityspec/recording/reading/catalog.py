@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -62,17 +63,12 @@ class Catalog:
     it raises.
     """
 
-    def __init__(self, path: Path, thorough: bool, files: Sequence[Any] | None = None) -> None:
+    def __init__(self, path: Path | str, thorough: bool, files: Sequence[Any] | None = None) -> None:
         self.path, self._thorough = path, thorough
         self.damage: list[Damage] = []
         self.unsealed: list[Path] = []
         self._schema: tuple[Schema, bytes, Path] | None = None
-        if not (paths := recordings_in(path) if files is None else files):
-            inner = next(path.glob(f"*/*{frames.SUFFIX}"), None) if files is None else None
-            example = "" if inner is None else f", such as {inner.parent}"
-            raise RecordingError(
-                f"{path} holds no *{frames.SUFFIX} file (give the folder that was recorded into{example})"
-            )
+        paths = recordings_in(Path(path)) if files is None else files
         self.file_count = len(paths)
         listed = sorted(filter(None, map(self._list_file, paths)), key=lambda file: file.description.created)
         self.files = [(file.path, file.description) for file in listed]
@@ -86,6 +82,9 @@ class Catalog:
         numbers = np.arange(len(listed), dtype=np.int32)
         self.file_numbers = numbers.repeat([len(file.rows) for file in listed])
         self._frame_files = numbers.repeat([len(file.listing.frames) for file in listed])
+        self._find_episodes()
+
+    def _find_episodes(self) -> None:
         self.step_offsets = offsets_of(self._pieces["steps"][self._rows])
         # Episode `i` is the pieces `bounds[i]:bounds[i + 1]`.
         self.bounds = np.flatnonzero(np.append(self._pieces["ordinal"][self._rows] == 0, True))
@@ -98,6 +97,21 @@ class Catalog:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_last_frame": None, "_last_pages": {}, "_intact_frames": set()}
+
+    def cut_down(self, episodes: Positions) -> Catalog:
+        """A catalog of only these episodes, whose tables keep only the frames that they lie in."""
+        numbers, places = self.pieces_of(episodes), self.places
+        kept, frame_of_piece = np.unique(places.frames[numbers], return_inverse=True)
+        counts = self._frames["pieces"][kept].astype(np.int64)
+        smaller = copy.copy(self)
+        for cached in ("places", "returns"):
+            vars(smaller).pop(cached, None)
+        smaller._frames, smaller._frame_files = self._frames[kept], self._frame_files[kept]
+        smaller._pieces = self._pieces.take(ranges(places.frame_rows[kept], counts))
+        smaller._rows = offsets_of(counts)[frame_of_piece] + places.slots[numbers]
+        smaller.file_numbers = self.file_numbers[numbers]
+        smaller._find_episodes()
+        return smaller
 
     @property
     def schema(self) -> Schema:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.recording import Dataset
+from entityspec.recording.format.description import Schema
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.reading.blocks import Block, blocks_of
 from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.infos import Infos, values_by_path
+from entityspec.recording.reading.sources import Source
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array
 from entityspec.tree import KeyPath, Tree, take
@@ -29,20 +31,27 @@ _MAX_NESTING = 32  # of JSON; what lies deeper is given as its repr
 
 def chunks_of(data: Dataset, max_bytes: int | None = None) -> Iterator[Chunk]:
     """Every step once, in order. A long episode spans several chunks."""
-    catalog, episodes = data._catalog, data._episodes
-    numbers = catalog.pieces_of(episodes)
-    owners = np.repeat(np.arange(len(data)), catalog.bounds[episodes + 1] - catalog.bounds[episodes])
-    first_steps = catalog.step_offsets[numbers] - catalog.step_offsets[catalog.bounds[episodes]][owners]
-    declared, start = declared_actions(data), 0
-    for block in blocks_of(catalog, numbers, max_bytes or CHUNK_BYTES):
-        part = slice(start, start + len(block.steps))
-        yield Chunk(data, block, owners[part], first_steps[part], declared)
-        start = part.stop
+    declared, done = declared_actions(data), 0
+    for source, episodes in data._sources.runs(data._episodes):
+        catalog, start = source.catalog, 0
+        numbers = catalog.pieces_of(episodes)
+        owners = np.repeat(np.arange(len(episodes)), catalog.bounds[episodes + 1] - catalog.bounds[episodes])
+        first_steps = catalog.step_offsets[numbers] - catalog.step_offsets[catalog.bounds[episodes]][owners]
+        for block in blocks_of(catalog, numbers, max_bytes or CHUNK_BYTES, source.stored_keys):
+            part = slice(start, start + len(block.steps))
+            yield Chunk(data, source, block, done + owners[part], first_steps[part], declared)
+            start = part.stop
+        done += len(episodes)
+
+
+def schema_of(data: Dataset) -> Schema:
+    """The spaces, spec and form that the dataset shows."""
+    return data._sources.schema
 
 
 def declared_actions(data: Dataset) -> dict[str, ActionLayout]:
     """The spec's actions, unless a wrapper has put others in their place."""
-    schema = data._catalog.schema
+    schema = schema_of(data)
     return schema.spec.layout.actions if schema.spec and schema.has_declared_actions else {}
 
 
@@ -54,9 +63,16 @@ class Chunk:
     """
 
     def __init__(
-        self, data: Dataset, block: Block, owners: Positions, first_steps: Positions, declared: dict[str, ActionLayout]
+        self,
+        data: Dataset,
+        source: Source,
+        block: Block,
+        owners: Positions,
+        first_steps: Positions,
+        declared: dict[str, ActionLayout],
     ) -> None:
         self._data, self._block, self.declared = data, block, declared
+        self._field = cache(partial(source.read_block, block))
         counts = np.array(block.steps, np.int64)
         starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
         self._before = ranges(starts, counts)
@@ -73,22 +89,22 @@ class Chunk:
 
     def states(self, name: str) -> Tree:
         """The "observations" as they were recorded, the "infos" or the "ids" of each state."""
-        return self._each_once(self._block[name])
+        return self._each_once(self._field(name))
 
     def steps(self, name: str) -> Tree:
         """The "actions" as they were recorded, the "rewards", the "discounts" or the "extras" of each step."""
-        return self._block[name]
+        return self._field(name)
 
     def step_ids(self) -> Infos:
         """The ids of the state that each step leaves."""
-        return take(self._block["ids"], self._before)  # type: ignore[no-any-return]
+        return take(self._field("ids"), self._before)  # type: ignore[no-any-return]
 
     def _each_once(self, states: Tree) -> Tree:
         return states if self._new is None else take(states, self._new)
 
     def starts(self) -> Infos:
         """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""
-        return self._block["starts"][self._first_pieces]  # type: ignore[no-any-return]
+        return self._field("starts")[self._first_pieces]  # type: ignore[no-any-return]
 
     def writer_metadata(self) -> list[dict[Any, Any]]:
         """The writer's metadata for each episode in `begun`. Episodes of one file share one dict."""
@@ -104,7 +120,7 @@ class Chunk:
 
     @cached_property
     def _ragged(self) -> Tree:
-        return self._block.catalog.schema.ragged(self._block["observations"])
+        return schema_of(self._data).ragged(self._field("observations"))
 
     @cached_property
     def observations(self) -> Tree:
@@ -118,7 +134,7 @@ class Chunk:
 
     @cached_property
     def actions(self) -> Tree:
-        fixed, stored = self._block.catalog.schema.fixed_actions, self._block["actions"]
+        fixed, stored = schema_of(self._data).fixed_actions, self._field("actions")
         return stored if fixed is None else fixed.unpad(stored, self.context)
 
     @cached_property

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
@@ -15,36 +14,61 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
+from entityspec import env
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import env_specs, frames
-from entityspec.recording.format.description import Form
+from entityspec.recording.format.description import Form, Schema, form_of
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS, key_of
-from entityspec.recording.paths import local_path
 from entityspec.recording.reading.catalog import Catalog, Positions
-from entityspec.recording.reading.disk import DiskSteps
 from entityspec.recording.reading.episode import Episode
 from entityspec.recording.reading.infos import InfoStream
 from entityspec.recording.reading.memory import MemorySteps
+from entityspec.recording.reading.opening import Place, StorageOptions, destination, open_catalogs
 from entityspec.recording.reading.repeats import without_repeats
+from entityspec.recording.reading.rewriting import rewrite
 from entityspec.recording.reading.sampler import STORED_FIELDS, Sampler
 from entityspec.recording.reading.saving import save
+from entityspec.recording.reading.sources import Source, Sources
 from entityspec.recording.reading.splits import sides_of
+from entityspec.recording.writing.snapshots import Transform
 from entityspec.spec import Spec
 from entityspec.spec.arrays import Array
+from entityspec.spec.spec import check_spec_argument
 
 
-def open_dataset(path: str | os.PathLike[str], *, salvage: bool = False, in_memory: bool = False) -> Dataset:
-    """The episodes that the folder, or single file, at `path` holds now. Writers may still be at work.
+def open_dataset(
+    path: Place | Iterable[Place],
+    *,
+    spec: Spec | None = None,
+    drop: Sequence[str] = (),
+    salvage: bool = False,
+    in_memory: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The episodes that `path` holds now: a folder, a file, an fsspec URL, or a list of those.
 
-    Damage raises `RecordingError`, here or when the damaged episode is read. `salvage=True` reads every
-    frame now, leaves out what is damaged, and lists it in `.damage`. `in_memory=True` decodes all steps
-    now, for the fastest sampling.
+    Writers may still be at work. Damage raises `RecordingError`, here or when the damaged episode is read.
+
+    - `spec`, `drop`: recordings of earlier specs are converted to this one as they are read, as by `Conversion`.
+    - `salvage`: reads every frame now, leaves out what is damaged, and lists it in `.damage`.
+    - `in_memory`: decodes all steps now, for the fastest sampling.
+    - `storage_options`: keywords for a URL's file system, such as its endpoint.
     """
-    catalog = Catalog(local_path(path), thorough=salvage)
-    catalog.schema  # noqa: B018 (raises if no file could be read)
-    if catalog.damage:
-        warnings.warn(f"salvaged around damage (see .damage), first at {catalog.damage[0]}", stacklevel=2)
-    dataset = Dataset(DiskSteps(catalog), without_repeats(catalog), None)
+    catalogs = open_catalogs(path, storage_options, thorough=salvage, may_differ=spec is not None)
+    schema = catalogs[0].schema  # which raises if no file could be read
+    if spec is None:
+        if drop:
+            raise RecordingError(f"drop = {show(drop)} needs the spec to convert to (give spec=)")
+        sources = Sources([Source(catalogs[0])], schema)
+    else:
+        check_spec_argument(spec)
+        each = [Source.converted(catalog, spec, [drop] if isinstance(drop, str) else drop) for catalog in catalogs]
+        action_space = env.action_space(spec) if spec.actions else schema.action_space
+        sources = Sources(each, Schema(env.observation_space(spec), action_space, spec, "ragged"))
+    if sources.damage:
+        warnings.warn(f"salvaged around damage (see .damage), first at {sources.damage[0]}", stacklevel=2)
+    episodes = [without_repeats(catalog) + start for catalog, start in zip(catalogs, sources.starts, strict=False)]
+    dataset = Dataset(sources, np.concatenate(episodes), None)
     return dataset.load() if in_memory else dataset
 
 
@@ -54,31 +78,31 @@ class Dataset(Sampler, Sequence[Episode]):
     It holds no open file, so it can be pickled, and shared with threads and forked workers.
     """
 
-    def __init__(self, disk: DiskSteps, episodes: Positions, memory: MemorySteps | None) -> None:
-        super().__init__(disk, episodes, memory)
-        catalog, schema = disk.catalog, disk.catalog.schema
-        self.path: Path = catalog.path
+    def __init__(self, sources: Sources, episodes: Positions, memory: MemorySteps | None) -> None:
+        super().__init__(sources, episodes, memory)
+        schema = sources.schema
+        self.path: Path | str = sources.path  # the first that was given; text if it is a URL
         self.observation_space: Space[Any] = schema.observation_space
         self.action_space: Space[Any] = schema.action_space
         self.entity_spec: Spec | None = schema.spec
         self.form: Form | None = schema.form  # "ragged", "padded" or "flat" where there is a spec
-        self.damage: list[frames.Damage] = catalog.damage
+        self.damage: list[frames.Damage] = sources.damage
 
     @property
     def metadata(self) -> dict[Any, Any]:
         """The metadata of all its writers, merged so that the latest wins. An episode has its own writer's."""
-        return {key: value for _, each in self._catalog.files for key, value in each.metadata.items()}
+        return {key: value for _, each in self._sources.files for key, value in each.metadata.items()}
 
     @property
     def env_id(self) -> str | None:
         """The id of the recorded env, if its files name just one."""
-        names = {description.env_id for _, description in self._catalog.files} - {None}
+        names = {description.env_id for _, description in self._sources.files} - {None}
         return names.pop() if len(names) == 1 else None
 
     @property
     def env_spec(self) -> dict[str, Any] | None:
         """The recorded env's id, plain keywords, wrappers and library versions, if its files describe just one env."""
-        return env_specs.agreed([description.env_spec for _, description in self._catalog.files])
+        return env_specs.agreed([description.env_spec for _, description in self._sources.files])
 
     def make_env(self, **keywords: object) -> gymnasium.Env[Any, Any]:
         """Make the recorded env. This imports and runs the code that `env_spec` names, so trust the files first.
@@ -90,13 +114,13 @@ class Dataset(Sampler, Sequence[Episode]):
     @property
     def unsealed(self) -> list[Path]:
         """The files whose writer is still at work, or crashed. They hold the episodes that it had stored."""
-        return list(self._catalog.unsealed)
+        return list(self._sources.unsealed)
 
     def __len__(self) -> int:
         return len(self._episodes)
 
     def __iter__(self) -> Iterator[Episode]:
-        return (Episode(self._catalog, number) for number in map(int, self._episodes))
+        return (Episode(*self._sources.locate(number)) for number in map(int, self._episodes))
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -105,10 +129,10 @@ class Dataset(Sampler, Sequence[Episode]):
     def __getitem__(self, index: Any) -> Episode | Dataset:
         """An episode by position, or a view by a slice, positions or bools."""
         if isinstance(index, slice | list) or getattr(index, "ndim", 0) == 1:
-            return Dataset(self._disk, self._episodes[index], self._memory and self._memory.view(index))
+            return Dataset(self._sources, self._episodes[index], self._memory and self._memory.view(index))
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"episode {index} of a dataset of {len(self)}")
-        return Episode(self._catalog, self._episodes.item(operator.index(index)))
+        return Episode(*self._sources.locate(self._episodes.item(operator.index(index))))
 
     def __repr__(self) -> str:
         unsealed = f"; unsealed files: {len(self.unsealed)}" if self.unsealed else ""
@@ -130,13 +154,13 @@ class Dataset(Sampler, Sequence[Episode]):
         return self._flagged(ENDED)
 
     def _flagged(self, flags: int) -> NDArray[np.bool_]:
-        return np.asarray(self._catalog.flags[self._episodes] & flags, bool)
+        return np.asarray(self._sources.flags[self._episodes] & flags, bool)
 
     @property
     def returns(self) -> NDArray[np.float64]:
         """Each episode's `total_reward`, complete or not. Vector rewards add an axis."""
         if not self._flagged(VECTOR_REWARDS).any():
-            return self._catalog.returns[self._episodes]
+            return self._sources.for_each(self._episodes, lambda catalog, numbers: catalog.returns[numbers])
         totals = [episode.total_reward for episode in self]
         if len(set(map(np.shape, totals))) > 1:
             raise RecordingError(f"{self.path}: rewards differ in shape between episodes (filter() for one)")
@@ -171,13 +195,20 @@ class Dataset(Sampler, Sequence[Episode]):
 
     @cached_property
     def _sorted_keys(self) -> tuple[Array, Positions]:
-        keys = np.ascontiguousarray(self._catalog.keys_of(self._episodes)).view("V16").ravel()
+        keys = self._sources.for_each(self._episodes, Catalog.keys_of).view("V16").ravel()
         order = keys.argsort(kind="stable")
         return keys[order], order
 
     def filter(self, keep: Callable[[Episode], object]) -> Dataset:
         """A view of the episodes for which `keep` gives a true value."""
         return self[np.fromiter((bool(keep(episode)) for episode in self), bool, len(self))]
+
+    def select(self, *keys: Hashable) -> Dataset:
+        """A view whose observations have only these keys of their `Dict`, and that decodes no others.
+
+        It has no `entity_spec`, since its observations are no longer whole ones.
+        """
+        return Dataset(self._sources.select(keys), self._episodes, self._memory and self._memory.select(keys))
 
     def split(self, *fractions: float, seed: int = 0) -> tuple[Dataset, ...]:
         """Disjoint views of about these shares: `train, test = data.split(0.9, 0.1)`.
@@ -188,7 +219,7 @@ class Dataset(Sampler, Sequence[Episode]):
         """
         if len(fractions) < 2 or not all(share >= 0 for share in fractions) or abs(sum(fractions) - 1) > 1e-6:
             raise RecordingError(f"split{show(fractions)}: expected two or more shares that add up to 1")
-        sides = sides_of(self._catalog, self._episodes, fractions, seed)
+        sides = sides_of(self._sources.for_each(self._episodes, Catalog.split_keys), fractions, seed)
         return tuple(self[sides == side] for side in range(len(fractions)))
 
     def load(self, *, mmap: bool = False) -> Dataset:
@@ -202,9 +233,31 @@ class Dataset(Sampler, Sequence[Episode]):
         _, first_seen, slots = np.unique(self._episodes, return_index=True, return_inverse=True)
         each_once = self[first_seen]
         memory = MemorySteps.load(each_once._stream(STORED_FIELDS), each_once.lengths, slots, mmap)
-        return Dataset(self._disk, self._episodes, memory)
+        return Dataset(self._sources, self._episodes, memory)
 
-    def save(self, path: str | os.PathLike[str]) -> Dataset:
-        """Copy these episodes, with their ids, into the dataset at `path`, and open it."""
-        save(self._catalog, self._episodes, local_path(path), self.env_id)
-        return open_dataset(path)
+    def save(
+        self,
+        path: Place,
+        *,
+        transform: Transform | None = None,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+        storage_options: StorageOptions = None,
+    ) -> Dataset:
+        """Copy these episodes, with their ids, into the dataset in the folder or at the URL `path`, and open that.
+
+        `transform` gets each `Step`, as a recorder's does. Give the spaces that it changes.
+        """
+        schema = self._sources.schema
+        if observation_space is not None or action_space is not None:
+            seen = schema.observation_space if observation_space is None else observation_space
+            form = form_of(schema.spec, seen) if schema.spec else None
+            taken = schema.action_space if action_space is None else action_space
+            schema = Schema(seen, taken, schema.spec if form else None, form)
+        with destination(path, storage_options) as folder:
+            (source, *others) = self._sources.each
+            if transform is None and not others and not source.conversion and schema is source.catalog.schema:
+                save(source.catalog, self._episodes, folder, self.env_id)
+            else:
+                rewrite(self, [description for _, description in self._sources.files], schema, folder, transform)
+        return open_dataset(path, storage_options=storage_options)

@@ -8,9 +8,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from entityspec import tree
+from entityspec.recording.format.description import Description
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS
-from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.infos import Infos
+from entityspec.recording.reading.sources import Source
 from entityspec.spec.arrays import Array
 
 _Value = TypeVar("_Value")
@@ -36,8 +37,8 @@ class Episode:
     The arrays belong to this object alone.
     """
 
-    def __init__(self, catalog: Catalog, number: int) -> None:
-        self._catalog, self._number = catalog, number
+    def __init__(self, source: Source, number: int) -> None:
+        self._source, self._catalog, self._number = source, source.catalog, number
 
     def __len__(self) -> int:
         return self._catalog.lengths.item(self._number)
@@ -72,7 +73,7 @@ class Episode:
         return self._catalog.returns.item(self._number)
 
     def _read(self, name: str) -> tree.Tree:
-        return self._catalog.read_episode(self._number, name)
+        return self._source.read_episode(self._number, name)
 
     @_lazy
     def observations(self) -> tree.Tree:
@@ -109,6 +110,10 @@ class Episode:
         """The dict that was recorded beside each action, such as a policy's log-probability."""
         return self._read("extras")  # type: ignore[no-any-return]
 
+    @property
+    def _description(self) -> Description:
+        return self._catalog.files[int(self._catalog.file_numbers[self._catalog.bounds[self._number]])][1]
+
     @_lazy
     def _start(self) -> dict[str, Any]:
         return self._catalog.start_of(self._number)
@@ -132,14 +137,12 @@ class Episode:
     @property
     def metadata(self) -> dict[Any, Any]:
         """The writer's metadata, overridden by this episode's."""
-        _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
-        return description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
+        return self._description.metadata | self._start.get("metadata", {})  # type: ignore[no-any-return]
 
     @property
     def env_spec(self) -> dict[str, Any] | None:
         """The id, plain keywords, wrappers and library versions of the env that played it, if they were kept."""
-        _, description = self._catalog.files[self._catalog.file_numbers[self._catalog.bounds[self._number]]]
-        return tree.copy(description.env_spec)  # type: ignore[no-any-return]
+        return tree.copy(self._description.env_spec)
 
     def __repr__(self) -> str:
         ending = "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"

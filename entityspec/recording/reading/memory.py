@@ -11,7 +11,7 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.ragged import offsets_of, ranges
-from entityspec.recording.reading.catalog import Positions
+from entityspec.recording.reading.catalog import Keys, Positions
 from entityspec.recording.reading.disk import STATE_FIELDS, Request, take_items
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.mapped import MappedColumns, PackedInfos
@@ -22,14 +22,19 @@ Columns = dict[str, tree.Tree]
 class MemorySteps:
     """A column for each field, with the episodes end to end. `slots` are those of them that a view shows."""
 
-    def __init__(self, stored: Columns | MappedColumns, offsets: Positions, slots: Positions) -> None:
-        self._stored, self._offsets, self._slots = stored, offsets, slots
+    def __init__(
+        self, stored: Columns | MappedColumns, offsets: Positions, slots: Positions, keys: Keys = None
+    ) -> None:
+        self._stored, self._offsets, self._slots, self._keys = stored, offsets, slots, keys
+        self._columns = dict(stored if isinstance(stored, dict) else stored.columns)
+        if keys is not None:
+            self._columns["observations"] = {key: self._columns["observations"][key] for key in keys}
         self._step_starts = offsets[slots]
         self._state_starts = self._step_starts + slots
         self.is_mapped = isinstance(stored, MappedColumns)
         # For each name, a function that takes rows, and which rows: of the steps, the states, or the next states.
         self._takers: dict[str, tuple[Callable[[Positions], tree.Tree], int]] = {}
-        for name, column in (stored if isinstance(stored, dict) else stored.columns).items():
+        for name, column in self._columns.items():
             self._takers[name] = _taker(column), int(name in STATE_FIELDS)
             if name in STATE_FIELDS:
                 self._takers[f"next_{name}"] = _taker(column), 2
@@ -42,10 +47,13 @@ class MemorySteps:
         return cls(stored, offsets, slots)
 
     def view(self, index: tree.Index) -> MemorySteps:
-        return MemorySteps(self._stored, self._offsets, self._slots[index])
+        return MemorySteps(self._stored, self._offsets, self._slots[index], self._keys)
+
+    def select(self, keys: Keys) -> MemorySteps:
+        return MemorySteps(self._stored, self._offsets, self._slots, keys)
 
     def gather(self, *requests: Request) -> Columns:
-        """As `DiskSteps.gather`, with the episodes numbered as in the view."""
+        """As `gather_from_disk`, with the episodes numbered as in the view."""
         batches = {}
         for names, episodes, steps in requests:
             states = self._state_starts.take(episodes) + steps
@@ -57,19 +65,21 @@ class MemorySteps:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._stored, MappedColumns):
-            return _reopen, (self._stored.reopener(), self._offsets, self._slots)
+            return _reopen, (self._stored.reopener(), self._offsets, self._slots, self._keys)
         shown, slots = np.unique(self._slots, return_inverse=True)
         if len(shown) == len(self._offsets) - 1:
-            return MemorySteps, (self._stored, self._offsets, slots)
+            return MemorySteps, (self._columns, self._offsets, slots)
         starts, lengths = self._offsets[shown], np.diff(self._offsets)[shown]
         steps, states = ranges(starts, lengths), ranges(starts + shown, lengths + 1)
-        own = {name: tree.take(each, states if name in STATE_FIELDS else steps) for name, each in self._stored.items()}
+        own = {name: tree.take(each, states if name in STATE_FIELDS else steps) for name, each in self._columns.items()}
         return MemorySteps, (own, offsets_of(lengths), slots)
 
 
-def _reopen(reopen: Callable[[], MappedColumns], offsets: Positions, slots: Positions) -> MemorySteps | None:
+def _reopen(
+    reopen: Callable[[], MappedColumns], offsets: Positions, slots: Positions, keys: Keys
+) -> MemorySteps | None:
     try:
-        return MemorySteps(reopen(), offsets, slots)
+        return MemorySteps(reopen(), offsets, slots, keys)
     except OSError:
         warnings.warn(
             "the file of load(mmap=True) is gone, so this dataset samples from disk (load it again)", stacklevel=2

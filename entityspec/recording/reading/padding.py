@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from entityspec.encoding.padding import first_slots, scatter_rows
+from entityspec import tree
+from entityspec.encoding.padding import Padding, first_slots, scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
 from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
 from entityspec.recording.format.description import Schema
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import nearest_to_zero, row_count
+from entityspec.spec.arrays import Arrays, nearest_to_zero, row_count
+from entityspec.spec.layout import Layout, mask_key
 from entityspec.tree import Tree
 
 
 def pad_observations(schema: Schema, batch: Tree) -> Tree:
     if schema.spec is not None and schema.form == "ragged":
-        return schema.spec.compile().pad(batch)
+        encoder = schema.spec.compile()
+        return encoder.pad(batch) if len(batch) >= len(encoder.fields) else _pad_selected(encoder.padding, batch)
     return _pad(schema.observations, batch)
 
 
@@ -31,7 +34,7 @@ def pad_actions(schema: Schema, batch: Tree, observations: Tree) -> Tree:
     for name, action in shared_actions(schema).items():
         assert schema.spec
         given = batch[name]
-        counts = {entity: observations[entity].lengths[: len(given)] for entity in action.actors}
+        counts = tree.take(_row_counts(schema.spec.layout, observations, action.actors), slice(len(given)))
         if not np.array_equal(row_count(counts, action.actors), given.lengths):
             raise RecordingError(f"{name!r} does not fit these observations (give those that it was taken from)")
         padded[name][...] = action.filler()
@@ -39,9 +42,33 @@ def pad_actions(schema: Schema, batch: Tree, observations: Tree) -> Tree:
     return padded
 
 
+def _pad_selected(padding: Padding, batch: Tree) -> Tree:
+    """Some keys of an entity batch as `Encoder.pad` gives them, with the masks of their entities."""
+    padded = {}
+    for key, leaf in batch.items():
+        field, padded[key] = padding.fields[key], leaf
+        if field.entities:
+            real = padding.real_slots(field.entities, _row_counts(padding.layout, batch, field.entities))
+            padded[key] = np.full((len(leaf), *field.shape), field.padding, field.dtype)
+            scatter_rows(leaf.values, real, padded[key])
+            if len(field.entities) == 1:
+                padded[mask_key(field.entities[0])] = real
+    return padded
+
+
+def _row_counts(layout: Layout, batch: Tree, entities: tuple[str, ...]) -> Arrays:
+    """How many rows these entities have in each observation, going by any key that has their rows."""
+    rows = {field.entities: batch[key] for key, field in layout.fields.items() if key in batch}
+    if missing := [entity for entity in entities if (entity,) not in rows]:
+        raise RecordingError(f"padding needs the rows of {missing[0]!r} (select it too)")
+    return {entity: rows[entity,].lengths for entity in entities}
+
+
 def _pad(column: Column, batch: Tree) -> Tree:
     if isinstance(column, GroupColumn):
-        padded = {key: _pad(child, batch[key]) for key, child in column.children.items()}
+        padded = {
+            key: _pad(column.children[key], batch[key]) for key in (batch if column.kind is dict else column.children)
+        }
         return padded if column.kind is dict else tuple(padded.values())
     if not isinstance(column, RaggedColumn) or not isinstance(batch, Ragged):
         return batch

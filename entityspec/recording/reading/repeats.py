@@ -16,6 +16,7 @@ from entityspec.recording.format.index import ENDED
 from entityspec.recording.format.values import Unstorable, ValuePacker
 from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.reading.episode import Episode
+from entityspec.recording.reading.sources import Source
 
 
 def without_repeats(catalog: Catalog) -> Positions:
@@ -53,13 +54,13 @@ def _without_copies(catalog: Catalog, numbers: list[int]) -> list[int]:
 
 def _different(catalog: Catalog, numbers: list[int]) -> Iterator[int]:
     """Those of these episodes, which share an id, that repeat no earlier one."""
-    episodes = [Episode(catalog, number) for number in numbers]
+    episodes = [Episode(Source(catalog), number) for number in numbers]
     unfinished_lengths = sorted({len(episode) for episode in episodes if not episode.complete})
     lengths = Counter(map(len, episodes))
     seen_whole: set[bytes] = set()
     seen_starts: set[bytes] = set()
     for number in numbers:
-        episode = Episode(catalog, number)  # a new one, so that only one episode's steps are in memory
+        episode = Episode(Source(catalog), number)  # a new one, so that only one episode's steps are in memory
         stops = unfinished_lengths[: bisect_right(unfinished_lengths, len(episode) - 1)]
         if len(numbers) == 1 or (episode.complete and not stops and lengths[len(episode)] == 1):
             yield number

@@ -20,10 +20,11 @@ from entityspec.recording.format.index import MAX_STEPS, TERMINATED, TRUNCATED
 from entityspec.recording.format.steps import UNEVEN_REWARDS
 from entityspec.recording.reading import draws
 from entityspec.recording.reading.catalog import Positions
-from entityspec.recording.reading.disk import STATE_FIELDS, DiskSteps, Request
+from entityspec.recording.reading.disk import STATE_FIELDS, Request, gather_from_disk
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.memory import Columns, MemorySteps
 from entityspec.recording.reading.padding import pad_actions, pad_observations, shared_actions
+from entityspec.recording.reading.sources import Sources
 from entityspec.recording.reading.statistics import DatasetStatistics, statistics_of
 from entityspec.recording.reading.transitions import Transitions
 from entityspec.spec.arrays import Array, Shape
@@ -49,17 +50,18 @@ class _Options(NamedTuple):
 class Sampler:
     """The steps of some episodes. A step's position counts through all of them, from 0 to `total_steps`."""
 
-    def __init__(self, disk: DiskSteps, episodes: Positions, memory: MemorySteps | None) -> None:
-        self._disk, self._episodes, self._memory = disk, episodes, memory
-        self._catalog = disk.catalog
+    def __init__(self, sources: Sources, episodes: Positions, memory: MemorySteps | None) -> None:
+        self._sources, self._episodes, self._memory = sources, episodes, memory
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._disk, self._episodes, self._memory)
+        shown, episodes = np.unique(self._episodes, return_inverse=True)
+        sources = self._sources if len(shown) == len(self._sources.lengths) else self._sources.cut_down(shown)
+        return type(self), (sources, episodes, self._memory)
 
     @property
     def lengths(self) -> NDArray[np.int64]:
         """The number of steps in each episode."""
-        return self._catalog.lengths[self._episodes]
+        return self._sources.lengths[self._episodes]
 
     @property
     def total_steps(self) -> int:
@@ -231,7 +233,7 @@ class Sampler:
         Observed entities are counted by their rows, without the rows that pad them.
         """
         self._some_steps()
-        schema = self._catalog.schema
+        schema = self._sources.schema
         parts = self._stream(DatasetStatistics._fields)
         if schema.form == "padded":
             parts = (part | {"observations": schema.ragged(part["observations"])} for part in parts)
@@ -239,13 +241,13 @@ class Sampler:
 
     def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
         """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
-        schema = self._catalog.schema
+        schema = self._sources.whole_schema
         return pad_observations(schema, observations), pad_actions(schema, actions, observations)
 
     def _some_steps(self) -> int:
         """The number of steps, which must not be 0."""
         if not len(self._episodes):
-            raise RecordingError(f"there are no episodes to sample in this view of {self._catalog.path}")
+            raise RecordingError(f"there are no episodes to sample in this view of {self._sources.path}")
         return self.total_steps
 
     @cached_property
@@ -255,7 +257,7 @@ class Sampler:
     @cached_property
     def _last_steps(self) -> tuple[Positions, Positions, Positions]:
         """The last step of each episode; the same if it terminated, or else -1; and the same if it was truncated."""
-        last, flags = self.lengths - 1, self._catalog.flags[self._episodes]
+        last, flags = self.lengths - 1, self._sources.flags[self._episodes]
         return last, np.where(flags & TERMINATED, last, -1), np.where(flags & TRUNCATED, last, -1)
 
     @cached_property
@@ -277,7 +279,8 @@ class Sampler:
     def _gather(self, *requests: Request) -> Columns:
         if self._memory is not None:
             return self._memory.gather(*requests)
-        return self._disk.gather(*[each._replace(episodes=self._episodes[each.episodes]) for each in requests])
+        numbered = [each._replace(episodes=self._episodes[each.episodes]) for each in requests]
+        return gather_from_disk(self._sources, *numbered)
 
     def _transitions(self, positions: Positions, options: _Options) -> Transitions:
         episodes, steps = self._locate(positions)
@@ -331,12 +334,14 @@ class Sampler:
 
         def pad(function: Any, leaves: tree.Tree, shape: Shape) -> tree.Tree:
             if len(shape) == 1:
-                return function(self._catalog.schema, leaves)
-            padded = function(self._catalog.schema, _reshaped(leaves, len(shape), (shape[0] * shape[1],)))
+                return function(self._sources.whole_schema, leaves)
+            padded = function(self._sources.whole_schema, _reshaped(leaves, len(shape), (shape[0] * shape[1],)))
             return _reshaped(padded, 1, shape)
 
         acted_on = batch.observations
-        if shape != batch.steps.shape and shared_actions(self._catalog.schema):  # a stack need not hold that state
+        if shape != batch.steps.shape and shared_actions(
+            self._sources.whole_schema
+        ):  # a stack need not hold that state
             acted_on = self._gather(Request(("observations",), batch.episodes, batch.steps))["observations"]
         return evolve(
             batch,
@@ -366,7 +371,7 @@ class Sampler:
             part = self._gather(Request(of_states, states, times), Request(of_steps, episodes, steps))
             shapes.add(tuple(part[name].shape[1:] for name in ("rewards", "discounts") if name in part))
             if len(shapes) > 1:
-                raise RecordingError(f"{self._catalog.path}: {UNEVEN_REWARDS}")
+                raise RecordingError(f"{self._sources.path}: {UNEVEN_REWARDS}")
             yield part
 
 

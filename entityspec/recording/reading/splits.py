@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from entityspec.recording.reading.catalog import Catalog, Positions
+from entityspec.recording.reading.catalog import Positions
+from entityspec.spec.arrays import Array
 
 
-def sides_of(catalog: Catalog, episodes: Positions, fractions: Sequence[float], seed: int) -> Positions:
-    """For each episode, the position of its share in `fractions`. The agents of one game get the same."""
-    keys = catalog.split_keys(episodes)
+def sides_of(keys: Array, fractions: Sequence[float], seed: int) -> Positions:
+    """For each of a catalog's `split_keys`, the position of its share in `fractions`."""
     salt = hashlib.blake2b(f"{operator.index(seed):x}".encode(), digest_size=8).digest()
     mixed = _mix(_mix(keys[:, 0] ^ np.frombuffer(salt, "<u8")) ^ keys[:, 1])
     sides: Positions = np.cumsum(fractions[:-1]).searchsorted((mixed >> 11) / 2**53, "right")

@@ -1,14 +1,13 @@
 """Checking every byte of a dataset."""
 
-import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from attrs import frozen
 
 from entityspec.recording.format.frames import Damage
 from entityspec.recording.format.index import ENDED
-from entityspec.recording.paths import local_path
-from entityspec.recording.reading.catalog import Catalog
+from entityspec.recording.reading.opening import Place, StorageOptions, open_catalogs
 from entityspec.recording.reading.repeats import without_repeats
 
 
@@ -34,9 +33,9 @@ class Verification:
         return not self.damage
 
 
-def verify_dataset(path: str | os.PathLike[str]) -> Verification:
+def verify_dataset(path: Place | Iterable[Place], *, storage_options: StorageOptions = None) -> Verification:
     """Read and decode every frame, and report what is unsealed or damaged."""
-    catalog = Catalog(local_path(path), thorough=True)
+    (catalog,) = open_catalogs(path, storage_options, thorough=True)
     episodes = without_repeats(catalog)
     return Verification(
         files=catalog.file_count,
