@@ -9,7 +9,7 @@ import numpy as np
 
 from entityspec.encoding.inputs import Rows
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.spec.arrays import Array, as_array, as_objects, extremes, is_numeric, items_of, positions_in
+from entityspec.spec.arrays import Array, as_array, as_objects, extremes, is_numeric, is_whole, items_of
 from entityspec.spec.categories import Codes
 from entityspec.spec.checks import MAX_COUNT, BadValue
 
@@ -20,10 +20,10 @@ class BatchRows:
     `width` is the number of slots that each env has in `present`, or None for rows end to end.
     """
 
-    def __init__(self, offsets: Array, width: int | None = None, positions: Array | None = None) -> None:
+    def __init__(self, offsets: Array, most: int, width: int | None = None, positions: Array | None = None) -> None:
         self.offsets, self.width = offsets, width
         self.size, self.total = len(offsets) - 1, offsets.item(-1)
-        self.counts = offsets[1:] - offsets[:-1]
+        self.most = most  # no env has more rows
         self.positions = positions  # of the rows among all envs' slots; None if there are no gaps
         self.ids: Array | None = None
         self.max_count: int | None = None
@@ -33,19 +33,21 @@ class BatchRows:
         """Raises `BadValue` for bad lengths or flags."""
         if given.present is None:
             lengths = _as_array(given.lengths, 1)
-            if lengths.ndim != 1 or not is_numeric(lengths) or positions_in(range(MAX_COUNT + 1), lengths) is None:
-                raise BadValue(lengths, "a count of rows for each env", "give a 1-D array of integers", " lengths")
-            return cls(offsets_of(lengths))
+            if lengths.ndim == 1 and is_numeric(lengths):
+                least, most = extremes(lengths) if len(lengths) else (0, 0)
+                if least >= 0 and most <= MAX_COUNT and is_whole(lengths):
+                    return cls(offsets_of(lengths), int(most))
+            raise BadValue(lengths, "a count of rows for each env", "give a 1-D array of integers", " lengths")
         present = _as_array(given.present, 2)
-        is_flags = is_numeric(present) and (present.dtype == bool or np.array_equal(present != 0, present))
+        is_flags = is_numeric(present) and (present.dtype.kind == "b" or np.array_equal(present != 0, present))
         if present.ndim != 2 or not is_flags:
             raise BadValue(present, "bools of shape (envs, slots)", "for rows end to end, give lengths=", " present")
         size, width = present.shape
-        starts = np.arange(size + 1) * width
+        starts = np.arange(0, (size + 1) * width, width) if width else np.zeros(size + 1, np.int64)
         if np.count_nonzero(present) == present.size:
-            return cls(starts, width)
+            return cls(starts, width, width)
         positions = present.ravel().nonzero()[0]
-        return cls(positions.searchsorted(starts), width, positions)
+        return cls(positions.searchsorted(starts), width, width, positions)
 
     def pick(self, column: object, what: str) -> Any:
         """The values of the slots that are present, end to end. Raises `BadValue`, which names the column `what`."""
@@ -53,18 +55,22 @@ class BatchRows:
             return column
         if type(column) is Codes:
             return Codes(self.pick(column.positions, what))
-        array = _as_array(column, 2)
+        array = column if type(column) is np.ndarray else _as_array(column, 2)
         if array.shape[:2] != (self.size, self.width):
             expected = f"one that begins with {(self.size, self.width)}, as present does"
             raise BadValue(array.shape, expected, "give a value for every slot", f"{what} shape")
-        array = array.reshape(self.size * self.width, *array.shape[2:])
+        array = array.ravel() if array.ndim == 2 else array.reshape(self.size * self.width, *array.shape[2:])
         return array if self.positions is None else array.take(self.positions, 0)
 
     def pick_all(self, columns: object, names: Sequence[str]) -> object:
         """`pick` for named columns, or for one array that holds all features."""
-        if self.width is None or not isinstance(columns, Mapping):
+        if self.width is None or not (type(columns) is dict or isinstance(columns, Mapping)):
             return self.pick(columns, "")
-        return {**columns, **{name: self.pick(columns[name], f".{name}") for name in names if name in columns}}
+        picked = dict(columns)
+        for name in names:
+            if name in picked:
+                picked[name] = self.pick(picked[name], "." + name)
+        return picked
 
     def keep_ids(self, given: object) -> None:
         """Raises `BadValue` unless there is one for each row."""
@@ -79,10 +85,15 @@ class BatchRows:
             ids = ids.astype(np.int64)
         self.ids = ids if ids.dtype.kind in "iu" else np.fromiter(items_of(ids), object, len(ids))
 
+    @cached_property
+    def counts(self) -> Array:
+        """The number of rows in each env."""
+        return self.offsets[1:] - self.offsets[:-1]
+
     @property
     def slot_count(self) -> int:
         """How many slots each env has: those of `present`, or else the entity's `max_count`, or else enough."""
-        return self.max_count or int(self.counts.max(initial=0)) if self.width is None else self.width
+        return (self.max_count or self.most) if self.width is None else self.width
 
     @cached_property
     def envs(self) -> Array:

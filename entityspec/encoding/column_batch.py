@@ -1,6 +1,7 @@
 """Encoding a batch that is given as one dict of columns for all envs, with no Python work for each env."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class ColumnBatch:
         self.size = self._size
         for name in encoders:
             if name not in raw:
-                self.rows[name], self._tables[name] = BatchRows(np.zeros(self.size + 1, np.int64), 0), []
+                self.rows[name], self._tables[name] = BatchRows(np.zeros(self.size + 1, np.int64), 0, 0), []
             self._encode_rows(name)
         for reference in references:
             self._resolve(reference)
@@ -72,10 +73,10 @@ class ColumnBatch:
     def _read(self, name: str, given: object) -> tuple[BatchRows, Table]:
         encoder = self._encoders[name]
         if name == GLOBAL:
-            if isinstance(given, list | tuple):  # it might hold rows or columns
+            if isinstance(given, (list, tuple)):  # it might hold rows or columns
                 raise BadValue(given, "named columns, or an array of shape (envs, features)", _OTHER_CALLS[3:])
             table = encoder.inputs.table(given)
-            rows = BatchRows(np.arange(count_of(table) + 1))
+            rows = BatchRows(np.arange(count_of(table) + 1), 1)
         elif type(given) is Rows and given.is_batch:
             rows = BatchRows.of(given)
             rows.max_count = encoder.layout.max_count
@@ -97,7 +98,7 @@ class ColumnBatch:
 
     def _encode_rows(self, name: str) -> None:
         encoder, rows = self._encoders[name], self.rows[name]
-        if rows.total > encoder.max_count and rows.counts.item(rows.counts.argmax()) > encoder.max_count:
+        if rows.most > encoder.max_count and np.count_nonzero(rows.counts > encoder.max_count):
             number = int((rows.counts > encoder.max_count).argmax())
             raise too_many_rows(self._prefix(number) + name, rows.counts[number], encoder.max_count)
         for number in () if rows.ids is None else rows.suspect_ids():
@@ -105,9 +106,8 @@ class ColumnBatch:
                 check_ids(tuple(rows.names[rows.rows_of(number)].tolist()), rows.counts[number], False)
             except BadValue as bad:
                 raise EncodeError(f"{self._prefix(number)}{name}{bad}") from None
-        arrays = encoder.allocate(rows.total)
-        encoder.fill(self._tables[name], arrays, 0, lambda row: self._place(name, row))
-        self.batch |= arrays if name == GLOBAL else {key: rows.ragged(array) for key, array in arrays.items()}
+        for key, array in encoder.encode_table(self._tables[name], rows.total, partial(self._place, name)).items():
+            self.batch[key] = array if name == GLOBAL else rows.ragged(array)
 
     def _place(self, name: str, row: int) -> str:
         rows = self.rows[name]

@@ -76,11 +76,16 @@ class EntityEncoder:
                 return targets is not None
             except DECLINED:  # whatever it was, the careful path meets it again and knows its place
                 pass
-        arrays = self.allocate(count)
-        if is_rows or not 0 < count <= self._block_rows or not self._write(table, arrays):
-            self.fill(table, arrays, 0, self.place)
+        arrays = self.encode_table(table, count, self.place)
         observation.update({key: array[0, ...] for key, array in arrays.items()} if self.name == GLOBAL else arrays)
         return False
+
+    def encode_table(self, table: Table, count: int, place: Place) -> Arrays:
+        """New arrays for a table of `count` rows."""
+        arrays = self.allocate(count)
+        if isinstance(table, (list, tuple)) or not 0 < count <= self._block_rows or not self._write(table, arrays):
+            self.fill(table, arrays, 0, place)
+        return arrays
 
     def table(self, given: Any, number: int | None = None) -> Table:
         """`number` is the observation's place in its batch."""

@@ -45,13 +45,17 @@ class MultiSnakeBatch(es.BatchEnv):
         inside = np.full((game.board_size, game.board_size), self.free, np.min_scalar_type(self.wall))
         self.empty_board = np.pad(inside, 1, constant_values=self.wall).ravel()
         self.inner_cells = np.flatnonzero(self.empty_board == self.free)
-        self.y_of, self.x_of = np.indices((self.side, self.side)).reshape(2, -1) - 1
+        coordinates = np.indices((self.side, self.side), np.min_scalar_type(-self.side)).reshape(2, -1) - 1
+        self.y_of, self.x_of = np.tile(coordinates, self.num_envs)
         self.strides = np.array([dx + dy * self.side for dx, dy in MOVES.values()])
         self.harm_of = np.repeat([WRONG_FOOD, SNAKE, PLAYING, WALL], [game.num_snakes, game.num_snakes, 1, 1])
 
         shape = self.num_envs, game.num_snakes
         self.board = np.tile(self.empty_board, self.num_envs)
-        self.snakes = np.zeros((*shape, game.max_length + 1), np.intp)  # cells from the head on, and one spare
+        # By colour and game, a snake's cells from its head on, and a spare one.
+        self.snakes = np.zeros((game.num_snakes, self.num_envs, game.max_length + 1), np.intp)
+        self.head_places = np.arange(0, self.snakes.size, game.max_length + 1).reshape(shape[::-1]).T.copy()
+        self.all_colors = np.tile(self.colors, (self.num_envs, 1))
         self.lengths = np.ones(shape, np.intp)
         self.food = np.zeros(shape, np.intp)
         self.steps = np.zeros(self.num_envs, np.intp)
@@ -61,19 +65,20 @@ class MultiSnakeBatch(es.BatchEnv):
         self.board.reshape(self.num_envs, -1)[games] = self.empty_board
         self.steps[games] = self.growth[games] = 0
         self.lengths[games] = 1
-        owners, things = np.divmod(np.arange(len(games) * self.free), self.free)
-        cells = self.place(games[owners], things).reshape(len(games), 2, -1)
-        self.food[games], self.snakes[games, :, 0] = cells[:, 0], cells[:, 1]
+        things = np.arange(len(games) * self.free) % self.free  # each game's food, and then its snakes
+        cells = self.place(games.repeat(self.free), things).reshape(len(games), 2, -1)
+        self.food[games] = cells[:, 0]
+        self.snakes.put(self.head_places.take(games, 0), cells[:, 1])
         return {"num_snakes": self.game.num_snakes}
 
     def place(self, games: Array, things: Array) -> Array:
         """Put each thing on a random free cell of its game. Those that find their cell taken draw again."""
-        cells, waiting = np.empty(len(games), np.intp), np.arange(len(games))
+        cells, waiting, corners = np.empty(len(games), np.intp), np.arange(len(games)), games * self.side**2
         while len(waiting):
             draws = (self.np_random.random(len(waiting)) * len(self.inner_cells)).astype(np.intp)
-            cells[waiting] = tried = games[waiting] * self.side**2 + self.inner_cells[draws]
-            thing, there = things[waiting], self.board[tried]
-            self.board[tried] = np.where(there == self.free, thing, there)
+            cells[waiting] = tried = corners[waiting] + self.inner_cells[draws]
+            thing, is_free = things[waiting], self.board[tried] == self.free
+            self.board[tried[is_free]] = thing[is_free]
             waiting = waiting[self.board[tried] != thing]
         return cells
 
@@ -84,7 +89,7 @@ class MultiSnakeBatch(es.BatchEnv):
         outcome, eaten, grown = np.zeros((3, self.num_envs), np.intp)
         ate = np.empty(self.lengths.shape, bool)
         for color in range(game.num_snakes):
-            cells = self.snakes[:, color, 0] + strides[:, color]
+            cells = self.snakes[color, :, 0] + strides[:, color]
             found = self.board[cells]
             ate[:, color] = eats = found == color
             moves = eats | (found == self.free)
@@ -92,10 +97,10 @@ class MultiSnakeBatch(es.BatchEnv):
             outcome = np.where(moves, outcome, self.harm_of.take(found))
             eaten += eats
             grown += grows
-            self.advance(color, moves.nonzero()[0], cells, grows)
+            self.advance(color, cells, moves, grows)
+        self.growth += grown
         self.respawn(eaten.nonzero()[0], ate)
 
-        self.growth += grown
         full_growth = game.num_snakes * (game.max_length - 1)
         outcome[(outcome == PLAYING) & (self.growth == full_growth)] = WON
         terminated = outcome != PLAYING
@@ -105,40 +110,39 @@ class MultiSnakeBatch(es.BatchEnv):
         info |= {"_outcome": ended, "_score": ended}
         return es.BatchStep(grown / full_growth, terminated, truncated, info=info)
 
-    def advance(self, color: int, games: Array, cells: Array, grows: Array) -> None:
-        """Move the snake of this colour, in `games`, onto its cell of `cells`."""
-        snakes, lengths = self.snakes[:, color], self.lengths[:, color]
-        snakes[games, 1:] = snakes[games, :-1]
-        snakes[games, 0] = heads = cells[games]
-        self.board[heads] = self.game.num_snakes + color
-        games = games[~grows[games]]
-        self.board[snakes[games, lengths[games]]] = self.free
+    def advance(self, color: int, cells: Array, moves: Array, grows: Array) -> None:
+        """Move the snake of this colour onto `cells`, in the games where it `moves`."""
+        snakes, lengths, stuck = self.snakes[color], self.lengths[:, color], (~moves).nonzero()[0]
+        before = snakes.take(stuck, 0)
+        snakes.ravel()[1:] = snakes.ravel()[:-1]  # moving all and putting a few back is quicker than picking
+        snakes[:, 0] = cells
+        snakes[stuck] = before
+        self.board[snakes[:, 0].copy()] = self.game.num_snakes + color
+        self.board[self.snakes.take((self.head_places[:, color] + lengths)[moves & ~grows])] = self.free
         lengths += grows
 
     def respawn(self, games: Array, ate: Array) -> None:
         """Replace the food that was eaten in `games`, as far as the board has room."""
         if len(games):
-            food = self.food[games] = np.where(ate[games], NO_CELL, self.food[games])
-            room = len(self.inner_cells) - (self.lengths[games] + (food != NO_CELL)).sum(1, keepdims=True)
-            owners, colors = (ate[games] & (ate[games].cumsum(1) <= room)).nonzero()
+            ate = ate.take(games, 0)
+            food = self.food[games] = np.where(ate, NO_CELL, self.food.take(games, 0))
+            room = len(self.inner_cells) - len(self.colors) - self.growth[games] - (food != NO_CELL).sum(1)
+            owners, colors = (ate & (ate.cumsum(1) <= room[:, None])).nonzero()
             self.food[games[owners], colors] = self.place(games[owners], colors)
 
     def observe(self, games: Array) -> dict[str, Any]:
-        snakes = (games[:, None] * len(self.colors) + self.colors).ravel()  # each snake's number among all
-        colors = snakes % len(self.colors)
-        heads, sizes = snakes * self.snakes.shape[2], self.lengths.take(snakes) - 1
-        ends = sizes.cumsum()
-        bodies = (heads + 1 - (ends - sizes)).repeat(sizes) + np.arange(ends[-1])
-        food = self.food.take(games, 0)
+        heads, food = self.head_places.take(games, 0), self.food.take(games, 0)
+        colors, sizes = self.all_colors[: len(games)], self.lengths.take(games, 0).ravel() - 1
+        ends = sizes.cumsum()  # of each snake's rows among those of all bodies
+        bodies = (heads.ravel() + 1 - (ends - sizes)).repeat(sizes) + np.arange(ends[-1])
         return {
-            "head": es.Rows(self.rows(self.snakes.take(heads), colors), lengths=np.full(len(games), len(self.colors))),
+            "head": es.Rows(self.rows(self.snakes.take(heads), colors), present=np.ones(heads.shape, bool)),
             "body": es.Rows(self.rows(self.snakes.take(bodies), colors.repeat(sizes)), lengths=self.growth[games]),
-            "food": es.Rows(self.rows(food, colors.reshape(food.shape)), present=food != NO_CELL),
+            "food": es.Rows(self.rows(food, colors), present=food != NO_CELL),
             "global": {"step": self.steps[games]},
         }
 
     def rows(self, cells: Array, colors: Array) -> dict[str, Array]:
-        cells = cells - cells // self.side**2 * self.side**2  # NumPy divides several times as fast as it takes `%`
         return {"x": self.x_of.take(cells), "y": self.y_of.take(cells), "color": colors}
 
     def render(self) -> tuple[Any, ...]:
@@ -152,9 +156,9 @@ class MultiSnakeBatch(es.BatchEnv):
 
     def scripted_policy(self, batch: dict[str, Any]) -> dict[str, es.Ragged]:
         """Each snake takes the safe move that gets nearest to its food. It reads the games, and not the batch."""
-        cells = self.snakes[:, :, :1] + self.strides
+        cells = self.snakes.take(self.head_places)[..., None] + self.strides
         ahead, goals = self.rows(cells, self.colors), self.rows(self.food[..., None], self.colors)
-        distances = abs(ahead["x"] - goals["x"]) + abs(ahead["y"] - goals["y"])
+        distances = sum(abs(ahead[axis].astype(int) - goals[axis]) for axis in "xy")
         is_safe = (self.board[cells] == self.free) | (self.board[cells] == self.colors[:, None])
         moves = np.where(is_safe, distances, 4 * self.side).argmin(2)
         return {"move": es.Ragged.from_lengths(moves.ravel(), np.full(self.num_envs, len(self.colors)))}
