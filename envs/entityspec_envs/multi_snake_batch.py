@@ -99,7 +99,7 @@ class MultiSnakeBatch(es.BatchEnv):
             grown += grows
             self.advance(color, cells, moves, grows)
         self.growth += grown
-        self.respawn(eaten.nonzero()[0], ate)
+        self.respawn(ate)
 
         full_growth = game.num_snakes * (game.max_length - 1)
         outcome[(outcome == PLAYING) & (self.growth == full_growth)] = WON
@@ -121,14 +121,14 @@ class MultiSnakeBatch(es.BatchEnv):
         self.board[self.snakes.take((self.head_places[:, color] + lengths)[moves & ~grows])] = self.free
         lengths += grows
 
-    def respawn(self, games: Array, ate: Array) -> None:
-        """Replace the food that was eaten in `games`, as far as the board has room."""
-        if len(games):
-            ate = ate.take(games, 0)
-            food = self.food[games] = np.where(ate, NO_CELL, self.food.take(games, 0))
-            room = len(self.inner_cells) - len(self.colors) - self.growth[games] - (food != NO_CELL).sum(1)
-            owners, colors = (ate & (ate.cumsum(1) <= room[:, None])).nonzero()
-            self.food[games[owners], colors] = self.place(games[owners], colors)
+    def respawn(self, ate: Array) -> None:
+        """Replace the food that was eaten, as far as the board has room."""
+        if len(self.inner_cells) < self.game.num_snakes * (self.game.max_length + 1):
+            self.food[ate] = NO_CELL
+            room = len(self.inner_cells) - self.lengths.sum(1) - (self.food != NO_CELL).sum(1)
+            ate = ate & (ate.cumsum(1) <= room[:, None])
+        games, colors = ate.nonzero()
+        self.food[games, colors] = self.place(games, colors)
 
     def observe(self, games: Array) -> dict[str, Any]:
         heads, food = self.head_places.take(games, 0), self.food.take(games, 0)

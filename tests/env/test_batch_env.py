@@ -306,3 +306,21 @@ def test_gymnasiums_wrappers_take_it(mode):
 def test_make_points_to_make_vec():
     with pytest.raises(es.SpecError, match="make_vec"):
         gym.make(SNAKES)
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_it_is_recorded_as_the_same_games_are(mode, tmp_path):
+    recordings = []
+    for number, bare in enumerate(pair(autoreset_mode=mode)):
+        with es.VectorRecorder(bare, tmp_path / str(number)) as envs:
+            envs.reset()
+            envs.action_space.seed(0)
+            rng = np.random.default_rng(0)
+            for step in range(12):
+                envs.step(careless_actions(envs, rng))
+                if step == 5:
+                    envs.reset(options={"reset_mask": np.arange(SIZE) == 1})
+        fields = "observations", "actions", "rewards", "discounts", "terminated", "truncated"
+        data = es.open_dataset(tmp_path / str(number))
+        recordings.append([([getattr(each, name) for name in fields], [*each.infos], [*each.ids]) for each in data])
+    assert_same(*recordings)

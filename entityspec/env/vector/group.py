@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import compress, count, groupby, pairwise
-from typing import Any, NamedTuple
+from itertools import chain, compress, count, groupby, islice, pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -23,6 +23,8 @@ from entityspec.errors import ActionError
 from entityspec.spec.arrays import Array
 
 _LAST = int(LAST)  # NumPy is slow to compare with an Enum
+_READ_AHEAD = 32  # more would keep the garbage collector busy
+_Item = TypeVar("_Item")
 _ndarray = np.ndarray  # looked up once: this is in every env's step
 
 
@@ -96,6 +98,11 @@ def _outcome(events: list[Any], observed: Observed, finals: Observed | None = No
     return Outcome(flags, moves, restart, observed, finals)
 
 
+def _read_ahead(actions: Iterator[_Item]) -> Iterator[_Item]:
+    """Reading a few envs' actions in a row, and not each between two games' moves, saves a tenth of a step."""
+    return chain.from_iterable(iter(lambda: list(islice(actions, _READ_AHEAD)), []))
+
+
 class Group:
     """The envs of one process. `first` is the number of its first env in the whole vector env."""
 
@@ -150,7 +157,7 @@ class Group:
             raise ActionError(f"{self.unit} {self.first + read}: {error}") from None
 
     def _read(self, actions: Actions) -> Iterator[tuple[Actions, Illegal] | None]:
-        """None for an env that has ended. One at a time: holding all would keep the garbage collector busy."""
+        """None for an env that has ended. Each is read only when it is asked for."""
         columns = [(name, items_by_env(values)) for name, values in actions.items()]
         for env, context, place, ended in zip(
             self.envs, self.contexts, self.places_in_context, self.ended, strict=True
@@ -168,7 +175,7 @@ class Group:
         events: list[Any] = []
         observations, finals = self.collector(self, len(self.envs)), None
         lengths, out_of_time, max_length, same_step = self.lengths, [], self.max_episode_steps, self.same_step
-        for place, env, actions in zip(count(), self.envs, self._read(given)):
+        for place, env, actions in zip(count(), self.envs, _read_ahead(self._read(given))):
             if actions is None:
                 step, length = env._begin(None, None), 0
             else:
