@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.error import ResetNeeded
 
 from entityspec import env as entity_env
+from entityspec.env.vector.base import BaseVectorEnv
 from entityspec.errors import ActionError, RecordingError, show
 from entityspec.recording.format.description import form_of
 from entityspec.recording.format.env_specs import PADDING
@@ -36,7 +37,7 @@ _KNOWN_METHODS = frozenset(
         gymnasium.vector.VectorRewardWrapper,
         wrappers.vector.RecordEpisodeStatistics,
         entity_env.EntityEnv,
-        entity_env.EntityVectorEnv,
+        BaseVectorEnv,
     )
     for method in (wrapper.step, wrapper.reset)
 )
@@ -115,9 +116,9 @@ class Refusals:
     """Tells a call that an entity env refused, before anything moved, from any other error."""
 
     def __init__(self, env: Any) -> None:
-        kinds = entity_env.EntityEnv, entity_env.EntityVectorEnv, entity_env.EncodeEntities
+        kinds = entity_env.EntityEnv, BaseVectorEnv, entity_env.EncodeEntities
         self._game = next((layer for layer in reversed(layers_of(env)) if isinstance(layer, kinds)), None)
-        self._name = "_untouched" if isinstance(self._game, entity_env.EntityVectorEnv) else "_context"
+        self._name = "_untouched" if isinstance(self._game, BaseVectorEnv) else "_context"
 
     def position(self) -> object:
         """An object that the entity env lets go of when it moves, or None."""
@@ -159,7 +160,7 @@ class RecordedEnv:
         keywords = options._replace(env_id=options.env_id or getattr(layers[-1].spec, "id", None))._asdict()
         self.writer = writer = Writer(path, *as_given, entity_spec=entity_spec, **keywords)
 
-        is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | entity_env.EntityVectorEnv)
+        is_entity_env = isinstance(layers[-1], entity_env.EntityEnv | BaseVectorEnv)
         self.entities: Any = layers[-1] if is_entity_env else None
         self.refusals = Refusals(env)
         self.is_plain = all(map(_is_known, layers))  # so every ending is the env's own, or a time limit
