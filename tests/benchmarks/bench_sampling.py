@@ -33,11 +33,27 @@ def torchrl_buffers(columns, episodes, folder):
     return steps, ReplayBuffer(storage=storage, sampler=sampler)
 
 
+def small_field_beside_images(folder, rng):
+    state, pixels = gym.spaces.Box(0, 1, (8,)), gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+    with (
+        es.Writer(f"{folder}/both", gym.spaces.Dict(state=state, pixels=pixels), state) as both,
+        es.Writer(f"{folder}/alone", gym.spaces.Dict(state=state), state) as alone,
+    ):
+        for _ in range(40):
+            states, images = rng.random((201, 8), "f4"), rng.integers(256, size=(201, 64, 64, 3), dtype=np.uint8)
+            both.add_episode({"state": states, "pixels": images}, states[1:], states[1:, 0])
+            alone.add_episode({"state": states}, states[1:], states[1:, 0])
+    selected, small = es.open_dataset(both.path).select("state"), es.open_dataset(alone.path)
+    costs = race(lambda: selected.sample(256, rng), lambda: small.sample(256, rng))
+    return Result("256 of a small field beside images, from disk", "the field recorded alone", *costs, 0.5)
+
+
 def results():
     torch.set_num_threads(1)
     logging.getLogger("torchrl").setLevel(logging.WARNING)  # it would print into the table
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
+        yield small_field_beside_images(folder, rng)
         data = record(f"{folder}/ours", rng)
         memory, mapped = data.load(), data.load(mmap=True)
         every = memory.transitions(np.arange(data.total_steps))
