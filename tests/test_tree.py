@@ -1,6 +1,7 @@
 """The walks over batches. Every checker rests on `difference`, so it must miss nothing and invent nothing."""
 
 import copy
+import dataclasses
 import enum
 import threading
 from collections import OrderedDict, UserDict, defaultdict, deque, namedtuple
@@ -161,3 +162,18 @@ def test_copy_takes_a_view_of_a_dict_and_other_objects_when_deep():
     source["a"].append(2)
     assert copied["a"] == [1]
     assert copied["c"] is not source["c"]
+
+
+@dataclasses.dataclass
+class Rollout(tree.Record):
+    seen: dict
+    values: np.ndarray
+
+
+def test_a_record_is_a_tree():
+    rollout = Rollout(make_batch(), np.arange(3.0))
+    assert difference(tree.concatenate([rollout[:1], tree.take(rollout, [1, 2])]), rollout) is None
+    assert tree.unbatch(rollout)[2].values == 2
+    copied = tree.copy(rollout)
+    rollout.values[0] = 9
+    assert difference(copied, rollout) == "value.values[0] is 0.0 instead of 9.0"

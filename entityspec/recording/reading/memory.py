@@ -16,6 +16,7 @@ from entityspec.recording.reading.disk import STATE_FIELDS, Request, take_items
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.mapped import MappedColumns, PackedInfos
 
+_ONE = np.array(1)  # NumPy adds it sooner than Python's 1
 Columns = dict[str, tree.Tree]
 
 
@@ -56,8 +57,8 @@ class MemorySteps:
         """As `gather_from_disk`, with the episodes numbered as in the view."""
         batches = {}
         for names, episodes, steps in requests:
-            states = self._state_starts.take(episodes) + steps
-            rows = self._step_starts.take(episodes) + steps, states, states + 1
+            states = self._state_starts[episodes] + steps
+            rows = self._step_starts[episodes] + steps, states, states + _ONE
             for name in names:
                 take, which = self._takers[name]
                 batches[name] = take(rows[which])
@@ -89,7 +90,7 @@ def _reopen(
 
 def _taker(column: tree.Tree) -> Callable[[Positions], tree.Tree]:
     if isinstance(column, np.ndarray):
-        return partial(column.take, axis=0)
+        return column.take if column.ndim == 1 else lambda rows: column.take(rows, 0)
     if isinstance(column, Infos | PackedInfos):  # most training loops never look at them
         return lambda rows: Infos(lambda: column[rows].packed)
     return partial(take_items, column)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from attrs import evolve
+from attrs import define, evolve
 from numpy.typing import ArrayLike, NDArray
 
 from entityspec import tree
@@ -38,7 +38,8 @@ _STREAM_BYTES = 1 << 23
 _MAX_TABLE_STEPS = 1 << 24
 
 
-class _Options(NamedTuple):
+@define
+class _Options:
     """What to make of each drawn step."""
 
     padded: bool = False
@@ -211,7 +212,7 @@ class Sampler:
             # What `drop_last` leaves over joins the last buffer, so that any of its steps may be the ones dropped.
             stop = cuts.item(-1) if cuts[-1] < bounds[-1] else lengths.sum()
             positions = ranges(*draws.cut_runs(starts, lengths, cuts.item(0), stop))
-            buffer = self._transitions(positions, options._replace(padded=False))
+            buffer = self._transitions(positions, evolve(options, padded=False))
             for rows in np.split(rng.permutation(len(positions)), cuts[1:] - cuts[0])[:-1]:
                 yield self._padded(buffer[rows], _stack_shape(len(rows), options)) if options.padded else buffer[rows]
             del buffer
@@ -274,7 +275,7 @@ class Sampler:
             episodes = self._step_offsets.searchsorted(positions, "right") - 1
         else:
             episodes = table.take(positions).astype(np.int64)
-        return episodes, positions - self._step_offsets.take(episodes)
+        return episodes, positions - self._step_offsets[episodes]
 
     def _gather(self, *requests: Request) -> Columns:
         if self._memory is not None:
@@ -295,8 +296,8 @@ class Sampler:
             fields["actions"],
             fields["rewards"],
             fields["next_observations"],
-            terminal_steps.take(episodes) == ends,
-            truncated_steps.take(episodes) == ends,
+            terminal_steps[episodes] == ends,
+            truncated_steps[episodes] == ends,
             fields["discounts"],
             fields["infos"],
             fields["next_infos"],
