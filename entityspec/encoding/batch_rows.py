@@ -73,17 +73,19 @@ class BatchRows:
         return picked
 
     def keep_ids(self, given: object) -> None:
-        """Raises `BadValue` unless there is one for each row."""
+        """Copy the ids, as int64 or else as objects. Raises `BadValue` unless there is one for each row."""
         ids = self.pick(given, " ids")
         if hasattr(ids, "__array__"):
-            ids = as_array(ids).copy()
+            ids = as_array(ids)
         elif isinstance(ids, Sequence) and not isinstance(ids, str):
             ids = np.arange(ids.start, ids.stop, ids.step) if type(ids) is range else np.fromiter(ids, object, len(ids))
         if type(ids) is not np.ndarray or ids.shape != (self.total,):
             raise BadValue(ids, f"as many as there are rows, {self.total}", "give one id for each row", " ids")
-        if ids.dtype.kind == "O" and set(map(type, ids)) <= {int} and all(map(_INT64S.__contains__, ids)):
-            ids = ids.astype(np.int64)
-        self.ids = ids if ids.dtype.kind in "iu" else np.fromiter(items_of(ids), object, len(ids))
+        are_integers = ids.dtype.kind in "iu" or (ids.dtype.kind == "O" and set(map(type, ids)) <= {int})
+        if are_integers and all(int(end) in _INT64S for end in (extremes(ids) if len(ids) else ())):
+            self.ids = ids.astype(np.int64)
+        else:
+            self.ids = np.fromiter(items_of(ids), object, len(ids))
 
     @cached_property
     def counts(self) -> Array:
@@ -149,11 +151,11 @@ _MAX_SPAN = 2**32  # of integer ids that serve as their own codes; times the num
 
 def _keys(ids: Array, envs: Array, others: Array, other_envs: Array) -> tuple[Array, Array]:
     """An integer for each (env, id) that rises with the env. Of `others`, one that is no id gets a key of no id."""
-    if len(ids) and ids.dtype.kind in "iu" and others.dtype.kind in "iu":
+    if len(ids) and ids.dtype.kind == "i" and others.dtype.kind in "iu":
         low, high = map(int, extremes(ids))
-        if high - low < _MAX_SPAN and high in _INT64S:
+        if high - low < _MAX_SPAN:
             span, known = high - low + 1, (others >= low) & (others <= high)
-            codes, other_codes = ids.astype(np.int64) - low, others.astype(np.int64) - low
+            codes, other_codes = ids - low, others.astype(np.int64) - low
             return envs * span + codes, np.where(known, other_envs * span + other_codes, -1)
     listed = ids.tolist()
     code_of = dict(zip(dict.fromkeys(listed), count()))

@@ -9,7 +9,13 @@ import entityspec as es
 from entityspec.testing import specs
 from tests.encoding.columns import EVERY_KIND, as_columns, random_batch
 
-ID_MAKERS = [None, lambda row: 7 - 3 * row, lambda row: f"id{row}", lambda row: 2**60 * row]
+ID_MAKERS = [
+    None,
+    lambda row: 7 - 3 * row,
+    lambda row: f"id{row}",
+    lambda row: 2**60 * row,
+    lambda row: np.uint64(2**63 + row),
+]
 
 
 def assert_columns_encode_to_their_batch(spec, seed, make_id):
