@@ -1,10 +1,13 @@
-"""The files in golden/ were written by version 1 of the format. They must never be rewritten.
+"""The files in golden/ were written by version 1 of the format, and those in golden/2/ by version 2.
 
-`write_spaces` and `write_entities` say what is in them.
+They must never be rewritten.
+
+The `write_*` functions say what is in them.
 """
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -74,9 +77,50 @@ def write_entities(path):
         writer.add_episode(*steps, terminated=True, ids=[{}, {"unit": ("a", 1)}, {"unit": (1,)}], id=0)
 
 
+def write_pages(path):
+    """Every encoding of a page, in frames that hold several episodes."""
+    space = spaces.Dict(image=spaces.Box(0, 255, (64, 64), np.uint8), step=spaces.Box(0, 999, (8,)))
+
+    class Dots(gym.vector.VectorEnv):
+        num_envs, single_observation_space, single_action_space, steps = 3, space, spaces.Discrete(2), 0
+
+        def reset(self, **keywords):
+            return self.step(None)[::4]
+
+        def step(self, actions):
+            self.steps += 1
+            images = np.zeros((3, 64, 64), np.uint8)
+            images[:, self.steps % 64, :3] = np.eye(3)
+            seen = {"image": images, "step": np.full((3, 8), self.steps, np.float32)}
+            return (
+                seen,
+                np.arange(3.0),
+                np.full(3, self.steps == 261),
+                np.zeros(3, bool),
+                {"n": np.arange(3) + self.steps},
+            )
+
+    with es.VectorRecorder(Dots(), path, autoreset_mode="NextStep", env_spec=gym.spec("CartPole-v1")) as envs:
+        envs.reset()
+        for _ in range(260):
+            envs.step(np.ones(3, int))
+
+
+def test_version_2_holds_pages_and_the_spec_of_its_env(tmp_path):
+    golden = es.open_dataset(GOLDEN / "2" / "pages.esrec")
+    write_pages(tmp_path)
+    found, fresh = ([each | {"id": None} for each in contents(data)] for data in (golden, es.open_dataset(tmp_path)))
+    assert_identical(found, fresh)
+    assert (golden.returns.tolist(), golden.env_spec["max_episode_steps"]) == ([0, 260, 520], 500)
+    assert np.argwhere(golden[2].observations["image"]).tolist() == [[t, (t + 1) % 64, 2] for t in range(261)]
+    assert golden[1].infos.column("n").tolist() == list(range(2, 263))
+    assert es.verify_dataset(golden.path).ok
+
+
+@pytest.mark.parametrize("folder", ["", "2"])
 @pytest.mark.parametrize(("name", "write"), [("spaces", write_spaces), ("entities", write_entities)])
-def test_version_1_opens_whole_and_can_be_added_to(tmp_path, name, write):
-    golden = es.open_dataset(GOLDEN / f"{name}.esrec")
+def test_each_version_opens_whole_and_can_be_added_to(tmp_path, folder, name, write):
+    golden = es.open_dataset(GOLDEN / folder / f"{name}.esrec")
     write(tmp_path)
     fresh = es.open_dataset(tmp_path)
     assert_identical(contents(golden), contents(fresh))

@@ -119,7 +119,8 @@ class Column(ABC):
 
     def freeze(self, batch: Any, count: int) -> list[Values]:
         """A batch of `count` values as those of each leaf, which may be views of it."""
-        snapshots = self.split(batch)
+        if (snapshots := self.split(batch)) is UNSIZED:
+            return []
         if len(snapshots) != count:
             raise Unstorable(f"the {self.field} batch has {len(snapshots)} items: expected {count}")
         return self.load(self.pack(snapshots), count)

@@ -9,10 +9,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from entityspec import tree
-from entityspec.env import EntityVectorEnv
+from entityspec.env.vector.base import BaseVectorEnv
 from entityspec.recording.recorders.vector_infos import is_identical, split_infos, without_finals
+from entityspec.spec.arrays import Array
 
-_RESETS_THAT_FOLLOW_MASKS = {SyncVectorEnv.reset, AsyncVectorEnv.reset, EntityVectorEnv.reset}
+_RESETS_THAT_FOLLOW_MASKS = {SyncVectorEnv.reset, AsyncVectorEnv.reset, BaseVectorEnv.reset}
 
 
 class SubEnvs:
@@ -29,7 +30,7 @@ class SubEnvs:
         self._listeners: dict[str, Callable[..., Any]] = {}
         if self.shows_resets:
             self._listeners["reset"] = self._reset
-        if hasattr(self._inner, "_add_info") and not isinstance(self._inner, EntityVectorEnv):
+        if hasattr(self._inner, "_add_info") and not isinstance(self._inner, BaseVectorEnv):
             self._listeners["_add_info"] = self._add_info
         self._forget()
 
@@ -73,14 +74,19 @@ class SubEnvs:
         finally:
             self._is_adding = False
 
-    def spared(self) -> set[int] | None:
-        """The envs that the latest call did not reset, or None if that cannot be seen."""
+    def spared(self) -> Array | None:
+        """For each env, whether the latest call did not reset it; or None if that cannot be seen."""
         if not self.shows_resets:
             return None
-        spared = set(range(self._inner.num_envs))
+        spared = np.ones(self._inner.num_envs, bool)
         for mask in self._masks:
-            spared = set() if mask is None else spared.difference(np.flatnonzero(mask).tolist())
+            spared &= False if mask is None else ~np.asarray(mask, bool)
         return spared
+
+    @property
+    def has_own_infos(self) -> bool:
+        """Whether some env's info was stacked in the latest call, which may have changed its types."""
+        return any(self._infos.values())
 
     def exact_infos(self, given: list[Any]) -> list[Any]:
         """Each env's part of the latest infos, with its own values wherever no wrapper has changed them."""

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -16,27 +14,24 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from numpy.typing import DTypeLike
 
 from entityspec import tree
+from entityspec.encoding.ragged import Ragged
 from entityspec.env import EntityVectorEnv
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.columns import Column
+from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import Unstorable
+from entityspec.recording.recorders.games import Games
 from entityspec.recording.recorders.recorded_env import RecordedEnv, wrong_kind_of_env
-from entityspec.recording.recorders.sub_envs import SubEnvs
 from entityspec.recording.recorders.vector_infos import (
     is_identical,
-    restore_types,
-    split_extras,
-    split_infos,
-    without_finals,
 )
-from entityspec.recording.writing.episode_writer import EpisodeWriter
+from entityspec.recording.recorders.vector_steps import State, VectorSteps, records_of
+from entityspec.recording.writing.batch_writer import BatchWriter
 from entityspec.recording.writing.open_file import Options
-from entityspec.recording.writing.snapshots import Transform
+from entityspec.recording.writing.snapshots import Row, Step, Transform, as_flags, transformed
 from entityspec.spec import Spec
+from entityspec.spec.arrays import Array
 
-# Does something to the episode of the env with the given number. Unlike a list of arguments for each env,
-# it gives the garbage collector nothing to walk.
-Job = Callable[[EpisodeWriter, int], None]
+_SEEDS_COUNT_UP = EntityVectorEnv, SyncVectorEnv, AsyncVectorEnv
 
 
 class VectorRecorder(VectorWrapper):
@@ -75,65 +70,63 @@ class VectorRecorder(VectorWrapper):
         )
         self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
         self.writer = self._recorded.writer
-        self._entities: Any = self._recorded.entities
-        self._is_direct: bool = type(env) is EntityVectorEnv  # so its own infos are the ones to record
-        self._sub_envs = SubEnvs(env, self._mode)
-        self._episodes = [self.writer.new_episode() for _ in range(env.num_envs)]
-        self._never_reset = set(range(env.num_envs))
-        self._waiting: set[int] = set()  # the envs whose next step is a reset
-        self._unseen: set[int] = set()  # the envs whose latest observation the recorder may have missed
+        self._episodes = BatchWriter(self.writer, env.num_envs)
+        self._steps = VectorSteps(env, self._recorded, self._mode, self._episodes)
+        players = getattr(inner, "players", None)
+        self._players = len(players) if isinstance(players, tuple) and players else 1
+        self._games = Games(players, env.num_envs) if isinstance(players, tuple) and players else None
+        self._never_reset = np.ones(env.num_envs, bool)
+        self._waiting = np.zeros(env.num_envs, bool)  # the envs whose next step is a reset
+        self._unseen = np.zeros(env.num_envs, bool)  # the envs whose latest observation the recorder may have missed
         # True from before the envs move until that move is recorded, so no error or interrupt can hide a move.
         self._is_behind = False
         self._latest_observations: Sequence[Any] | None = None
-        self._nothing = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset the envs, or those in `options["reset_mask"]`, and begin their episodes."""
         self._prepare()
-        kept_options, seeds = tree.copy(options), list(self._seeds(seed))
+        kept_options, seeds = tree.copy(options), self._seeds(seed)
         mask = kept_options.pop("reset_mask", None) if kept_options else None
         if mask is not None:
             kept_options = kept_options or None
-        errors: list[Exception] = []
         with self._moving():
-            with self._sub_envs.watching():
+            with self._steps.sub_envs.watching():
                 observations, infos = result = self.env.reset(seed=seed, options=options)
-            items = self._items(self.writer.schema.observations, observations)
-            asked = list(range(self.num_envs)) if mask is None else np.flatnonzero(mask).tolist()
-            others = sorted(set(range(self.num_envs)).difference(asked))
-            if others and self._left_alone(others, items):
-                others = []
-            # The others may have been reset too, so each starts anew from what it shows. Of those that had
-            # ended, nobody knows if the next step is a reset.
-            doubtful = self._waiting.intersection(others) | self._unseen.intersection(others)
-            self._renew(numbers := asked + others, errors)
-            self._never_reset.difference_update(numbers)
-            self._waiting.difference_update(numbers)
-            self._unseen |= doubtful
-            own_infos, ids = self._infos(infos) or self._nothing, self._recorded.ids(observations) or self._nothing
-
-            def begin(episode: EpisodeWriter, number: int, *start: Any) -> None:
-                episode.begin(items[number], own_infos[number], ids[number], *start)
-
-            self._run(lambda episode, number: begin(episode, number, seeds[number], kept_options), asked, errors)
-            self._run(begin, others, errors)
+            asked = np.ones(self.num_envs, bool) if mask is None else np.array(mask, bool)
+            # Unless the others were left alone, they may have been reset too, so each starts anew from what it
+            # shows. Of those that had ended, nobody knows if the next step is a reset.
+            starting = asked if asked.all() or self._left_alone(~asked, observations) else np.ones_like(asked)
+            self._unseen = np.where(starting, ~asked & (self._waiting | self._unseen), self._unseen)
+            self._never_reset, self._waiting = self._never_reset & ~starting, self._waiting & ~starting
+            starts = {}
+            if seeds is not None or kept_options is not None:
+                starts = {number: (seeds and seeds[number], kept_options) for number in asked.nonzero()[0].tolist()}
+            with self.writer.lock:
+                self.writer.require_open()
+                states = None
+                if self.writer.transform is None:
+                    with suppress(Unstorable):
+                        columns = self._steps.state_columns(observations, infos)
+                        states = self._episodes.states.append(columns, self.num_envs)
+                each = self._steps.each_state(observations, infos) if states is None else states
+                self._begin(starting, starting, each, starts)
             self._keep_observations(observations)
-        _raise_first(errors)
+        self._episodes.raise_errors()
         return result
 
-    def _left_alone(self, numbers: list[int], observations: Sequence[Any]) -> bool:
+    def _left_alone(self, others: Array, observations: Any) -> bool:
         """Whether a reset spared the envs outside its mask. Many vector envs ignore the mask."""
-        if (spared := self._sub_envs.spared()) is not None:
-            return spared.issuperset(numbers)
-        if self._mode != AutoresetMode.DISABLED:  # only that mode promises to follow a mask
-            return False
-        latest = self._latest_observations
-        return latest is not None and all(is_identical(latest[number], observations[number]) for number in numbers)
+        if (spared := self._steps.sub_envs.spared()) is not None:
+            return bool(spared[others].all())
+        if self._mode != AutoresetMode.DISABLED or (latest := self._latest_observations) is None:
+            return False  # only that mode promises to follow a mask
+        items = self._steps.items(self.writer.schema.observations, observations)
+        return all(is_identical(latest[number], items[number]) for number in others.nonzero()[0].tolist())
 
     def _keep_observations(self, observations: Any) -> None:
         """For `_left_alone`, where there is no better sign of what a reset did."""
-        if self._mode == AutoresetMode.DISABLED and not self._sub_envs.shows_resets:
-            self._latest_observations = self._items(self.writer.schema.observations, tree.copy(observations))
+        if self._mode == AutoresetMode.DISABLED and not self._steps.sub_envs.shows_resets:
+            self._latest_observations = self._steps.items(self.writer.schema.observations, tree.copy(observations))
 
     def _prepare(self) -> None:
         self.writer.require_open()
@@ -149,163 +142,164 @@ class VectorRecorder(VectorWrapper):
         except Exception as error:
             if self._recorded.refusals.moved_nothing(error, position):
                 self._is_behind = False
-            else:
-                self._lose_track()
+                raise
+            self._lose_track()
+            if isinstance(error, Unstorable):
+                raise RecordingError(f"in the vector env's batch, {error}") from None
             raise
         self._is_behind = False
 
     def _lose_track(self) -> None:
         """Some envs may have moved unseen, so each episode ends here and the next observations start new ones."""
-        self._waiting, self._unseen = set(), set(range(self.num_envs))
-        self._close(range(self.num_envs), errors := list[Exception]())
+        self._waiting, self._unseen = np.zeros(self.num_envs, bool), np.ones(self.num_envs, bool)
+        with self.writer.lock:
+            self._episodes.end(np.arange(self.num_envs))
         self._is_behind = False
-        _raise_first(errors)
+        self._episodes.raise_errors()
 
-    def _seeds(self, seed: Any) -> Iterable[Any]:
+    def _seeds(self, seed: Any) -> list[Any] | None:
+        """The seed of each env, where it has one of its own."""
         if np.iterable(seed):
-            return seed
-        # Other vector envs may draw every sub-env from one generator, and then no episode has a seed.
-        counts_up = isinstance(self.unwrapped, EntityVectorEnv | SyncVectorEnv | AsyncVectorEnv)
-        if not (counts_up and isinstance(seed, int | np.integer)):
-            return self._nothing
-        return range(int(seed), int(seed) + self.num_envs)
+            seeds = list(seed)
+        elif isinstance(seed, int | np.integer) and isinstance(self.unwrapped, _SEEDS_COUNT_UP):
+            seeds = list(range(int(seed), int(seed) + self.num_envs // self._players))
+        else:  # other vector envs may draw every sub-env from one generator
+            return None
+        return seeds if len(seeds) == self.num_envs else [each for each in seeds for _ in range(self._players)]
 
     def step(
         self, actions: object, extras: Mapping[Any, object] | Sequence[object] | None = None
     ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """Step the envs. `extras` is kept beside the actions: a dict of batches, or a dict for each env."""
         self._prepare()
-        if self._never_reset:
+        if self._never_reset.any():
             raise RecordingError("step() came before reset(): the recorder must see every env's reset")
-        extras = None if extras is None else split_extras(extras, self.num_envs)
-        kept, errors = tree.copy(actions), list[Exception]()
+        kept_actions, kept_extras = tree.copy(actions), self._steps.extras_columns(extras)
         with self._moving():
-            with self._sub_envs.watching():
+            with self._steps.sub_envs.watching():
                 result = self.env.step(actions)
             with self.writer.lock:
                 self.writer.require_open()
-                self._record(errors, kept, extras, *result)
+                self._record(kept_actions, kept_extras, *result)
             self._keep_observations(result[0])
-        _raise_first(errors)
+        self._episodes.raise_errors()
         return result
 
-    def _discounts(self, terminated: list[bool]) -> Any:
-        """Those of an entity env, except where a wrapper has overruled its ending."""
-        if self._entities is None:
-            return None
-        time_step = self._entities.last_time_step
-        if self._recorded.is_plain or (own := time_step.terminated.tolist()) == terminated:
-            return time_step.discount
-        return [each if own[number] == terminated[number] else None for number, each in enumerate(time_step.discount)]
-
-    def _record(self, errors: list[Exception], actions: Any, extras: Any, *result: Any) -> None:
+    def _record(self, actions: Any, extras: Ragged | list[Any] | None, *result: Any) -> None:
         observations, rewards, terminated, truncated, infos = result
-        endings = np.asarray(terminated, bool).tolist(), np.asarray(truncated, bool).tolist()
-        ended = np.logical_or(terminated, truncated).nonzero()[0].tolist()
-        finals = self._finals(infos, ended) if self._mode == AutoresetMode.SAME_STEP else {}
-        states = observations, self._infos(infos), self._recorded.ids(observations)
-        moves = actions, rewards, self._discounts(endings[0]), extras
-        step, begin = self._as_rows(states, moves, endings, finals) or self._as_given(states, moves, endings, finals)
-        waiting, unseen, self._unseen = self._waiting, self._unseen, set()
-        self._waiting = set(ended) - waiting if self._mode == AutoresetMode.NEXT_STEP else set()
-        fresh = waiting | unseen  # for these envs the step is no transition, and its observation starts an episode
-        # An episode with no rows was refused, or has ended, and is left alone until its env is reset.
-        moved = [number for number, episode in enumerate(self._episodes) if episode.rows and number not in fresh]
-        self._run(step, moved, errors)
-        self._renew(starting := sorted(fresh.union(finals)), errors)
-        self._run(begin, starting, errors)
+        episodes, steps = self._episodes, self._steps
+        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        flags, ended = terminated * np.uint8(TERMINATED) | truncated * np.uint8(TRUNCATED), terminated | truncated
+        is_reset = ended if self._mode == AutoresetMode.SAME_STEP else self._waiting
+        finals = (ended if self._mode == AutoresetMode.SAME_STEP else ended[:0]).nonzero()[0]
+        fresh = self._waiting | self._unseen  # for these envs the step is no transition, and starts an episode
+        # An episode that is not open was refused, or has ended, and is left alone until its env is reset.
+        moved = (episodes.is_open & ~fresh).nonzero()[0]
+        if self._mode == AutoresetMode.NEXT_STEP:
+            self._waiting = ended & ~self._waiting
+        self._unseen, states = np.zeros(self.num_envs, bool), None
+        if self.writer.transform is None:
+            with suppress(Unstorable):
+                latest = episodes.states.append(steps.state_columns(observations, infos), self.num_envs)
+                following = latest.copy()
+                if len(finals):
+                    following[finals] = episodes.states.append(steps.final_columns(infos, finals), len(finals))
+                if len(moved):
+                    moves = episodes.moves.append(
+                        steps.move_columns(actions, rewards, terminated, extras), self.num_envs
+                    )
+                    episodes.step(moved, following[moved], moves[moved], flags[moved])
+                states = latest
+        if states is None:  # env by env, to transform each step, or to refuse only the one that is to blame
+            each = steps.each_state(observations, infos)
+            results = dict(enumerate(each)) | (steps.each_final(infos, finals.tolist()) if len(finals) else {})
+            self._step_each(moved.tolist(), results, actions, rewards, terminated, truncated, extras)
+        self._begin(fresh | is_reset, is_reset, each if states is None else states, {})
 
-    def _as_rows(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Job, Job] | None:
-        """The quick way, all envs at once. It gives up if anything does not fit."""
-        if self.writer.transform is not None:
-            return None
-        snapshots = self.writer.snapshots
-        try:
-            rows = list(map(operator.add, snapshots.states(*states), snapshots.moves(*moves)))
-            if len(rows) != self.num_envs:
-                return None
-            starts = rows.copy()
-            for number, final in finals.items():
-                rows[number] = snapshots.state(*final) + rows[number][3:]
-        except Unstorable:
-            return None
-        terminated, truncated = endings
-        return (
-            lambda episode, number: episode.add(rows[number], terminated[number], truncated[number]),
-            lambda episode, number: episode.begin_at(starts[number]),
-        )
+    def _step_each(self, numbers: list[int], states: dict[int, State], *move: Any) -> None:
+        actions, rewards, terminated, truncated, extras = move
+        writer, snapshots, schema = self.writer, self.writer.snapshots, self.writer.schema
+        actions, discounts = self._steps.items(schema.actions, actions), self._steps.discounts(terminated)
+        rows, flags = {}, []
+        for number in numbers:
+            with self._for_env(number):
+                observation, info, ids = states[number]
+                own_extras = None if extras is None or isinstance(extras, Ragged) else extras[number]
+                ending, discount = (
+                    (bool(terminated[number]), bool(truncated[number])),
+                    None if discounts is None else discounts[number],
+                )
+                fields = actions[number], observation, rewards[number], *ending, info, discount, ids, own_extras
+                step = Step(*fields) if writer.transform is None else transformed(writer.transform, *fields)
+                state, action = snapshots.state(step.observation, step.info, step.ids), snapshots.action(step.action)
+                packed = extras[number].tobytes() if isinstance(extras, Ragged) else snapshots.extras(step.extras)
+                reward, (is_terminal, is_cut) = snapshots.reward(step.reward), as_flags(step.terminated, step.truncated)
+                default = np.full(snapshots.discount.shape or (), float(not is_terminal))
+                rows[number] = (
+                    *state,
+                    action,
+                    reward,
+                    default if step.discount is None else snapshots.discount(step.discount),
+                    packed,
+                )
+                flags.append(is_terminal * TERMINATED | is_cut * TRUNCATED)
+        if count := len(rows):
+            *_, actions, rewards, given, packed_extras = zip(*rows.values(), strict=True)
+            has_discounts = discounts is not None or writer.transform is not None
+            columns = [
+                *schema.actions.load(schema.actions.pack(actions), count),
+                np.array(rewards),
+                np.array(np.broadcast_arrays(*given)) if has_discounts else None,
+                records_of(packed_extras),
+            ]
+            following, moves = self._add_states(list(rows.values())), self._episodes.moves.append(columns, count)
+            self._episodes.step(np.array(list(rows)), following, moves, np.array(flags, np.uint8))
 
-    def _as_given(self, states: Any, moves: Any, endings: Any, finals: dict[int, Any]) -> tuple[Job, Job]:
-        """Env by env, to transform each step, or to refuse only the one that is to blame."""
-        schema = self.writer.schema
-        infos, ids, discounts, extras = (self._nothing if part is None else part for part in (*states[1:], *moves[2:]))
-        starts = list(zip(self._items(schema.observations, states[0]), infos, ids, strict=False))
-        actions = self._items(schema.actions, moves[0])
+    def _add_states(self, rows: list[Row]) -> Array:
+        column, (observations, infos, ids, *_) = self.writer.schema.observations, zip(*rows, strict=True)
+        self._episodes.checks_ids = True
+        columns = [*column.load(column.pack(observations), len(rows)), records_of(infos), records_of(ids)]
+        return self._episodes.states.append(columns, len(rows))
 
-        def step(episode: EpisodeWriter, number: int) -> None:
-            observation, info, own_ids = finals.get(number, starts[number])
-            result = observation, moves[1][number], endings[0][number], endings[1][number], info
-            episode.step(actions[number], *result, discounts[number], own_ids, extras[number])
-
-        return step, lambda episode, number: episode.begin(*starts[number])
-
-    def _run(self, job: Job, numbers: Iterable[int], errors: list[Exception]) -> None:
+    @contextmanager
+    def _for_env(self, number: int) -> Iterator[None]:
         """One env's trouble must not cost the others their episodes, so errors are only collected."""
-        episodes = self._episodes
-        for number in numbers:
-            try:
-                job(episodes[number], number)
-            except Exception as error:
-                errors.append(error)
-                if not isinstance(error, RecordingError):  # a refused episode waits for its env's reset
-                    self._unseen.add(number)
-
-    def _close(self, numbers: Iterable[int], errors: list[Exception]) -> None:
-        unfinished = [number for number in numbers if self._episodes[number].rows]
-        self._run(lambda episode, _: episode.close(), unfinished, errors)
-
-    def _renew(self, numbers: list[int], errors: list[Exception]) -> None:
-        self._close(numbers, errors)
-        self._unseen.difference_update(numbers)
-        for number in numbers:
-            self._episodes[number] = self.writer.new_episode()
-
-    def _items(self, column: Column, batch: Any) -> Sequence[Any]:
         try:
-            items = column.items(batch)
+            yield
         except Unstorable as problem:
-            raise RecordingError(f"in the vector env's batch, {problem}") from None
-        if operator.length_hint(items, self.num_envs) != self.num_envs:
-            raise RecordingError(f"the {column.field} batch has {len(items)} items: expected {self.num_envs}")
-        return list(islice(items, self.num_envs))  # a batch of empty dicts has no end
+            self._episodes.refuse(number, problem)
+        except Exception as error:
+            self._episodes.errors.append(error)
+            self._episodes.end(np.array([number]))
+            self._unseen[number] = not isinstance(error, RecordingError)  # a refused episode waits for its env's reset
 
-    def _infos(self, infos: Any) -> Any:
-        if self._is_direct:
-            return self._entities.last_infos
-        if not self.writer.snapshots.reads_infos and self.writer.transform is None:
-            return None
-        split = split_infos(infos, self.num_envs)
-        if self._mode == AutoresetMode.SAME_STEP:
-            split = list(map(without_finals, split))
-        if self._entities is None:
-            return self._sub_envs.exact_infos(split)
-        return list(map(restore_types, split, self._entities.last_infos))
-
-    def _finals(self, infos: Any, ended: list[int]) -> dict[int, Any]:
-        """The last observation, info and ids of each env that has ended and been reset in one step."""
-        if self._is_direct:
-            return self._entities.final_steps  # type: ignore[no-any-return]
-        split, finals = split_infos(infos, self.num_envs) if ended else [], {}
-        split = self._sub_envs.exact_finals(split)
-        for number in ended:
-            if "final_obs" not in split[number]:
-                raise RecordingError(f"env {number} ended with no final_obs in its info (check autoreset_mode)")
-            info, ids = split[number].get("final_info"), None
-            if self._entities is not None and number in self._entities.final_steps:
-                _, original, ids = self._entities.final_steps[number]
-                info, ids = restore_types(info, original), ids if self._recorded.trusts_ids else None
-            finals[number] = split[number]["final_obs"], info, ids
-        return finals
+    def _begin(self, chosen: Array, is_reset: Array, states: Array | list[State], starts: dict[int, Any]) -> None:
+        """Start episodes from positions in the log, or from each env's state. `starts` has seeds and options."""
+        envs, episodes, games, snapshots = chosen.nonzero()[0], self._episodes, self._games, self.writer.snapshots
+        episodes.end(envs)
+        if games:
+            games.renew(is_reset.nonzero()[0])
+        packed, rows = {}, []
+        for number in envs.tolist() if starts or games or isinstance(states, list) else ():
+            with self._for_env(number):
+                seed, options = starts.get(number, (None, None))
+                row: Row = ()
+                if isinstance(states, list):
+                    observation, info, ids = states[number]
+                    if (transform := self.writer.transform) is not None:
+                        step = transformed(
+                            transform, None, observation, None, False, False, info, None, ids, None, True, options
+                        )
+                        observation, info, ids, options = step.observation, step.info, step.ids, step.options
+                    row = snapshots.state(observation, info, ids)
+                packed[number] = snapshots.start(None, seed, options, games and games.metadata(number))
+                rows.append(row)
+        if starts or games or isinstance(states, list):
+            envs = np.array(list(packed), np.int64)
+        if len(envs):
+            positions = self._add_states(rows) if isinstance(states, list) else states[envs]
+            episodes.begin(envs, positions, list(packed.values()) or None, games.keys_of(envs) if games else None)
+        episodes.tidy()
 
     def close(self, **keywords: object) -> None:
         """Store the episodes in progress as incomplete, seal the file, and close the envs."""
@@ -330,10 +324,3 @@ def _autoreset_mode(given: Any, env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
         raise RecordingError(
             f"the env's autoreset mode is {show(given)} (give autoreset_mode=, one of {modes})"
         ) from None
-
-
-def _raise_first(errors: list[Exception]) -> None:
-    if errors:
-        for other in errors[1:4]:
-            errors[0].add_note(f"In another env: {other}")
-        raise errors[0]

@@ -13,14 +13,13 @@ from entityspec.recording.format import frames, index, steps
 from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable
-from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, OpenFile, refusal
+from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, as_flags, transformed
 
 Ids = Mapping[str, Sequence[int | str]]
 
 _NOT_GIVEN = {NoneType}
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
-_PIECE_BYTES = 1 << 23  # large steps are written once this much waits, however few they are
 
 
 class EpisodeWriter:
@@ -84,12 +83,8 @@ class EpisodeWriter:
     def begin_at(self, row: Row, seed: Any = None, options: Any = None, metadata: Any = None) -> None:
         """Start from the state in a row, such as the `last` of another episode."""
         if not (self._given_id is seed is options is metadata is None):
-            start = {"id": self._given_id, "seed": seed, "options": options, "metadata": metadata}
             try:
-                if not isinstance(metadata, Mapping | None):
-                    raise Unstorable(f"metadata = {show(metadata)}: expected a dict")
-                given = {key: value for key, value in start.items() if value is not None}
-                self._start = self._writer.snapshots.pack(given, "reset")
+                self._start = self._writer.snapshots.start(self._given_id, seed, options, metadata)
                 self._game = index.game_key(metadata)
             except Unstorable as problem:
                 raise self._refusal(problem, 0) from None
@@ -180,11 +175,11 @@ class EpisodeWriter:
         rows, writer = self.rows, self._writer
         row_bytes = size_of(rows[-1])
         # Tiny rows would have to grow a hundredfold to matter, so they are weighed less often.
-        writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * index.MAX_STEPS * 64 < _PIECE_BYTES else 1)
-        if len(rows) > index.MAX_STEPS or row_bytes * len(rows) > _PIECE_BYTES:
+        writer.first_room = _FIRST_WEIGHING * (8 if row_bytes * index.MAX_STEPS * 64 < PIECE_BYTES else 1)
+        if len(rows) > index.MAX_STEPS or row_bytes * len(rows) > PIECE_BYTES:
             self._flush(0, False)
         elif len(rows) > self.room:
-            self.room = min(max(2 * self.room, writer.first_room), index.MAX_STEPS, _PIECE_BYTES // (row_bytes + 1))
+            self.room = min(max(2 * self.room, writer.first_room), index.MAX_STEPS, PIECE_BYTES // (row_bytes + 1))
 
     def close(self) -> None:
         """Store the steps so far, which are incomplete unless the last one ended it. No steps store nothing."""

@@ -27,6 +27,7 @@ from entityspec.recording.writing.folder import new_file
 from entityspec.recording.writing.snapshots import Snapshots, Transform
 from entityspec.spec.arrays import Array, DType
 
+PIECE_BYTES = 1 << 23  # large steps are written once this much of an episode waits, however few they are
 LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
 
 _open_files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()

@@ -1,6 +1,6 @@
 """Freezing steps as they happen. This is all that recording costs between frames."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -13,6 +13,7 @@ from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.checks import InfoCheck
+from entityspec.spec.arrays import Array
 from entityspec.tree import EXACT_IN_FLOAT64, too_big_for_floats
 
 # A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
@@ -86,6 +87,16 @@ class Numbers:
         self.shape = array.shape
         return array
 
+    def column(self, batch: Any, count: int) -> Array:
+        """The values of `count` envs as one array, which may be the given one."""
+        array: Array = batch
+        if type(batch) is not np.ndarray or batch.dtype.kind not in "biuf" or too_big_for_floats(batch):
+            array = np.array(self.each(batch))
+        if array.shape[:1] != (count,):
+            raise Unstorable(f"{self.field} = {show(batch)}: expected one for each of {count} envs")
+        self(array[0])  # which checks the shape
+        return array
+
     def each(self, batch: Any) -> Iterable[Any]:
         if type(batch) is np.ndarray and batch.ndim == 1 and batch.dtype.type is self.usual_type:
             return list(batch)
@@ -104,7 +115,8 @@ class Snapshots:
         self.reward, self.discount = Numbers("reward"), Numbers("discount")
         self.pack = values.ValuePacker()
         # Where nothing else is to be done with infos, the bare packer will do until it fails.
-        self.quick_info = self.pack.bare if infos and check_info is None else self.info
+        self.takes_any_info = infos and check_info is None
+        self.quick_info = self.pack.bare if self.takes_any_info else self.info
 
     def for_another_thread(self) -> "Snapshots":
         """A copy with its own packer, to use without the writer's lock."""
@@ -116,6 +128,20 @@ class Snapshots:
         if self._check_info is not None:
             self._check_info({} if info is None else info)
         return self.pack(info, "info") if info is not None and self._keeps_infos else EMPTY
+
+    def infos(self, infos: Sequence[Any]) -> list[bytes]:
+        try:
+            return [self.quick_info({} if info is None else info) for info in infos]
+        except Exception:
+            return list(map(self.info, infos))
+
+    def start(self, episode_id: object, seed: object, options: object, metadata: object) -> bytes:
+        """Whichever of these an episode was given, packed; or no bytes."""
+        if not isinstance(metadata, Mapping | None):
+            raise Unstorable(f"metadata = {show(metadata)}: expected a dict")
+        start = {"id": episode_id, "seed": seed, "options": options, "metadata": metadata}
+        given = {key: value for key, value in start.items() if value is not None}
+        return self.pack(given, "reset") if given else b""
 
     def ids(self, ids: Any) -> bytes:
         if ids is None or not self._keeps_ids:
@@ -134,14 +160,7 @@ class Snapshots:
 
     def states(self, observations: Any, infos: Any, ids: Any) -> Iterator[Row]:
         """`infos` and `ids` are sequences or None."""
-        packed: Iterable[bytes]
-        if infos is None:
-            packed = repeat(self.info(None))
-        else:
-            try:
-                packed = [self.quick_info({} if info is None else info) for info in infos]
-            except Exception:
-                packed = list(map(self.info, infos))
+        packed = repeat(self.info(None)) if infos is None else self.infos(infos)
         packed_ids = repeat(EMPTY) if ids is None else map(self.ids, ids)
         return zip(self._schema.observations.split(observations), packed, packed_ids, strict=False)
 

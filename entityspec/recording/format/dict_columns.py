@@ -1,0 +1,130 @@
+"""The dicts of many envs, given as columns, packed as plain data with no Python for each env."""
+
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.recording.format.values import ValuePacker
+from entityspec.spec.arrays import Array
+
+# Some bytes of each env's record: a row for each env or one for all, and which of them count, if not all do.
+_Part = tuple[Array, Array | None]
+_MAX_TEXT_BYTES = 128  # every env's record is padded to the longest for a moment
+
+
+class NotColumns(Exception):
+    """These values are no arrays of numbers or short texts, so each env's must be packed by itself."""
+
+
+def pack_dicts(pack: ValuePacker, columns: Mapping[Any, Any], size: int, masked: bool, like: object = None) -> Ragged:
+    """One record for each env. If `masked`, "_key" says which envs have "key", as in Gymnasium's infos.
+
+    A single number is NumPy's, unless the dict `like` has its path too. Then it is Python's.
+    """
+    return _joined(_dict_parts(pack, columns, size, masked, like, None), size)
+
+
+def _dict_parts(
+    pack: ValuePacker, columns: Mapping[Any, Any], size: int, masked: bool, like: object, owners: Array | None
+) -> list[_Part]:
+    masks = {name: columns[name] for key in columns if masked and (name := f"_{key}") in columns}
+    if not all(type(mask) is np.ndarray and mask.shape == (size,) and mask.dtype == bool for mask in masks.values()):
+        raise NotColumns
+    parts, counts = [], np.zeros(size, np.int64)
+    for key in columns:
+        if key in masks:
+            continue
+        column, mask = columns[key], masks.get(f"_{key}")
+        present = owners if mask is None or mask.all() else mask if owners is None else mask & owners[:, 0]
+        present = None if present is None else present.reshape(size, 1)
+        counts += 1 if present is None else present[:, 0]
+        original = like.get(key) if isinstance(like, dict) else None
+        parts.append((_constant(pack(key, "a key")), present))
+        if type(column) is dict:
+            parts += _dict_parts(pack, column, size, masked, original, present)
+            continue
+        if type(column) is not np.ndarray or column.shape[:1] != (size,):
+            raise NotColumns
+        kind = column.dtype.kind
+        is_own = column.ndim == 1 and isinstance(original, np.ndarray) and original.dtype.kind == kind
+        if kind in "biuf":
+            form = _python if is_own and column.itemsize <= 8 else _numpy
+            parts += [(each, present) for each in form(pack, column)]
+        elif (kind == "O" and column.ndim == 1) or (kind == "U" and is_own):
+            texts, is_used = _texts(pack, column.tolist())
+            parts.append((texts, is_used if present is None else is_used & present))
+        else:
+            raise NotColumns
+    header = [_rows(counts + 0x80, "u1")] if len(columns) < 16 else [_constant(b"\xdf"), _rows(counts, ">u4")]
+    return [*((each, owners) for each in header), *parts]
+
+
+def _constant(data: bytes) -> Array:
+    return np.frombuffer(data, np.uint8)[None]
+
+
+def _rows(column: Array, dtype: Any) -> Array:
+    return np.ascontiguousarray(column, dtype).reshape(len(column), -1).view(np.uint8)
+
+
+def _python(pack: ValuePacker, column: Array) -> list[Array]:
+    """MessagePack's own numbers, in its forms that have one size for all values."""
+    if column.dtype == bool:
+        return [_rows(np.where(column, 0xC3, 0xC2), "u1")]
+    code, dtype = {"f": (b"\xcb", ">f8"), "i": (b"\xd3", ">i8"), "u": (b"\xcf", ">u8")}[column.dtype.kind]
+    if column.dtype.kind != "f" and column.min() >= 0 and column.max() < 128:
+        return [_rows(column, "u1")]
+    return [_constant(code), _rows(column, dtype)]
+
+
+def _texts(pack: ValuePacker, values: list[object]) -> tuple[Array, Array]:
+    """Short texts, such as the cause of an ending, of which each different one is packed once."""
+    if not {str, NoneType}.issuperset(map(type, values)):
+        raise NotColumns
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    packed = [pack(value, "a value") for value in codes]
+    lengths, chosen = np.array(list(map(len, packed))), np.fromiter(map(codes.__getitem__, values), np.intp)
+    if (width := lengths.max()) > _MAX_TEXT_BYTES:
+        raise NotColumns
+    rows = np.frombuffer(b"".join(each.ljust(width) for each in packed), np.uint8).reshape(-1, width)
+    return rows.take(chosen, axis=0), np.arange(width) < lengths[chosen, None]
+
+
+def _numpy(pack: ValuePacker, column: Array) -> list[Array]:
+    """A packed array or scalar ends with its bytes, and what comes before those is the same for every env."""
+    first = column[0]
+    if not first.nbytes:
+        return [_constant(pack(first, "a value"))]
+    return [_constant(pack(first, "a value")[: -first.nbytes]), _rows(column, first.dtype)]
+
+
+def pack_ids(pack: ValuePacker, ids: Mapping[str, Ragged], size: int) -> Ragged:
+    """One record for each env, with a tuple of integers for each entity."""
+    parts: list[_Part] = [(_constant(b"\xdf" + len(ids).to_bytes(4)), None)]
+    for name, each in ids.items():
+        lengths = each.lengths
+        if each.dtype != np.int64 or lengths.max() * size > 16 * len(each.values) + (1 << 16):  # too much padding
+            raise NotColumns
+        is_used = np.arange(lengths.max()) < lengths[:, None]
+        slots = np.full((*is_used.shape, 9), 0xD3, np.uint8)
+        slots[is_used, 1:] = each.values.astype(">i8").view(np.uint8).reshape(-1, 8)
+        start = [_constant(pack(name, "ids") + b"\xdd"), _rows(lengths + 1, ">u4"), _constant(pack((), "ids")[1:])]
+        parts += [*((part, None) for part in start), (slots.reshape(size, -1), is_used.repeat(9, axis=1))]
+    return _joined(parts, size)
+
+
+def _joined(parts: list[_Part], size: int) -> Ragged:
+    records = np.empty((size, sum(part.shape[1] for part, _ in parts)), np.uint8)
+    kept = None if all(mask is None for _, mask in parts) else np.ones(records.shape, bool)
+    start = 0
+    for part, mask in parts:
+        records[:, start : (stop := start + part.shape[1])] = part
+        if kept is not None and mask is not None:
+            kept[:, start:stop] = mask
+        start = stop
+    if kept is None:
+        return Ragged.unchecked(records.reshape(-1), np.arange(size + 1) * start)
+    return Ragged.unchecked(records[kept], offsets_of(np.count_nonzero(kept, axis=1)))
