@@ -78,7 +78,7 @@ def unpack_counts(data: bytes | memoryview, count: int) -> memoryview:
 
 
 def pack_records(records: Sequence[bytes]) -> Stored:
-    return [None, b"".join(records), pack_counts(list(map(len, records)))]
+    return [None, b"".join(records), pack_counts([*map(len, records)])]
 
 
 def as_records(packed: Sequence[bytes]) -> Ragged:
@@ -181,6 +181,9 @@ class Leaf(Column):
 
     def assemble(self, parts: Iterator[Any]) -> Any:
         return next(parts)
+
+    def check(self, stored: Sequence[Stored], count: int) -> list[SpaceWarning]:
+        return self.inspect(stored[0], count)
 
     def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
         return []

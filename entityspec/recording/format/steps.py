@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
 from zlib import crc32
@@ -40,14 +39,16 @@ def too_large(size: int) -> Unstorable:
     )
 
 
-def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[bytes, list[Page]]:
-    """A frame's content, in which references stand for the large columns, and the pages of those."""
-    size = 0
+def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[bytes, list[Page], int]:
+    """A frame's content, in which references stand for the large columns; the pages of those; and `dtypes_digest`."""
+    size = dtypes = 0
     for column in columns:
         if column:
             size += len(column[1])
+            if column[0] and not dtypes:
+                dtypes = dtypes_digest(columns)
     if size <= INLINE_BYTES >= len(table) and size <= frames.MAX_FRAME_BYTES:
-        return _packers.pack([0, table, *columns]), []
+        return _packers.pack([0, table, *columns]), [], dtypes
     if size > frames.MAX_FRAME_BYTES:
         raise too_large(size)
     pages: list[Page] = []
@@ -61,17 +62,13 @@ def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[by
                 counts = paginate(counts, 1, False, pages)
             column = [form, data, counts]
         content.append(column)
-    return _packers.pack([sum(len(payload) + HEADER_BYTES for payload, _ in pages), *content]), pages
+    return _packers.pack([sum(len(payload) + HEADER_BYTES for payload, _ in pages), *content]), pages, dtypes
 
 
 def dtypes_digest(columns: Iterable[Stored | None]) -> int:
     """A number that frames share if their columns have the same dtypes."""
-    return _digest(tuple([column[0] if column else None for column in columns]))
-
-
-@lru_cache(256)
-def _digest(forms: tuple[str | None, ...]) -> int:
-    return crc32(",".join(form or "" for form in forms).encode())
+    forms = [column[0] or "" if column else "" for column in columns]
+    return crc32(",".join(forms).encode()) if any(forms) else 0
 
 
 def parse(content: bytes) -> list[Any]:

@@ -54,8 +54,8 @@ def _save(catalog: Catalog, episodes: Positions, folder: Path, env_id: str | Non
             columns = [column for name in FIELDS for column in _stored(block, name)]
             if len((own := descriptions[catalog.file_numbers[numbers[start]]]).metadata) > len(shared):
                 columns[-1] = _starts(block, table["ordinal"][start:stop], own, shared)
-            content, pages = steps.pack(catalog.schema, rows, columns)
-            file.append_steps(content, pages, rows, int(block.steps.sum()), steps.dtypes_digest(columns))
+            content, pages, dtypes = steps.pack(catalog.schema, rows, columns)
+            file.append_steps(content, pages, dtypes, rows, int(block.steps.sum()))
 
 
 def _stored(block: Block, name: str) -> list[Stored | None]:

@@ -28,9 +28,9 @@ class _Frame(NamedTuple):
 
     content: bytes
     pages: list[Page]
+    dtypes: int
     table: bytes
     steps: int
-    dtypes: int
 
 
 class BatchWriter:
@@ -225,7 +225,7 @@ class BatchWriter:
                 table["reward"] = np.add.reduceat(rewards.astype(np.float64), starts)
         given = self._starts[envs].tolist()
         columns, rows = [*states, *stored_moves, pack_records(given) if any(given) else None], table.tobytes()
-        return _Frame(*steps.pack(file.schema, rows, columns), rows, total, steps.dtypes_digest(columns)), found
+        return _Frame(*steps.pack(file.schema, rows, columns), rows, total), found
 
     def _stored(self, log: ColumnLog, batch: Any) -> list[Any]:
         """The stored form of a batch, or of the log's items at some positions."""

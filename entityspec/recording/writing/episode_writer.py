@@ -18,7 +18,6 @@ from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, as_f
 
 Ids = Mapping[str, Sequence[int | str]]
 
-_NOT_GIVEN = {NoneType}
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
 
 
@@ -36,6 +35,7 @@ class EpisodeWriter:
         "_key",
         "_number",
         "_ordinal",
+        "_small",
         "_start",
         "_writer",
         "_written",
@@ -48,6 +48,7 @@ class EpisodeWriter:
         self._writer, self._key, self._given_id = writer, key, given_id
         self._start: bytes | None = None
         self._game = b""
+        self._small = -1 if writer.may_be_large else LARGE_ROW_BYTES  # infos and extras up to this need no weighing
         self._number = 0  # in the file, once it has a piece there
         self._ordinal = self._written = 0
         self._ending = 0, 0  # the number of rows with which it ends, and the flags of that ending
@@ -128,9 +129,12 @@ class EpisodeWriter:
         A caller with `snapshots` of its own needs no lock. This runs at every step, so it makes few calls.
         """
         observation, reward, terminated, truncated, info = result
-        try:
-            packed_info = snapshots.quick_info({} if info is None else info)
-        except Exception:
+        if type(info) is dict and snapshots.takes_any_info:
+            try:
+                packed_info = snapshots.pack_dict(info) if info else EMPTY
+            except Exception:
+                packed_info = snapshots.info(info)
+        else:
             packed_info = snapshots.info(info)
         if type(reward) is not snapshots.reward.usual_type:
             reward = snapshots.reward(reward)
@@ -140,8 +144,11 @@ class EpisodeWriter:
         row, rows = (snapshots.observation(observation), packed_info, ids, action, reward, discount, extras), self.rows
         if terminated is not False or truncated is not False:
             terminated, truncated = as_flags(terminated, truncated)
-        is_small = len(packed_info) + len(extras) <= LARGE_ROW_BYTES and not self._writer.may_be_large
-        if is_small and not (terminated or truncated) and 0 < len(rows) < self.room:
+        if (
+            not (terminated or truncated)
+            and 0 < len(rows) < self.room
+            and len(packed_info) + len(extras) <= self._small
+        ):
             rows.append(row)  # needs no lock: another thread can only close the episode, and it takes a copy
         else:
             with self._writer.lock:
@@ -234,14 +241,14 @@ class EpisodeWriter:
                 self._number, writer.episode_count = writer.episode_count, writer.episode_count + 1
             all_flags = flags | index.VECTOR_REWARDS if writer.snapshots.reward.shape else flags
             table = index.pack_piece(self._key, self._game, self._number, self._ordinal, count, all_flags, reward)
-            content, pages = steps.pack(writer.schema, table, columns)
+            content, pages, dtypes = steps.pack(writer.schema, table, columns)
         except Unstorable as problem:
             if count == 1:
                 states = ((writer.schema.observations.pack(row[:1]), row[2]) for row in rows)
                 position, problem = writer.check.blame(states, problem)
                 raise self._refusal(problem, self._written + position) from None
         else:
-            writer.file.append_steps(content, pages, table, count, steps.dtypes_digest(columns))
+            writer.file.append_steps(content, pages, dtypes, table, count)
             self._ordinal, self._written, self._start = self._ordinal + 1, self._written + count, None
             return found
         middle = len(rows) // 2
@@ -256,6 +263,8 @@ class EpisodeWriter:
             rewards = tuple(writer.narrowed(np.array(rewards)))
         stored_observations, stored_actions = schema.observations.pack(observations), schema.actions.pack(actions[1:])
         found = writer.check(stored_observations, ids if has_ids else None, stored_actions, (count,))
+        # Only a writer that has been given a discount needs to look for one.
+        is_default = writer.snapshots.discount.shape is None or all(each is None for each in discounts)
         (stored_rewards,) = schema.rewards.pack(rewards)
         columns = [
             *stored_observations,
@@ -263,13 +272,17 @@ class EpisodeWriter:
             pack_records(ids) if has_ids else None,
             *stored_actions,
             stored_rewards,
-            None if set(map(type, discounts)) == _NOT_GIVEN else schema.discounts.pack(_filled(discounts, flags))[0],
+            None if is_default else schema.discounts.pack(_filled(discounts, flags))[0],
             None if extras[1:].count(EMPTY) == count else pack_records(extras[1:]),
             None if self._start is None else pack_records([self._start]),
         ]
         if writer.snapshots.reward.shape:
             return columns, 0.0, found
-        return columns, sum(map(float, rewards)), found
+        return (
+            columns,
+            sum(map(float, rewards) if stored_rewards[0] else memoryview(stored_rewards[1]).cast("d")),
+            found,
+        )
 
 
 def _filled(discounts: Sequence[Any], flags: int) -> Sequence[Any]:

@@ -18,6 +18,7 @@ _INDEX_EVERY = 256  # frames of steps
 _INDEX_BYTES = 1 << 20  # or this much of their pieces' rows, which is all that the writer remembers
 _MAX_FRAMES = (1 << 32) - (1 << 20)
 _CANNOT_OVERWRITE = (errno.EINVAL, errno.ENOTSUP, errno.EPERM, errno.ESPIPE)
+_FRAME_BYTES, _PIECE_BYTES = index.FRAME.itemsize, index.PIECE.itemsize
 _pack_header = frames.HEADER.pack
 
 # What a write adds: its bytes, its frames, its rows for the two tables, and its place if it is an index.
@@ -57,11 +58,11 @@ class FrameWriter:
     def append_description(self, content: bytes) -> None:
         self._append(DESCRIPTION, content)
 
-    def append_steps(self, content: bytes, pages: Sequence[Page], table: bytes, steps: int, dtypes: int) -> None:
+    def append_steps(self, content: bytes, pages: Sequence[Page], dtypes: int, table: bytes, steps: int) -> None:
         """Hand a frame of steps, and the pages before it, to the OS. `table` has the rows of its pieces."""
         if os.getpid() != self._process:
             raise RecordingError(f"{self.path} belongs to another process (make a recorder in each process)")
-        if len(self._frame_rows) >= _INDEX_EVERY * index.FRAME.itemsize or len(self._piece_rows) >= _INDEX_BYTES:
+        if len(self._frame_rows) >= _INDEX_EVERY * _FRAME_BYTES or len(self._piece_rows) >= _INDEX_BYTES:
             if self._number > _MAX_FRAMES:
                 raise RecordingError(f"{self.path} has as many frames as a file can hold (make a new recorder)")
             self._append_index()
@@ -86,7 +87,7 @@ class FrameWriter:
         parts += checksummed(_pack_header(SYNC, kind, number, size, checksum, steps)), payload
         data = b"".join(parts)
         offset = self._end + len(data) - size - frames.HEADER_BYTES
-        row = table and index.pack_frame(offset, size, checksum, len(table) // index.PIECE.itemsize, dtypes)
+        row = table and index.pack_frame(offset, size, checksum, len(table) // _PIECE_BYTES, dtypes)
         write = len(data), number + 1, row, table, (offset, size) if kind == INDEX else None
         try:
             self._unsettled = write

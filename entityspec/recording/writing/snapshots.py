@@ -1,6 +1,7 @@
 """Freezing steps as they happen. This is all that recording costs between frames."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -116,7 +117,7 @@ class Snapshots:
         self.pack = values.ValuePacker()
         # Where nothing else is to be done with infos, the bare packer will do until it fails.
         self.takes_any_info = infos and check_info is None
-        self.quick_info = self.pack.bare if self.takes_any_info else self.info
+        self.pack_dict = self.pack.bare
 
     def for_another_thread(self) -> "Snapshots":
         """A copy with its own packer, to use without the writer's lock."""
@@ -130,10 +131,10 @@ class Snapshots:
         return self.pack(info, "info") if info is not None and self._keeps_infos else EMPTY
 
     def infos(self, infos: Sequence[Any]) -> list[bytes]:
-        try:
-            return [self.quick_info({} if info is None else info) for info in infos]
-        except Exception:
-            return list(map(self.info, infos))
+        if self.takes_any_info:
+            with suppress(Exception):
+                return [EMPTY if info is None else self.pack_dict(info) for info in infos]
+        return list(map(self.info, infos))
 
     def start(self, episode_id: object, seed: object, options: object, metadata: object) -> bytes:
         """Whichever of these an episode was given, packed; or no bytes."""
