@@ -11,16 +11,17 @@ from entityspec.cli import terminal
 from entityspec.testing import CheckFailure, check_env
 
 
-def run(env_id: str, episodes: int, invariant: str | None, as_json: bool, **options: Any) -> None:
+def run(env_id: str, episodes: int, as_json: bool, **options: Any) -> None:
     # These come after `entityspec.testing`, which names the extra to install if Hypothesis is absent.
     from hypothesis.configuration import set_hypothesis_home_dir
     from hypothesis.errors import InvalidArgument
 
-    if invariant is not None:
+    for name in ("invariant", "view_rule"):
         try:
-            options["invariant"] = pkgutil.resolve_name(invariant)
+            options[name] = None if options[name] is None else pkgutil.resolve_name(options[name])
         except (ImportError, AttributeError, ValueError) as error:
-            raise click.BadParameter(f"{invariant!r} cannot be imported: {error}", param_hint="--invariant") from None
+            option = f"--{name.replace('_', '-')}"
+            raise click.BadParameter(f"{options[name]!r} cannot be imported: {error}", param_hint=option) from None
     try:
         with tempfile.TemporaryDirectory() as home, terminal.progress_bar("Checking", None, keep=False):
             set_hypothesis_home_dir(home)  # or it leaves a cache in the working directory

@@ -251,6 +251,7 @@ def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices:
 @click.option("--seed", type=SEED, help="Fixes the search.  [default: random]")
 @click.option("--policy", "-p", default="random", help="Gives most actions: random, scripted or module:function.")
 @click.option("--invariant", metavar="MODULE:FUNCTION", help="Called with the env and each observation.")
+@click.option("--view-rule", metavar="MODULE:FUNCTION", help="Called with a game, each player and its view.")
 @click.option("--skip", multiple=True, metavar="CHECK", help="Leave out a check. Repeatable.")
 @json_option
 def check(env_id: str, **options: Any) -> None:
@@ -264,6 +265,8 @@ def check(env_id: str, **options: Any) -> None:
 @env_arguments
 @click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
 @click.option("--policy", "-p", help="Suggests actions.  [default: scripted if the env has one, or else random]")
+@click.option("--player", help="Your side in a game for several players.  [default: the first]")
+@click.option("--others", help="The other players' policy.  [default: scripted, or else random]")
 @click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
 @click.option("--infos/--no-infos", default=True, help="Whether to record infos.")
 def play(env_id: str, **options: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import click
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
 
 import entityspec as es
 from entityspec.cli import terminal
@@ -19,6 +20,7 @@ from entityspec.cli.failures import printable
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env, maker_of
+from entityspec.env.multi_player import players_of
 from entityspec.env.policies import Policy
 from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.actions.base import ActionLayout
@@ -39,11 +41,24 @@ class _TakeTheRest(Exception):
 
 
 def run(
-    env_id: str, env_options: dict[str, Any], seed: int | None, policy: str | None, folder: Path | None, infos: bool
+    env_id: str,
+    env_options: dict[str, Any],
+    seed: int | None,
+    policy: str | None,
+    player: str | None,
+    others: str | None,
+    folder: Path | None,
+    infos: bool,
 ) -> None:
     seed = secrets.randbelow(10**6) if seed is None else seed
     env = _with_text_rendering(env_id, env_options)
-    for_episode = Policy(policy or ("scripted" if env.has_wrapper_attr("scripted_policy") else "random")).for_env(env)
+    default = "scripted" if env.has_wrapper_attr("scripted_policy") else "random"
+    if players := players_of(env):
+        player = player or players[0]
+        env, env_id = _one_side(env, player, others or default), f"{env_id} as {player}"
+    elif player or others:
+        raise click.UsageError(f"--player and --others need a game for several players, which {env_id} is not")
+    for_episode = Policy(policy or default).for_env(env)
     env = env if folder is None else es.Recorder(env, folder, infos=infos, metadata={"policy": "person"})
     with closing(env):
         terminal.lines(f"{env_id}, seed {seed}. {_HELP}")
@@ -52,9 +67,17 @@ def run(
     terminal.heading(f"{ending} at step {steps:,}, with a return of {terminal.number(plain(total))}.{saved}")
 
 
+def _one_side(game: Any, player: str, others: str) -> Env:
+    """A time limit from the game's registration goes around the one side."""
+    limit = game.spec.max_episode_steps if isinstance(game, TimeLimit) and game.spec else None
+    env = es.OnePlayer(game.env if limit else game, player, others)
+    return TimeLimit(env, limit) if limit else env
+
+
 def _with_text_rendering(env_id: str, options: dict[str, Any]) -> Env:
     env = maker_of(env_id, options)()
-    if "render_mode" in options or "ansi" not in env.metadata.get("render_modes", ()):
+    # A game's picture would show what a player cannot see.
+    if "render_mode" in options or players_of(env) or "ansi" not in env.metadata.get("render_modes", ()):
         return env
     env.close()
     return maker_of(env_id, options | {"render_mode": "ansi"})()

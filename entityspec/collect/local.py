@@ -28,10 +28,11 @@ from entityspec.collect import runs
 from entityspec.collect.batch import DEFAULT_NUM_ENVS, play_round
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env, batch_maker_of, maker_of
+from entityspec.env.multi_player import players_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.env.processes import CONTEXT, Worker, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
-from entityspec.recording import Episode, Recorder, VectorRecorder, Writer, open_dataset
+from entityspec.recording import MultiPlayerRecorder, Recorder, VectorRecorder, Writer
 from entityspec.recording.paths import local_path
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
@@ -75,6 +76,9 @@ def collect(
 
     A `BatchEnv` plays rounds of `num_envs` episodes, 256 unless `env_options` say, and its policy gets batches.
 
+    For a `MultiPlayerEnv`, `episodes` counts games, and each player's part is stored as an episode. `policy` plays
+    every side, or is a dict by player. A length then counts all players' steps, and a return has one for each.
+
     >>> collect("CartPole-v1", "runs/pole", 3, seed=0, max_steps=5).lengths
     array([5, 5, 5])
     """
@@ -95,7 +99,7 @@ def collect(
     return job.collection(outcomes, stored)
 
 
-def spot_checks(stored: Mapping[int, Episode]) -> list[int]:
+def spot_checks(stored: Mapping[int, runs.StoredPlay]) -> list[int]:
     """The numbers of the first, the middle and the last of the stored episodes."""
     numbers = list(stored)
     return sorted({numbers[0], numbers[len(numbers) // 2], numbers[-1]}) if numbers else []
@@ -131,21 +135,25 @@ class Job:
         metadata = runs.metadata_of(self.run, self.seed, policy, env_options or {}, max_steps)
         recorder_options["metadata"] = metadata | dict(recorder_options.get("metadata") or {})
 
-    def stored_and_missing(self, episodes: int) -> tuple[dict[int, Episode], Sequence[int]]:
+    def stored_and_missing(self, episodes: int) -> tuple[dict[int, runs.StoredPlay], Sequence[int]]:
         """The run's complete episodes by number, and the numbers of the rest. Raises if its settings were others."""
-        stored = runs.stored_episodes(self.path, self.run, episodes) if self.is_named else {}
+        stored = runs.stored_plays(self.path, self.run, episodes) if self.is_named else {}
         for number in spot_checks(stored):
-            runs.require_same_settings(self.path, self.run, stored[number], self.recorder_options["metadata"])
-        stored = {number: episode for number, episode in stored.items() if episode.complete}
+            runs.require_same_settings(
+                self.path, self.run, stored[number].episodes[0], self.recorder_options["metadata"]
+            )
+        stored = {number: play for number, play in stored.items() if play.complete}
         return stored, [number for number in range(episodes) if number not in stored] if stored else range(episodes)
 
     def check_replay(self, numbers: list[int]) -> None:
         """Play these stored episodes again, and raise unless they come out the same."""
         if numbers:
-            stored = runs.stored_episodes(self.path, self.run, max(numbers) + 1)
+            stored = runs.stored_plays(self.path, self.run, max(numbers) + 1)
             with tempfile.TemporaryDirectory() as folder:
-                for number, again in zip(numbers, open_dataset(self.record(numbers, folder=folder)[0]), strict=True):
-                    runs.require_same_play(self.path, self.run, stored[number], again)
+                self.record(numbers, folder=folder)
+                for number, again in runs.stored_plays(Path(folder), self.run, max(numbers) + 1).items():
+                    for pair in zip(stored[number].episodes, again.episodes, strict=False):
+                        runs.require_same_play(self.path, self.run, *pair)
 
     def record(
         self, numbers: Iterable[int], progress: Progress = lambda done: None, folder: str | None = None
@@ -183,30 +191,38 @@ class Job:
             return writer, lambda seed, ids: play_round(envs, writer, policy_for(seed), seed, ids, self.max_steps)
         env: Any = stack.enter_context(closing(self.make_env()))
         env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
-        policy_for, recorder = self.policy.for_env(env), Recorder(env, path, **self.recorder_options)
+        kind = MultiPlayerRecorder if players_of(env) else Recorder
+        policy_for, recorder = self.policy.for_env(env), kind(env, path, **self.recorder_options)
         return recorder.writer, lambda seed, ids: [_play(recorder, policy_for(seed), ids[0], seed)]
 
-    def collection(self, outcomes: list[Outcome], stored: Mapping[int, Episode]) -> Collection:
-        earlier = [(number, len(episode), episode.total_reward) for number, episode in stored.items()]
+    def collection(self, outcomes: list[Outcome], stored: Mapping[int, runs.StoredPlay]) -> Collection:
+        earlier = [(number, play.length, play.total_reward) for number, play in stored.items()]
         numbers, lengths, returns = zip(*sorted(outcomes + earlier), strict=True)
         new = np.array([number not in stored for number in numbers])
         return Collection(self.run, self.seed, np.array(lengths, np.int64), np.array(returns, np.float64), new)
 
 
-def _play(recorder: Recorder, policy: Callable[[Any], Any], episode_id: str, seed: int) -> tuple[int, Any]:
+def _play(
+    recorder: Recorder | MultiPlayerRecorder, policy: Callable[[Any], Any], episode_id: str, seed: int
+) -> tuple[int, Any]:
+    """The number of steps stored, which in a game are those of all its players, and the return."""
     rewards: list[Any] = []
     begun = terminated = truncated = False
+    steps, is_game = 0, isinstance(recorder, MultiPlayerRecorder)
+    named: dict[str, Any] = {"game_id" if is_game else "episode_id": episode_id}
     try:
-        observation, _ = recorder.reset(seed=seed, episode_id=episode_id)
+        observation, _ = recorder.reset(seed=seed, **named)
         begun = True
         while not (terminated or truncated):
-            observation, reward, terminated, truncated, _ = recorder.step(policy(observation))
+            action = policy(observation)
+            steps += len(action) if is_game else 1
+            observation, reward, terminated, truncated, _ = recorder.step(action)
             rewards.append(reward if type(reward) is float else np.array(reward, np.float64))
     except Exception as error:
         when = f"step {len(rewards) + 1}" if begun else "the reset"
         note_origin(error, f"{when} of episode {episode_id}, whose seed is {seed}")
         raise
-    return len(rewards), sum(rewards)
+    return steps, sum(rewards)
 
 
 def require_count(**numbers: object) -> None:

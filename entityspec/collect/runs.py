@@ -1,8 +1,9 @@
 """What a dataset already holds of a named run. A run is resumed by its ids, so a name must mean one thing."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
@@ -10,6 +11,8 @@ from entityspec.recording.format.description import recordings_in
 from entityspec.recording.format.index import key_of
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.sources import Source
+from entityspec.recording.recorders.game_episodes import player_episode_id
+from entityspec.recording.recorders.multi_player_recorder import PLAYERS
 from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
@@ -23,26 +26,63 @@ def episode_id(run: str, number: int) -> str:
 def metadata_of(
     run: str, seed: int, policy: object, env_options: Mapping[str, object], max_steps: int | None
 ) -> dict[str, object]:
-    name = policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
     options = {key: _ADDRESS.sub("", repr(value)) for key, value in env_options.items()}
     optional = {"env_options": options, "max_steps": max_steps and int(max_steps)}
-    return {"policy": name, "seed": seed, "run": run} | {key: value for key, value in optional.items() if value}
+    return {"policy": _name_of(policy), "seed": seed, "run": run} | {
+        key: value for key, value in optional.items() if value
+    }
 
 
-def stored_episodes(path: Path, run: str, episodes: int) -> dict[int, Episode]:
-    """The dataset's episodes of this run, by number, for the numbers below `episodes`.
+def _name_of(policy: object) -> object:
+    if isinstance(policy, Mapping):
+        return {player: _name_of(each) for player, each in policy.items()}
+    return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+
+
+class StoredPlay(NamedTuple):
+    """What a dataset has of one number of a run: its episode, or in a game one for each of the `players`."""
+
+    episodes: list[Episode]
+    players: Sequence[str] | None
+
+    @property
+    def complete(self) -> bool:
+        return len(self.episodes) == len(self.players or [None]) and all(each.complete for each in self.episodes)
+
+    @property
+    def length(self) -> int:
+        return sum(map(len, self.episodes))
+
+    @property
+    def total_reward(self) -> object:
+        if self.players is None:
+            return self.episodes[0].total_reward
+        return [each.total_reward + each.metadata.get("reward_on_joining", 0) for each in self.episodes]
+
+
+def stored_plays(path: Path, run: str, count: int) -> dict[int, StoredPlay]:
+    """What the dataset has of this run, by number, for the numbers below `count`.
 
     A dataset can show several episodes with one id. This takes the first complete one, or else the latest attempt.
     """
     if not recordings_in(path) or not (catalog := Catalog(path, thorough=False)).files:
         return {}
-    numbers = {key_of(episode_id(run, number)): number for number in range(episodes)}
-    stored: dict[int, Episode] = {}
+    described = (description.metadata for _, description in catalog.files)
+    players = next((each.get(PLAYERS) for each in described if each.get("run") == run), None)
+    places: dict[bytes, tuple[int, int]] = {}
+    for number in range(count):
+        name = episode_id(run, number)
+        ids = [player_episode_id(name, 0, player) for player in players] if players else [name]
+        places |= {key_of(id): (number, seat) for seat, id in enumerate(ids)}
+    found: dict[tuple[int, int], Episode] = {}
     for position, key in enumerate(catalog.keys_of(slice(None))):
-        number = numbers.get(key.tobytes())
-        if number is not None and not (number in stored and stored[number].complete):
-            stored[number] = Episode(Source(catalog), position)
-    return dict(sorted(stored.items()))
+        place = places.get(key.tobytes())
+        if place is not None and not (place in found and found[place].complete):
+            found[place] = Episode(Source(catalog), position)
+    stored: dict[int, StoredPlay] = {}
+    for number, seat in sorted(found):
+        stored.setdefault(number, StoredPlay([], players)).episodes.append(found[number, seat])
+    return stored
 
 
 def require_same_settings(path: Path, run: str, stored: Episode, metadata: Mapping[str, object]) -> None:

@@ -49,11 +49,11 @@ class FixedActions:
         if not self.is_flat:
             return spaces.Dict(list(parts.items()))
         if self.discrete:
-            return spaces.MultiDiscrete([each.size for each in self.discrete for _ in range(self._slots(each))])
+            return spaces.MultiDiscrete([each.size for each in self.discrete for _ in range(self.slots(each))])
         low, high = (np.concatenate([getattr(box, end).ravel() for box in parts.values()]) for end in ("low", "high"))
         return spaces.Box(low, high, dtype=low.dtype.type)
 
-    def _slots(self, action: ActionLayout) -> int:
+    def slots(self, action: ActionLayout) -> int:
         return math.prod(self.rows[action.name])
 
     def unpad(self, given: Any, context: ActionContext) -> Actions:
@@ -97,7 +97,7 @@ class FixedActions:
 
     @cached_property
     def _first_choices(self) -> Array:
-        return np.concatenate([np.tile(np.arange(each.size) == 0, self._slots(each)) for each in self.discrete])
+        return np.concatenate([np.tile(np.arange(each.size) == 0, self.slots(each)) for each in self.discrete])
 
     def masks(self, context: ActionContext) -> Array:
         """The legal choices of every discrete slot, end to end. A slot that is unused or idle allows only its first."""
@@ -106,7 +106,7 @@ class FixedActions:
         batch, start, counts = () if context.size is None else (context.size,), 0, context.counts
         masks = self._first_choices[None].repeat(*batch, axis=0) if batch else self._first_choices.copy()
         for action in self.discrete:
-            stop, legal = start + self._slots(action) * action.size, context.legal(action)
+            stop, legal = start + self.slots(action) * action.size, context.legal(action)
             part = masks[..., start:stop].reshape(*batch, *self.rows[action.name], action.size)
             real = self.padding.real_slots(action.actors, counts) if action.actors else ...
             part[real], start = True if legal is None else legal.by_actor(), stop

@@ -11,7 +11,9 @@ from gymnasium import spaces
 from hypothesis import strategies as st
 
 from entityspec.env.makers import Env
+from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace, action_space, flat_observation_space, observation_space
+from entityspec.errors import ActionError
 from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.actions import STEP_VALUES, LegalChoices, step_draws
@@ -26,16 +28,22 @@ class ActionDrawer:
     """`step` draws the values for one step's action, whatever the env's state, and `legal_maker` makes them legal."""
 
     def __init__(self, env: Env) -> None:
-        self.spec = _acting_spec(env)
+        self._players = players_of(env)
+        self.spec = env.get_wrapper_attr("entity_spec") if self._players else _acting_spec(env)
         self._padded = not isinstance(env.observation_space, ObservationSpace)
         self._samples = self.spec is None and not _is_builtin(env.action_space)
         if self.spec is not None:
-            self.step = step_draws(self.spec)
+            own = step_draws(self.spec)
+            self.step = sized_tuples([own] * len(self._players)) if self._players else own
         else:
             self.step = SizedStrategy(st.integers(0, 2**32 - 1), 1, 0) if self._samples else _members(env.action_space)
 
     def legal_maker(self, env: Env, observation: Any) -> Callable[[Any], Any]:
         """A function from a draw to an action that is legal now. Raises `ActionError` if an actor has no choice."""
+        if self.spec is not None and self._players:
+            acting = env.get_wrapper_attr("last_acting")
+            makers = {player: _view_maker(self.spec, player, observation[player]) for player in acting}
+            return partial(_joint_action, self._players, makers)
         if self.spec is not None:
             choices = LegalChoices(self.spec, observation, self._padded)
             choices.require_any()
@@ -45,6 +53,19 @@ class ActionDrawer:
             env.action_space.sample()
             return partial(_sample, env.action_space)
         return copy.deepcopy
+
+
+def _view_maker(spec: Spec, player: str, view: Any) -> Callable[[Any], Any]:
+    choices = LegalChoices(spec, view)
+    try:
+        choices.require_any()
+    except ActionError as error:
+        raise ActionError(f"{player}: {error}") from None
+    return choices.make_legal
+
+
+def _joint_action(players: tuple[str, ...], makers: dict[str, Callable[[Any], Any]], draws: Any) -> dict[str, Any]:
+    return {player: makers[player](draw) for player, draw in zip(players, draws, strict=True) if player in makers}
 
 
 def _sample(space: spaces.Space[Any], seed: int) -> Any:

@@ -15,6 +15,7 @@ from hypothesis.errors import InvalidArgument
 from entityspec import tree
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env, batch_maker_of, maker_of
+from entityspec.env.multi_player import players_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, require_call
 from entityspec.errors import show
 from entityspec.testing.action_drawer import ActionDrawer
@@ -23,7 +24,7 @@ from entityspec.testing.failures import CheckFailure, smallest_failure
 from entityspec.testing.script import Script
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_names, check_size, check_type
 from entityspec.testing.strategies.lists import PRESENCE
-from entityspec.testing.trial import SKIPPABLE, CheckSetup, Invariant, Trial
+from entityspec.testing.trial import SKIPPABLE, CheckSetup, Invariant, Trial, ViewRule
 
 MakeEnv: TypeAlias = Callable[..., Env | BatchEnv] | str | Env | BatchEnv
 
@@ -35,6 +36,7 @@ def check_env(
     make_env: MakeEnv,
     *,
     invariant: Invariant | None = None,
+    view_rule: ViewRule | None = None,
     policy: GivenPolicy | None = None,
     max_steps: int = 200,
     max_examples: int | None = None,
@@ -53,6 +55,9 @@ def check_env(
 
     A `BatchEnv` has checks of its own, and its failures are not shrunk. Its `invariant` and `policy` get batches.
 
+    For a `MultiPlayerEnv`, `view_rule(game, player, view)` runs for each player's view, and fails in the same ways
+    if the view holds something that it must not.
+
     >>> check_env("CartPole-v1", max_examples=2, max_steps=5)
     """
     __tracebackhide__ = True
@@ -60,9 +65,11 @@ def check_env(
     with as_invalid_argument():
         followed = None if policy is None or policy == "random" else Policy(policy)
     if isinstance(make_env, BatchEnv) or batch_maker_of(make_env, None, NUM_ENVS):
+        if view_rule is not None:
+            raise InvalidArgument("view_rule needs a MultiPlayerEnv (for a BatchEnv, give invariant= instead)")
         check_batch_env(make_env, env_options, invariant, followed, options, skip, max_steps, max_examples, seed)
         return
-    setup = _checked_setup(make_env, env_options, invariant, options, skip, followed)
+    setup = _checked_setup(make_env, env_options, invariant, view_rule, options, skip, followed)
     search = _Search(setup, followed, max_steps)
     trials = st.composite(lambda draw: search.trial(draw))()
     if failure := search.simplest_trial() or smallest_failure(trials, max_examples, seed):
@@ -75,6 +82,7 @@ def replay(
     seed: int,
     actions: Sequence[object],
     invariant: Invariant | None = None,
+    view_rule: ViewRule | None = None,
     env_options: Mapping[str, object] | None = None,
     options: dict[str, Any] | None = None,
     skip: Iterable[str] = (),
@@ -82,7 +90,9 @@ def replay(
     """Put one episode through the checks of `check_env`. Actions left over when it ends are not played."""
     __tracebackhide__ = True
     check_type(actions, list | tuple, "actions", "a list with an action for each step")
-    _replay(_checked_setup(make_env, env_options, invariant, options, skip), check_size(seed, "seed"), actions)
+    _replay(
+        _checked_setup(make_env, env_options, invariant, view_rule, options, skip), check_size(seed, "seed"), actions
+    )
 
 
 def _replay(setup: CheckSetup, seed: int, actions: Sequence[object]) -> None:
@@ -120,11 +130,13 @@ def _checked_setup(
     given: Any,
     env_options: Mapping[str, object] | None,
     invariant: Invariant | None,
+    view_rule: ViewRule | None,
     options: dict[str, Any] | None,
     skip: Iterable[str],
     policy: Policy | None = None,
 ) -> CheckSetup:
     check_type(invariant, Callable | None, "invariant", "a function of the game and an observation")
+    check_type(view_rule, Callable | None, "view_rule", "a function of the game, a player and its view")
     check_type(given, Callable | str | gymnasium.Env, "make_env", "an env's class or id, or a function that makes one")
     check_type(env_options, Mapping | None, "env_options", "a dict of keywords for the env")
     if isinstance(given, gymnasium.Env) and env_options:
@@ -138,10 +150,17 @@ def _checked_setup(
     with closing(env), closing(second := make_env()):
         if second.unwrapped is env.unwrapped:
             raise InvalidArgument(f"make_env gave the same {show(env.unwrapped)} twice (make a new env at each call)")
+        if view_rule is not None:
+            if not players_of(env):
+                raise InvalidArgument(f"view_rule needs a MultiPlayerEnv, which {env} is not (give invariant= instead)")
+            with as_invalid_argument():
+                require_call(view_rule, "view rule", "(game, player, view)", 3)
         if policy is not None:
             with as_invalid_argument():
                 policy.for_env(env)
-        return CheckSetup(make_env, ActionDrawer(env), invariant, options, check_names(skip, SKIPPABLE, "skip"))
+        return CheckSetup(
+            make_env, ActionDrawer(env), invariant, view_rule, options, check_names(skip, SKIPPABLE, "skip")
+        )
 
 
 class _Search:
@@ -216,6 +235,8 @@ def _with_reproduction(
     arguments.append(f"seed={failure.seed}")
     if failure.check == "invariant":
         arguments.append(f"invariant={script.name_of(setup.invariant, 'invariant')}")
+    if failure.check == "views":
+        arguments.append(f"view_rule={script.name_of(setup.view_rule, 'view_rule')}")
     arguments += [f"options={script.of(setup.options)}"] if setup.options is not None else []
     arguments += [f"skip={list(setup.skip)}"] if setup.skip else []
     steps = [f"    {script.of(action)}," for action in failure.actions]

@@ -1,9 +1,13 @@
 """What an env returned for one step, and whether a recording holds what was played."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from entityspec import tree
+from entityspec.env.multi_player import SITS_OUT
 from entityspec.recording import Dataset
 
 
@@ -56,3 +60,21 @@ def recording_difference(
     return tree.difference(read, played, "episode", typed=False) or tree.difference(
         list(episode.infos), [result.info for result in results], "episode.infos"
     )
+
+
+def game_recording_difference(
+    players: Sequence[str], dataset: Dataset, seed: int, results: Sequence[StepResult], actions: Sequence[Any]
+) -> str | None:
+    """Like `recording_difference`, for a game: each player who had a turn has an episode of its own turns."""
+    for seat, player in enumerate(players):
+        turns = [number for number, result in enumerate(results[:-1]) if SITS_OUT not in result.info[player]]
+        if not turns:
+            continue
+        own = []
+        for start, stop in pairwise([turns[0], *turns, len(actions)]):
+            reward, last = sum(result.reward[seat] for result in results[start + 1 : stop + 1]), results[stop]
+            own.append(last._replace(observation=last.observation[player], reward=reward, info=last.info[player]))
+        episodes = dataset[np.array([episode.metadata["agent"] == player for episode in dataset], bool)]
+        if found := recording_difference(episodes, seed, own, [actions[turn][player] for turn in turns]):
+            return f"for {player!r}, {found}"
+    return None

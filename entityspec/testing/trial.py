@@ -5,6 +5,7 @@ import random
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,15 +15,17 @@ from gymnasium import spaces
 from entityspec import tree
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.makers import Env
+from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
-from entityspec.recording import Recorder, open_dataset
+from entityspec.recording import MultiPlayerRecorder, Recorder, open_dataset
 from entityspec.testing.action_drawer import ActionDrawer
 from entityspec.testing.failures import CheckFailure
-from entityspec.testing.step_result import StepResult, recording_difference
+from entityspec.testing.step_result import StepResult, game_recording_difference, recording_difference
 from entityspec.tree import difference
 
 Invariant: TypeAlias = Callable[[Any, Any], Any]
+ViewRule: TypeAlias = Callable[[Any, str, Any], Any]
 
 SKIPPABLE = ("observations", "rewards", "unchanged", "replay", "reset", "ids", "recording")
 _USED = "an env that has played this episode before"
@@ -35,6 +38,7 @@ class CheckSetup:
     make_env: Callable[[], Env]
     drawer: ActionDrawer
     invariant: Invariant | None
+    view_rule: ViewRule | None
     options: dict[str, Any] | None
     skip: Collection[str]
 
@@ -142,11 +146,17 @@ class Trial:
         if not result.ended:
             self._find_choices(result.observation, when)
         if self.setup.invariant is not None:
-            with self._failing_as("invariant", f"after {when}, it"):
-                verdict = self.setup.invariant(self.env.unwrapped, tree.copy(result.observation, deep=True))
-                holds = verdict is None or bool(verdict)
-            if not holds:
-                raise self._failure("invariant", f"after {when}, it returned {show(verdict)}")
+            self._check_rule("invariant", f"after {when}, it", self.setup.invariant, result.observation)
+        if self.setup.view_rule is not None:
+            for player, view in result.observation.items():
+                self._check_rule("views", f"after {when}, the rule for {player!r}", self.setup.view_rule, player, view)
+
+    def _check_rule(self, check: str, what: str, rule: Callable[..., Any], *arguments: object) -> None:
+        with self._failing_as(check, what):
+            verdict = rule(self.env.unwrapped, *tree.copy(arguments, deep=True))
+            holds = verdict is None or bool(verdict)
+        if not holds:
+            raise self._failure(check, f"{what} returned {show(verdict)}")
 
     def _find_choices(self, observation: Any, when: str) -> None:
         try:
@@ -191,12 +201,14 @@ class Trial:
 
     def _check_recording(self) -> list[StepResult]:
         with tempfile.TemporaryDirectory() as folder, self._failing_as("recording", "recording the episode"):
-            recorder = Recorder(self.env, folder)
+            players = players_of(self.env)
+            recorder = MultiPlayerRecorder(self.env, folder) if players else Recorder(self.env, folder)
             try:
                 results = [result.copy() for result in self._play(recorder)]
             finally:
-                recorder.writer.close()
-            found = recording_difference(open_dataset(folder), self.seed, results, self.actions)
+                recorder.finish() if isinstance(recorder, MultiPlayerRecorder) else recorder.writer.close()
+            compare = partial(game_recording_difference, players) if players else recording_difference
+            found = compare(open_dataset(folder), self.seed, results, self.actions)
         if found:
             raise self._failure("recording", f"the recording differs from what was played: {found}")
         return results

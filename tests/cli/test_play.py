@@ -101,3 +101,10 @@ def test_every_kind_of_feature_is_shown_in_the_games_terms(rts):
 
 def test_a_large_grid_is_not_spelt_out(run):
     assert "terrain (7 x 7 values)" in run("play Courier-v0 --seed 0", typed="*\n").stdout
+
+
+def test_a_person_plays_one_side_of_a_game_and_sees_only_its_view(run):
+    output = run("play Outposts-v0 --seed 0 --player blue --others random --record d", typed="*\n*\n:q\n").stdout
+    assert ("Outposts-v0 as blue" in output, "worker#0" in output, "enemy#" in output) == (True, True, False)
+    assert "O . " not in output  # the whole board
+    assert len(es.open_dataset("d")[0]) == 2

@@ -11,6 +11,7 @@ from entityspec.env import flat_observation_space, observation_space
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env
+from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Spec
@@ -115,7 +116,16 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     Each agent that acted gets the env's reward, or `split_reward(reward, entity, id)` where that is given.
     Which agents will appear is up to the game, so `possible_agents` exists only if it is given.
+
+    For a `MultiPlayerEnv` each player is one agent, with its own reward. It observes its padded view and its mask
+    in the same way, with no row, and acts as under `PadEntities`; one global choice is a `Discrete`.
     """
+
+    def __new__(cls, env: Env | None = None, *others: object, **options: object) -> "ParallelEntityEnv":
+        from entityspec.interop.pettingzoo.players_env import ParallelPlayersEnv  # which imports this module
+
+        is_game = cls is ParallelEntityEnv and players_of(env)
+        return object.__new__(ParallelPlayersEnv if is_game else cls)
 
     def __init__(
         self,
@@ -184,9 +194,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
         """Step with an action for each of `agents`. One for an agent that has already left is ignored."""
-        if self._flat and self._just_ended and not actions:
-            # SuperSuit's black_death_v3 sees the end only in the empty result of one more step.
-            self._just_ended = False
+        if self._is_step_after_the_end(actions):
             return {}, {}, {}, {}, {}
         acted = self.agents
         self._check_agents(actions)
@@ -202,6 +210,13 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         truncations = {agent: bool(truncated) and agent in self._rows for agent in totals}
         observations, infos = self._views(totals, info)
         return observations, totals, terminations, truncations, infos
+
+    def _is_step_after_the_end(self, actions: Mapping[str, Any]) -> bool:
+        """SuperSuit's black_death_v3 sees the end only in the empty result of one more step."""
+        if self._flat and self._just_ended and not actions:
+            self._just_ended = False
+            return True
+        return False
 
     def _check_agents(self, actions: Mapping[str, Any]) -> None:
         if not self.agents:

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.error import ResetNeeded
 
 from entityspec import env as entity_env
+from entityspec.env.multi_player import players_of
 from entityspec.env.vector.base import BaseVectorEnv
 from entityspec.errors import ActionError, RecordingError, show
 from entityspec.recording.format.description import form_of
@@ -64,6 +65,8 @@ def wrong_kind_of_env(env: object, expected: str) -> RecordingError:
     bases = {base.__name__ for base in type(env).__mro__}  # by name, as those packages may not be installed
     if isinstance(env, gymnasium.vector.VectorEnv):
         remedy = "a vector env takes a VectorRecorder"
+    elif players_of(env):
+        remedy = "a game for several players takes a MultiPlayerRecorder"
     elif isinstance(env, gymnasium.Env):
         remedy = "a single env takes a Recorder"
     elif "VecEnv" in bases:
@@ -110,6 +113,10 @@ def _is_known(layer: Any) -> bool:
     if type(layer) in _OUR_WRAPPERS:
         return not any(callable(getattr(type(layer), name, None)) for name in vars(layer))  # no method is replaced
     return all(getattr(method, "__func__", None) in _KNOWN_METHODS for method in (layer.step, layer.reset))
+
+
+def has_only_known_wrappers(env: Any) -> bool:
+    return all(map(_is_known, layers_of(env)[:-1]))
 
 
 class Refusals:

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
 from entityspec import tree
+from entityspec.env.multi_player import players_of
 from entityspec.errors import RecordingError
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.recorders.recorded_env import RecordedEnv, layers_of, wrong_kind_of_env
@@ -51,6 +52,8 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         if not isinstance(env, gymnasium.Env):
             raise wrong_kind_of_env(env, "gymnasium.Env")
+        if players_of(env):
+            raise wrong_kind_of_env(env, "env of one player")
         super().__init__(env)
         options = Options(
             infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
