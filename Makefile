@@ -31,6 +31,6 @@ bench: .venv-bench/installed
 # entity-gym's metadata refuses Python 3.11 and NumPy 2, though its code runs on both.
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	$(BENCH)/pip install -q -e '.[testing,minari,parquet]' 'minari[arrow]' pandas tqdm jumanji dm-tree torch==2.13.0 torchrl cpprb ale-py
+	$(BENCH)/pip install -q -e '.[testing,minari,parquet]' 'minari[arrow]' pandas tqdm jumanji dm-tree torch==2.13.0 torchrl cpprb ale-py pettingzoo supersuit
 	$(BENCH)/pip install -q --no-deps --ignore-requires-python entity-gym==0.1.10 ragged-buffer msgpack-numpy
 	touch $@

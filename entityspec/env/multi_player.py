@@ -32,15 +32,14 @@ class MultiPlayerEnv(EntityEnv):
     As a Gymnasium env it takes and gives dicts by player, with an array of rewards in the order of `players`.
     `last_ids` is by player too. `EntityVectorEnv` gives each player a slot, and `OnePlayer` shows one side.
 
+    >>> spec = Spec({"coin": Entity()}, actions={"side": Choice(["heads", "tails"])})
     >>> class Pennies(MultiPlayerEnv):
-    ...     def __init__(self):
-    ...         super().__init__(Spec({}, actions={"side": Choice(["heads", "tails"])}), players=["even", "odd"])
     ...     def begin(self, options):
     ...         return restart({"even": {}, "odd": {}}, shape=2)
     ...     def act(self, actions):
     ...         gain = 1 if actions["even"]["side"].label == actions["odd"]["side"].label else -1
     ...         return termination([gain, -gain], {"even": {}, "odd": {}}, shape=2)
-    >>> game = Pennies()
+    >>> game = Pennies(spec, players=["even", "odd"])
     >>> views, infos = game.reset()
     >>> game.step({"even": {"side": 0}, "odd": {"side": 1}})[1]
     array([-1.,  1.], dtype=float32)

@@ -215,7 +215,7 @@ def test_names_stay_inside_the_folder_which_does_not_move(tmp_path):
 
 
 def test_what_cannot_be_recorded_is_refused(tmp_path):
-    with pytest.raises(es.RecordingError, match="parallel_env"):
+    with pytest.raises(es.RecordingError, match="AECRecorder"):
         ParallelRecorder(pettingzoo.AECEnv(), tmp_path)
     with pytest.raises(es.RecordingError, match="before reset"):
         ParallelRecorder(Table([]), tmp_path).step({})

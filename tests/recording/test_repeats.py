@@ -77,7 +77,7 @@ def test_a_run_holds_the_first_complete_attempt_at_each_episode(tmp_path):
     with es.Writer(tmp_path, TWO, TWO) as writer:
         for reward, complete in enumerate([False, True, True, False]):
             writer.add_episode([0, 0], [0], [reward], terminated=complete, id="run-1")
-    held = runs.stored_episodes(tmp_path, "run", 3)
+    held = {number: play.episodes[0] for number, play in runs.stored_plays(tmp_path, "run", 3).items()}
     assert {number: episode.total_reward for number, episode in held.items()} == {1: 1}
 
 

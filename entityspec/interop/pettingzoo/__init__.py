@@ -1,6 +1,7 @@
-"""PettingZoo's parallel API: entity envs as parallel envs, and recordings of any parallel env."""
+"""PettingZoo: entity envs as parallel envs, and recordings of any parallel or turn-based env."""
 
+from entityspec.interop.pettingzoo.aec_recorder import AECRecorder
 from entityspec.interop.pettingzoo.parallel_env import ParallelEntityEnv
 from entityspec.interop.pettingzoo.recorder import ParallelRecorder
 
-__all__ = ["ParallelEntityEnv", "ParallelRecorder"]
+__all__ = ["AECRecorder", "ParallelEntityEnv", "ParallelRecorder"]

@@ -1,14 +1,9 @@
 """Recording any PettingZoo parallel env."""
 
 import os
-import re
-import secrets
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote
 
 import numpy as np
 from gymnasium import Space
@@ -17,9 +12,8 @@ from numpy.typing import DTypeLike
 from entityspec import tree
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
-from entityspec.recording import Writer
-from entityspec.recording.format.description import Schema
-from entityspec.recording.paths import local_path
+from entityspec.interop.pettingzoo.writers import AgentWriters
+from entityspec.recording.recorders.game_episodes import new_game_id, player_episode_id, run_all
 from entityspec.recording.recorders.recorded_env import Refusals
 from entityspec.recording.writing.episode_writer import EpisodeWriter
 from entityspec.recording.writing.open_file import Options
@@ -60,60 +54,27 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         fsync: bool = False,
     ) -> None:
         if not isinstance(env, ParallelEnv):
-            raise RecordingError(f"{show(env)} is no PettingZoo ParallelEnv (for an AEC env, use its parallel_env)")
+            raise RecordingError(f"{show(env)} is no PettingZoo ParallelEnv (an AEC env takes an AECRecorder)")
         super().__init__(env)
-        self.path = local_path(path)
-        self.paths: dict[str, Path] = {}
-        env_id = env_id or getattr(env, "metadata", {}).get("name")
         options = Options(
             infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, False, fsync
         )
-        self._options: dict[str, Any] = options._asdict() | {"entity_spec": entity_spec}
-        self._writers: dict[str, Writer] = {}
-        self._descriptions: dict[tuple[int, int], tuple[bytes, Any]] = {}
-        self._group_descriptions: dict[str, bytes] = {}
-        self._group = group or self._default_groups()
+        self._writers, self._keeps_infos = AgentWriters(env, path, group, entity_spec, options), infos
+        self.path, self.paths = self._writers.path, self._writers.paths
         self._episodes: dict[Any, EpisodeWriter] = {}  # of the agents present; one that was refused stays, closed
         self._seen: set[Any] = set()  # the keys that are known to be agents
         self._game: dict[str, Any] | None = None
-        self._steps, self._closed = 0, False
+        self._steps = 0
         self._refusals = Refusals(env.unwrapped.env if isinstance(env.unwrapped, ParallelEntityEnv) else None)
         self._just_ended: set[Any] = set()  # the agents that ended in the latest step and stayed in `agents`
         # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
         self._is_behind = False
 
-    def _default_groups(self) -> Callable[[Any], str]:
-        """Agents whose names differ only by number share a group, unless their spaces are known to differ."""
-        kinds: dict[str, set[bytes]] = {}
-        for agent in getattr(self.env, "possible_agents", ()):
-            kinds.setdefault(_stem(agent), set()).add(self._description(agent))
-        return lambda agent: str(agent) if len(kinds.get(_stem(agent), ())) > 1 else _stem(agent)
-
-    def _description(self, agent: Any) -> bytes:
-        """Gymnasium's own equality of spaces is approximate. The spaces are kept so that their ids stay theirs."""
-        pair = self.env.observation_space(agent), self.env.action_space(agent)
-        if (key := (id(pair[0]), id(pair[1]))) not in self._descriptions:
-            self._descriptions[key] = Schema(*pair, None, None).packed, pair
-        return self._descriptions[key][0]
-
-    def _writer(self, agent: Any) -> Writer:
-        group, description = str(self._group(agent)), self._description(agent)
-        if self._group_descriptions.setdefault(group, description) != description:
-            raise RecordingError(
-                f"the spaces of {show(agent)} differ from those of others in its group {group!r} (part them by group=)"
-            )
-        if group not in self._writers:
-            folder = self.path / (quote(group, safe="").replace(".", "%2E") or "%")  # always one name, inside path
-            pair = self.env.observation_space(agent), self.env.action_space(agent)
-            self._writers[group], self.paths[group] = Writer(folder, *pair, **self._options), folder
-        return self._writers[group]
-
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None, *, game_id: str | int | None = None
     ) -> tuple[ByAgent, ByAgent]:
         """`game_id` is random by default. Readers leave out a game that repeats another's id and steps."""
-        if self._closed:
-            raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+        self._writers.require_open()
         self._game = None
         self._end_episodes()
         self._seen, self._steps = set(getattr(self.env, "possible_agents", ())), 0
@@ -121,7 +82,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         kept_options = tree.copy(options)  # envs pop their options
         observations, infos = result = self.env.reset(seed=seed, options=options)
         self._game = {
-            "id": secrets.token_hex(16) if game_id is None else game_id,
+            "id": new_game_id() if game_id is None else game_id,
             "seed": seed,
             "options": kept_options,
         }
@@ -190,11 +151,11 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
 
     def _end_episodes(self) -> None:
         episodes, self._episodes, self._just_ended = self._episodes, {}, set()
-        _run_all(episode.close for episode in episodes.values())
+        run_all(episode.close for episode in episodes.values())
 
     def _shared(self, observations: ByAgent, infos: ByAgent) -> dict[str, Any]:
         self._seen.update(self.env.agents)
-        given = {"observations": observations, "infos": infos if self._options["infos"] else {}}
+        given = {"observations": observations, "infos": infos if self._keeps_infos else {}}
         parts = {name: {key: each[key] for key in each if key not in self._seen} for name, each in given.items()}
         return {"shared": {name: part for name, part in parts.items() if part}} if any(parts.values()) else {}
 
@@ -206,10 +167,10 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         metadata = {"agent": name, "game": self._game["id"], "first_step": self._steps, **shared}
         if np.any(rewards.get(agent, 0)):  # it follows no action of this agent's
             metadata["reward_on_joining"] = rewards[agent]
-        self._episodes[agent] = self._writer(agent).begin(
+        self._episodes[agent] = self._writers.writer_of(agent).begin(
             _entry(observations, agent, "observation"),
             infos.get(agent),
-            id=f"{self._game['id']}/{self._steps}/{agent}",
+            id=player_episode_id(self._game["id"], self._steps, agent),
             seed=self._game["seed"],
             options=self._game["options"],
             metadata=metadata,
@@ -231,8 +192,8 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
 
     def close(self) -> None:
         """Store the episodes in progress as incomplete, seal the files, and close the env."""
-        self._game, self._closed = None, True
-        _run_all([*(writer.close for writer in self._writers.values()), self.env.close])
+        self._game = None
+        run_all([self._writers.close, self.env.close])
 
     def __enter__(self) -> Self:
         return self
@@ -241,18 +202,7 @@ class ParallelRecorder(BaseParallelWrapper):  # type: ignore[misc]
         self.close()
 
 
-def _stem(agent: Any) -> str:
-    return re.sub(r"[-_ ]?\d+$", "", str(agent)) or "agent"
-
-
 def _entry(by_agent: ByAgent, agent: Any, what: str) -> Any:
     if agent not in by_agent:
         raise RecordingError(f"the env gave no {what} for its agent {show(agent)} (it must, up to the agent's end)")
     return by_agent[agent]
-
-
-def _run_all(jobs: Iterable[Callable[[], object]]) -> None:
-    """In order, and all of them whatever fails."""
-    with ExitStack() as stack:
-        for job in reversed(list(jobs)):
-            stack.callback(job)

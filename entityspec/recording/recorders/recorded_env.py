@@ -74,6 +74,8 @@ def wrong_kind_of_env(env: object, expected: str) -> RecordingError:
             "for a Stable-Baselines3 VecEnv, record each of its envs into the one folder: "
             "make_vec_env(env_id, n_envs, wrapper_class=lambda env: es.Recorder(env, path))"
         )
+    elif "AECEnv" in bases:
+        remedy = "a turn-based PettingZoo env takes entityspec.interop.pettingzoo.AECRecorder"
     elif "ParallelEnv" in bases:
         remedy = "a PettingZoo env takes entityspec.interop.pettingzoo.ParallelRecorder"
     else:

@@ -1,0 +1,75 @@
+"""A writer for each group of agents, since a dataset has one pair of spaces."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from entityspec.errors import RecordingError, show
+from entityspec.recording import Writer
+from entityspec.recording.format.description import Schema
+from entityspec.recording.paths import local_path
+from entityspec.recording.recorders.game_episodes import run_all
+from entityspec.recording.writing.open_file import Options
+from entityspec.spec import Spec
+
+
+class AgentWriters:
+    """Opens each group's writer when its first agent comes. `paths` has the groups' folders so far."""
+
+    def __init__(
+        self,
+        env: Any,
+        path: str | os.PathLike[str],
+        group: Callable[[Any], str] | None,
+        entity_spec: Spec | None,
+        options: Options,
+    ) -> None:
+        self.env, self.path, self.closed = env, local_path(path), False
+        self.paths: dict[str, Path] = {}
+        env_id = options.env_id or getattr(env, "metadata", {}).get("name")
+        self._options: dict[str, Any] = options._asdict() | {"entity_spec": entity_spec, "env_id": env_id}
+        self._writers: dict[str, Writer] = {}
+        self._descriptions: dict[tuple[int, int], tuple[bytes, Any]] = {}
+        self._group_descriptions: dict[str, bytes] = {}
+        self._group = group or self._default_groups()
+
+    def _default_groups(self) -> Callable[[Any], str]:
+        """Agents whose names differ only by number share a group, unless their spaces are known to differ."""
+        kinds: dict[str, set[bytes]] = {}
+        for agent in getattr(self.env, "possible_agents", ()):
+            kinds.setdefault(_stem(agent), set()).add(self._description(agent))
+        return lambda agent: str(agent) if len(kinds.get(_stem(agent), ())) > 1 else _stem(agent)
+
+    def _description(self, agent: Any) -> bytes:
+        """Gymnasium's own equality of spaces is approximate. The spaces are kept so that their ids stay theirs."""
+        pair = self.env.observation_space(agent), self.env.action_space(agent)
+        if (key := (id(pair[0]), id(pair[1]))) not in self._descriptions:
+            self._descriptions[key] = Schema(*pair, None, None).packed, pair
+        return self._descriptions[key][0]
+
+    def writer_of(self, agent: Any) -> Writer:
+        group, description = str(self._group(agent)), self._description(agent)
+        if self._group_descriptions.setdefault(group, description) != description:
+            raise RecordingError(
+                f"the spaces of {show(agent)} differ from those of others in its group {group!r} (part them by group=)"
+            )
+        if group not in self._writers:
+            folder = self.path / (quote(group, safe="").replace(".", "%2E") or "%")  # always one name, inside path
+            pair = self.env.observation_space(agent), self.env.action_space(agent)
+            self._writers[group], self.paths[group] = Writer(folder, *pair, **self._options), folder
+        return self._writers[group]
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise RecordingError(f"the recording into {self.path} is closed (open a new one to add to it)")
+
+    def close(self) -> None:
+        self.closed = True
+        run_all([writer.close for writer in self._writers.values()])
+
+
+def _stem(agent: Any) -> str:
+    return re.sub(r"[-_ ]?\d+$", "", str(agent)) or "agent"
