@@ -214,7 +214,7 @@ def test_choices_show_their_legality_and_probability(view):
     page = view()
     assert [row[-2:] for row in page.tables()["unit"] + page.tables()["tower"]] == [
         ["attack (70%)\nlegal: wait, move, attack", "item#axe\nlegal: item#axe"],
-        ["wait (50%)\nlegal: wait, move, attack", "item#key (ignored)\nlegal: item#axe"],
+        ["wait (50%)\nlegal: wait, move, attack", "ignored"],
         ["attack (60%)\nlegal: wait, attack", "item#key (illegal)\nlegal: item#axe"],
     ]
     assert (page.facts()["value"], page.facts()["illegal"], page.tables()["extras"]) == (
@@ -464,7 +464,7 @@ def test_an_entity_with_two_references_is_an_edge_and_an_idle_actor_is_not_illeg
     with es.Writer("d", entity_spec=spec) as writer:
         writer.begin(observation).step({"tax": np.array([1, 1])}, observation, 0.0, True)
     page = view()
-    assert [row[-1] for row in page.tables()["town"]] == ["1 (ignored)\nlegal: nothing", "1 (illegal)\nlegal: 0"]
+    assert [row[-1] for row in page.tables()["town"]] == ["ignored", "1 (illegal)\nlegal: 0"]
     assert page.tables()["road"] == [["0", "town[0]", "town[1]"]]
     on_road, off_road = page.colors([page.cell(2, 1), page.cell(2, 2)])
     assert max(on_road) < 210 < min(off_road)

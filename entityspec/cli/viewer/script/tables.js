@@ -32,6 +32,7 @@ const featurePairs = (thing, spell) =>
   thing.entity.features.map(({ name }, number) => [name, featureCell(thing, number, spell)]);
 
 function decisionCell(decision) {
+  if (decision.fate === "ignored") return h("span", { class: "ignored", title: decision.text(exact) }, "ignored");
   const legal = decision.action.masked && range(decision.action.size).filter(choice => decision.isLegal(choice));
   const labels =
     legal &&
