@@ -421,6 +421,18 @@ def test_the_players_of_a_game_are_included_and_switched_between(view):
     assert "no view of blue at that moment" in page.inner_text("#notice")
 
 
+def test_each_player_of_outposts_has_its_own_view(view, run):
+    run("record Outposts-v0 d -n 3 -p scripted --seed 0")
+    data, page = es.open_dataset("d"), view("--pick 0", "#step=12")
+    for player in ("blue", "red"):
+        page.click(f"#players :text('{player}')")
+        number, step = page.where()
+        episode = data[number]
+        assert (episode.metadata["agent"], episode.metadata["game"], step) == (player, data[0].metadata["game"], 12)
+        workers = data.entity_spec.compile().decode(episode.observations)[12]["worker"]
+        assert [row[2:4] for row in page.tables()["worker"]] == np.c_[workers["x"], workers["y"]].astype(str).tolist()
+
+
 @pytest.mark.parametrize(
     ("env_id", "wrapper"), [*((env_id, lambda env: env) for env_id in SAMPLES), ("Skirmish-v0", es.FlattenEntities)]
 )

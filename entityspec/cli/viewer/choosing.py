@@ -7,7 +7,7 @@ import numpy as np
 
 from entityspec.cli.viewer.packing import Packed, pack_episode
 from entityspec.recording import Dataset, Episode
-from entityspec.recording.reading.chunks import json_text
+from entityspec.recording.format.index import game_key
 from entityspec.spec.arrays import Array
 
 _EPISODE_BYTES = 400  # kept for what the page holds of an episode beside its steps: its element and its facts
@@ -17,9 +17,8 @@ _MAX_LISTED = 12
 
 
 def game_of(episode: Episode) -> str | None:
-    """The game of several players that it is one player's part in. "game" alone may be a user's name for the env."""
-    metadata = episode.metadata
-    return json_text(metadata["game"]) if metadata.keys() >= {"agent", "game", "first_step"} else None
+    """A key for the game of several players that it is one player's part in, if it is that."""
+    return game_key(episode.metadata).hex() or None
 
 
 class Selection:
