@@ -5,6 +5,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -137,3 +138,10 @@ def test_files_of_the_first_release_join_those_with_more_exact_spaces(tmp_path):
     assert es.verify_dataset(tmp_path).files == 2
     with pytest.raises(es.RecordingError, match="charset"):
         es.Writer(tmp_path, spaces.Text(3, charset="abd"), spaces.Box(-np.inf, np.inf, (2,), np.int64))
+
+
+def test_saving_metadata_that_only_the_first_release_took_is_a_clear_error(tmp_path):
+    data = write_counted(tmp_path / "old", [1])
+    data[0]._catalog.files[0][1].metadata["when"] = msgpack.Timestamp(1)
+    with pytest.raises(es.RecordingError, match="Timestamp is not plain data"):
+        data.save(tmp_path / "copy")

@@ -167,7 +167,7 @@ def test_a_column_tells_absent_from_none_and_nan(tmp_path):
 @given(st.dictionaries(keys | st.tuples(keys), plain_data, min_size=1, max_size=3))
 def test_looking_up_one_key_agrees_with_unpacking_all(info):
     packed = values.ValuePacker()({"outer": info}, "info")
-    assert_identical({key: values.look_up(("outer", key), packed) for key in info}, info)
+    assert_identical({key: values.look_up_each(("outer", key), [packed])[0] for key in info}, info)
 
 
 def test_a_column_of_a_dataset_runs_through_all_episodes(tmp_path):

@@ -38,6 +38,8 @@ def _dict_parts(
         if key in masks:
             continue
         column, mask = columns[key], masks.get(f"_{key}")
+        if mask is not None and not mask.any():
+            continue
         present = owners if mask is None or mask.all() else mask if owners is None else mask & owners[:, 0]
         present = None if present is None else present.reshape(size, 1)
         counts += 1 if present is None else present[:, 0]
@@ -119,12 +121,13 @@ def pack_ids(pack: ValuePacker, ids: Mapping[str, Ragged], size: int) -> Ragged:
 def _joined(parts: list[_Part], size: int) -> Ragged:
     records = np.empty((size, sum(part.shape[1] for part, _ in parts)), np.uint8)
     kept = None if all(mask is None for _, mask in parts) else np.ones(records.shape, bool)
-    start = 0
+    start, lengths = 0, np.zeros(size, np.int64)
     for part, mask in parts:
-        records[:, start : (stop := start + part.shape[1])] = part
+        width = part.shape[1]
+        records[:, start : start + width] = part
         if kept is not None and mask is not None:
-            kept[:, start:stop] = mask
-        start = stop
-    if kept is None:
-        return Ragged.unchecked(records.reshape(-1), np.arange(size + 1) * start)
-    return Ragged.unchecked(records[kept], offsets_of(np.count_nonzero(kept, axis=1)))
+            kept[:, start : start + width] = mask
+        # Counting by the masks is several times as fast as counting along the rows of `kept`.
+        lengths += width if mask is None else mask[:, 0] * width if mask.shape[1] == 1 else mask.sum(axis=1)
+        start += width
+    return Ragged.unchecked(records.reshape(-1) if kept is None else records[kept], offsets_of(lengths))

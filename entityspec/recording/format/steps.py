@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
+from io import BytesIO
 from itertools import accumulate, pairwise
 from typing import Any
 from zlib import crc32
@@ -111,6 +112,25 @@ class Frame:
                 case [_, bytes() | PagedColumn() as data, _]:
                     size += len(data)
         return size
+
+    def all_of(self, leaf: Leaf) -> Array | list[bytes] | None:
+        """All of a small column, as `LeafReader` gives it but sooner; or None if it is not that plain."""
+        column, count = self.columns[leaf.position], self.counts[leaf.unit]
+        if column is None:
+            return [EMPTY] * count if leaf.is_optional else None
+        form, data, counts = column
+        if type(data) is not bytes:
+            return None
+        if not leaf.is_ragged:
+            dtype, shape, width = leaf.parse(form)
+            return np.ndarray((count, *shape), dtype, bytearray(data)) if len(data) == count * width else None
+        if (
+            isinstance(leaf, RecordsColumn)
+            and type(counts) is bytes
+            and (len(counts), sum(counts)) == (count, len(data))
+        ):
+            return [record or EMPTY for record in map(BytesIO(data).read, counts)]
+        return None
 
     def check_pages(self) -> None:
         for part in (part for column in self.columns if column for part in column[1:]):

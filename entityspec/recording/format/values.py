@@ -304,16 +304,29 @@ def _postpone(code: int, data: bytes) -> list[Any]:
 _outline = partial(msgpack.unpackb, ext_hook=_postpone, strict_map_key=False, unicode_errors="surrogatepass")
 
 
-def look_up(path: tuple[Any, ...], data: bytes) -> Any:
-    """What packed dicts hold under `path`, or `ABSENT`, mostly without building the NumPy values beside it."""
-    check_structure(data)
-    with suppress(TypeError):  # a tagged key
-        value = _follow(path, _outline(data))
-        if type(value) is list and value and value[0] is _postpone:
-            return _untag(value[1], value[2])
-        if type(value) not in (list, dict):
-            return value
-    return _follow(path, _unpack(data))
+def look_up_each(path: tuple[Any, ...], items: list[bytes]) -> list[Any]:
+    """What each packed dict holds under `path`, or `ABSENT`, mostly without building the NumPy values beside it."""
+    found: list[Any] = []
+    for start in range(0, len(items), 256):
+        part = items[start : start + 256]
+        data = struct.pack(">BH", 0xDC, len(part)) + b"".join(part)
+        try:
+            check_structure(data)
+            level = _outline(data)
+            for key in path:
+                level = [each.get(key, ABSENT) if type(each) is dict else ABSENT for each in level]
+        except MALFORMED:  # such as a tagged key; or the list around them is one level too many
+            level = [[]] * len(part)
+        if not {list, dict}.isdisjoint(map(type, level)):
+            level = [_completed(path, *pair) for pair in zip(level, part, strict=True)]
+        found += level
+    return found
+
+
+def _completed(path: tuple[Any, ...], outline: Any, data: bytes) -> Any:
+    if type(outline) is list and outline and outline[0] is _postpone:
+        return _untag(outline[1], outline[2])
+    return _follow(path, unpack(data)) if type(outline) in (list, dict) else outline
 
 
 def _follow(path: tuple[Any, ...], value: Any) -> Any:

@@ -15,7 +15,7 @@ from entityspec import tree
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.errors import RecordingError
 from entityspec.recording.format import frames, index, version1
-from entityspec.recording.format.columns import STATE, STEP, Column, GroupColumn
+from entityspec.recording.format.columns import START, STATE, STEP, Column, GroupColumn
 from entityspec.recording.format.description import (
     FIELDS,
     Description,
@@ -282,6 +282,13 @@ class Catalog:
         """One field of an episode as a new batch, without the states that two pieces share."""
         column, unit = self.column(name, keys), FIELDS[name]
         first, stop, count = self.bounds.item(episode), self.bounds.item(episode + 1), self.lengths.item(episode)
+        if stop == first + 1 and len(column.leaves) == 1:  # short episodes are many, so each call counts
+            frame = self.frame(self.places.frames.item(first))
+            try:
+                if frame.counts[START] == 1 and (found := frame.all_of(column.leaves[0])) is not None:
+                    return self.assemble(name, column, [found])
+            except MALFORMED:
+                pass  # the general way says where
         if unit not in (STATE, STEP):
             stop, count = first + 1, 1
         runs = (

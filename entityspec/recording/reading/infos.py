@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, overload
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from entityspec import tree
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import ABSENT, MALFORMED, look_up, unpack, unpack_each
+from entityspec.recording.format.values import ABSENT, MALFORMED, look_up_each, unpack, unpack_each
 from entityspec.spec.arrays import Array
 
 
@@ -23,11 +23,14 @@ class InfoStream:
     def __init__(self, parts: Callable[[], Iterator[Infos]]) -> None:
         self._parts = parts
 
-    def _decoded(self, decode: Callable[[list[bytes]], Iterator[Any]] = unpack_each) -> Iterator[Any]:
-        return chain.from_iterable(part._decoded(decode) for part in self._parts())
+    def _decoded(self) -> Iterator[Any]:
+        return chain.from_iterable(part._decoded() for part in self._parts())
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
         return self._decoded()
+
+    def _looked_up(self, path: tree.KeyPath) -> list[Any]:
+        return [value for part in self._parts() for value in part._looked_up(path)]
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         """The value under `path`, one key for each level of nesting, in every dict; masked where absent.
@@ -37,16 +40,16 @@ class InfoStream:
         """
         if not path or not all(isinstance(key, Hashable) for key in path):
             raise TypeError('column() needs a key, or one for each level: column("episode", "r")')
-        values, present = [], []
-        for value in self._decoded(partial(map, partial(look_up, path))):
-            present.append(value is not ABSENT)
-            if value is not ABSENT:
-                values.append(value)
+        found = self._looked_up(path)
+        values = [value for value in found if value is not ABSENT]
         if not values and len(path) == 1 and isinstance(path[0], str) and "." in path[0]:
             nested = tuple(path[0].split("."))  # as `entityspec inspect` and Parquet name it
             if self.column(*nested).count():
                 raise RecordingError(f"no dict has the key {path[0]!r} (for nested keys, call column{nested})")
-        stacked, where = _stack(values), np.array(present, bool)
+        stacked = _stack(values)
+        if len(values) == len(found):
+            return np.ma.MaskedArray(stacked, np.zeros(stacked.shape, bool))
+        where = np.array([value is not ABSENT for value in found])
         data = np.zeros((len(where), *stacked.shape[1:]), stacked.dtype)
         mask = np.ones(data.shape, bool)
         data[where], mask[where] = stacked, False
@@ -88,13 +91,16 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
     def __iter__(self) -> Iterator[Any]:
         return self._decoded() if self.packed.ndim == 1 else map(Infos, self.packed)
 
-    def _decoded(self, decode: Callable[[list[bytes]], Iterator[Any]] = unpack_each) -> Iterator[Any]:
-        return _guarded(decode, self.packed.ravel().tolist())
+    def _decoded(self) -> Iterator[Any]:
+        return _guarded(unpack_each, self.packed.ravel().tolist())
+
+    def _looked_up(self, path: tree.KeyPath) -> list[Any]:
+        return next(_guarded(lambda packed: [look_up_each(path, packed)], self.packed.ravel().tolist()))  # type: ignore[no-any-return]
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         """As `InfoStream.column`, with the leading axes of these infos."""
         column = super().column(*path)
-        return column.reshape(*self.packed.shape, *column.shape[1:])
+        return column if self.packed.ndim == 1 else column.reshape(*self.packed.shape, *column.shape[1:])
 
     @classmethod
     def concatenate(cls, parts: Sequence[Infos]) -> Infos:
@@ -123,7 +129,7 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return f"Infos({len(self)} dicts)"
 
 
-def _guarded(decode: Callable[[list[bytes]], Iterator[Any]], packed: list[bytes]) -> Iterator[Any]:
+def _guarded(decode: Callable[[list[bytes]], Iterable[Any]], packed: list[bytes]) -> Iterator[Any]:
     try:
         yield from decode(packed)
     except MALFORMED as error:
@@ -135,6 +141,8 @@ def _guarded(decode: Callable[[list[bytes]], Iterator[Any]], packed: list[bytes]
 def _stack(values: list[Any]) -> Array:
     """One array that holds every value exactly."""
     kinds = set(map(type, values))
+    if kinds == {float}:
+        return np.fromiter(values, np.float64, len(values))
     if len(kinds) <= 1 and all(issubclass(kind, bool | float | np.number | np.bool_) for kind in kinds):
         return np.array(values)
     if kinds == {int} and min(values) >= -(2**63) and max(values) < 2**63:
