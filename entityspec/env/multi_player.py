@@ -7,12 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from entityspec.env.actions import Actions, Illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import LAST, TimeStep
+from entityspec.env.time_step import FIRST, LAST, TimeStep
 from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
 from entityspec.spec.checks import check_name, check_sequence
 from entityspec.spec.spec import Spec
@@ -20,6 +19,8 @@ from entityspec.spec.spec import Spec
 ByPlayer: TypeAlias = dict[str, Any]
 
 SITS_OUT = "sits_out"
+
+_ndarray = np.ndarray  # looked up once: this is in every step
 
 
 class MultiPlayerEnv(EntityEnv):
@@ -77,50 +78,65 @@ class MultiPlayerEnv(EntityEnv):
         for name in action:
             if name not in self._names:
                 raise ActionError(f"unknown player {show(name)} ({suggest(name, self.players)})")
-        actions, illegal = {}, {}
+        actions: ByPlayer = {}
+        illegal: ByPlayer = {}
         for player in self.last_acting:
             if player not in action:
                 raise ActionError(f"the player {player!r} has no action (give one for each player who acts)")
-            actions[player], illegal[player] = self._read(player, action[player], self._contexts[player], 0)
+            self._read(player, action[player], self._contexts[player], 0, actions, illegal)
         step_type, rewards, _, views, infos, truncated = self._publish(self._act(actions, illegal))
         return views, rewards.copy(), step_type == LAST and not truncated, truncated, infos
 
-    def _read(self, player: str, given: object, context: ActionContext, number: int) -> tuple[Actions, Illegal]:
-        """Check one player's action against its view, which is the observation `number` of the context."""
+    def _read(
+        self, player: str, given: object, context: ActionContext, number: int, actions: ByPlayer, illegal: ByPlayer
+    ) -> None:
+        """Check a player's action against its view, the context's observation `number`, and add it to the dicts."""
         try:
-            return self._action_reader.read(given, context, number, self.last_ids[player], self.on_illegal == "raise")
+            strict = self.on_illegal == "raise"
+            actions[player], left_out = self._action_reader.read(given, context, number, self.last_ids[player], strict)
         except ActionError as error:
             raise ActionError(f"{player}: {error}") from None
+        if left_out:
+            illegal[player] = left_out
 
     def _begin(self, seed: int | None, options: Options | None) -> TimeStep:
         return self._by_player(super()._begin(seed, options), "begin", {})
 
     def _act(self, actions: ByPlayer, illegal: ByPlayer) -> TimeStep:
-        return self._by_player(super()._act(actions, {}), "act", illegal)
+        self._context = None
+        step = self.act(actions)
+        if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
+            self._check_result(step, "act", "transition, termination or truncation(rewards, views)")
+        return self._by_player(step, "act", illegal)
 
     def _by_player(self, step: TimeStep, method: str, illegal: ByPlayer) -> TimeStep:
-        """Check that the step has a part for each player, note who acts next, and give every player an info."""
-        step_type, rewards, discounts, views, given, truncated = step
-        names, players = self._names, self.players
-        if type(views) is not dict or views.keys() != names or not names.issuperset(given):
-            self._check_keys(views, given, method)
-        if type(rewards) is not np.ndarray or rewards.shape[:1] != (len(players),):
+        """Check that the step has a part for each player, and note the ids and who acts next.
+
+        The info that it returns lacks the players who have none.
+        """
+        step_type, rewards, _, views, infos, _ = step
+        players = self.players
+        if infos or type(views) is not dict or views.keys() != self._names:
+            self._check_keys(views, infos, method)
+        if type(rewards) is not _ndarray or not rewards.ndim or len(rewards) != len(players):
             raise EncodeError(
                 f"{type(self).__name__}.{method} gave a reward of shape {np.shape(rewards)}: expected one for each of "
                 f"{players} (give every time step shape={len(players)})"
             )
-        acting = players if step_type == LAST else self.acting_players()
-        self.last_acting = acting = players if acting is players else self._checked_acting(acting)
-        self.last_ids, infos = {}, {}
+        self.last_ids = ids = {}
         for player in players:
-            self.last_ids[player] = ids_of(views[player])
-            info = given.get(player, {})
-            if not isinstance(info, dict):
-                self._check_keys(views, given, method)
-            if illegal.get(player):
-                info = {**info, ILLEGAL_ACTIONS: illegal[player]}
-            infos[player] = info if acting is players or player in acting else {**info, SITS_OUT: True}
-        return tuple.__new__(TimeStep, (step_type, rewards, discounts, views, infos, truncated))
+            ids[player] = ids_of(views[player])
+        acting = players if step_type == LAST else self.acting_players()
+        if acting is players and not illegal:
+            self.last_acting = players
+            return step
+        self.last_acting, infos = self._checked_acting(acting), dict(infos)
+        for player in players:
+            if player in illegal:
+                infos[player] = {**infos.get(player, {}), ILLEGAL_ACTIONS: illegal[player]}
+            if player not in self.last_acting:
+                infos[player] = {**infos.get(player, {}), SITS_OUT: True}
+        return step._replace(info=infos)
 
     def _check_keys(self, views: object, infos: ByPlayer, method: str) -> None:
         place = f"{type(self).__name__}.{method}"
@@ -154,7 +170,7 @@ class MultiPlayerEnv(EntityEnv):
         for player in self.players:
             views[player], self._contexts[player] = self._view(player, raw.observation[player])
         self._context = self._contexts[player]  # any of them shows that the game is ready to step
-        self.last_time_step = raw._replace(observation=views)
+        self.last_time_step = raw._replace(observation=views, info={name: raw.info.get(name, {}) for name in views})
         return self.last_time_step
 
     def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:

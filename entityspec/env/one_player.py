@@ -102,7 +102,7 @@ class OnePlayer(EntityEnv):
                 encoder = self.entity_spec.compile()
                 shown = encoder.pad(view) if self.others_form == "padded" else encoder.flatten(view)
                 given = self._fixed_actions.unpad(policy(shown), context)
-            actions[name], illegal[name] = self.game._read(name, given, context, 0)
+            self.game._read(name, given, context, 0, actions, illegal)
         return self.game._act(actions, illegal)
 
     def _until_own_turn(self, step: TimeStep) -> TimeStep:
@@ -114,7 +114,7 @@ class OnePlayer(EntityEnv):
                 others = (name for name in game.last_acting if name != self.player)
                 self._views = {name: game._view(name, step.observation[name]) for name in others}
             if self.player in game.last_acting:
-                view, info = step.observation[self.player], step.info[self.player]
+                view, info = step.observation[self.player], step.info.get(self.player, {})
                 return TimeStep(step.step_type, reward, discount, view, info, step.truncated)
             step = self._move({})
             reward, discount = reward + step.reward[seat], discount * step.discount[seat]

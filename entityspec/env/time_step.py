@@ -64,6 +64,7 @@ class _NumberFormat:
         # NumPy scalars are slow to make and cannot change, so the usual ones are made once.
         self.zero, self.one = dtype.type(0), dtype.type(1)
         self._constants = np.zeros(shape, dtype), np.ones(shape, dtype)
+        self._quick_length = shape[0] if len(shape) == 1 and dtype.kind == "f" else None  # of a list of floats
 
     def typed(self, value: Any) -> Any:
         if (type(value) is int or type(value) is float) and not self.shape:
@@ -73,8 +74,15 @@ class _NumberFormat:
                 return self.one
             if not self.rule.integer and self.rule.accept_low <= value <= self.rule.accept_high:
                 return self.dtype.type(float(value))
-        if self.shape and (plain := self._plain_array(value)) is not None:
-            return plain
+        elif type(value) is int and 0 <= value <= 1:
+            return self._constants[value].copy()
+        elif type(value) is list and len(value) == self._quick_length:
+            low, high = self.rule.accept_low, self.rule.accept_high
+            for each in value:
+                if not ((type(each) is float or type(each) is int) and low <= each <= high):
+                    break
+            else:
+                return np.array(value, self.dtype)
         if isinstance(value, Mapping):
             remedy = "the reward comes before the observation" if self.name == "reward" else "give an info as info="
             raise EncodeError(f"{self.name} = {show(value)}: expected a number ({remedy})")
@@ -87,18 +95,6 @@ class _NumberFormat:
             return np.full(self.shape, number, self.dtype) if self.shape else self.dtype.type(number)
         except BadValue as bad:
             raise EncodeError(f"{self.name}{bad}, as it is stored as {self.dtype}") from None
-
-    def _plain_array(self, value: Any) -> Array | None:
-        """The quick way for 0, 1 and a list of Python's numbers. None means that the full check must run."""
-        if type(value) is int and 0 <= value <= 1:
-            return self._constants[value].copy()
-        if type(value) is not list or (len(value),) != self.shape or self.rule.integer:
-            return None
-        low, high = self.rule.accept_low, self.rule.accept_high
-        for each in value:
-            if not ((type(each) is float or type(each) is int) and low <= each <= high):
-                return None
-        return np.array(value, self.dtype)
 
     def typed_batch(self, given: Array, ignored: Array, fill: int) -> Array:
         """`typed` for each env, or for all from one number, in a new array. Envs that are `ignored` get `fill`."""

@@ -35,6 +35,10 @@ def distance(one: Cell, other: Cell) -> int:
     return abs(one[0] - other[0]) + abs(one[1] - other[1])
 
 
+CELLS = [(x, y) for x in range(SIZE) for y in range(SIZE)]
+IN_SIGHT = {cell: {other for other in CELLS if distance(cell, other) <= SIGHT} for cell in CELLS}
+
+
 @attrs.define(eq=False)
 class Piece:
     kind: str
@@ -108,7 +112,7 @@ class Outposts(es.MultiPlayerEnv):
     def begin(self, options: dict[str, Any]) -> es.TimeStep:
         rock, bare_site = self.np_random.integers([len(ROCK_SITES), len(CRYSTAL_SITES)]).tolist()
         rocks = {ROCK_SITES[rock], turned(ROCK_SITES[rock])}  # so both sides see the same terrain
-        self.grass = {(x, y) for x in range(SIZE) for y in range(SIZE)} - rocks
+        self.grass = set(CELLS) - rocks
         self.terrain = np.array([[(x, y) in rocks for x in range(SIZE)] for y in range(SIZE)], np.uint8)
         self.steps = 0
         self.sides = {
@@ -168,12 +172,8 @@ class Outposts(es.MultiPlayerEnv):
     def view(self, player: str) -> dict[str, Any]:
         """Fog of war is simply the rows that this leaves out. The masks are made from the rows that are left."""
         side, other = self.sides[player], self.sides[self.rival(player)]
-        lookouts = {HOME, *(unit.cell for unit in side.units)}
-        seen = {}
-        for piece in [other.outpost, *other.units]:
-            cell = turned(piece.cell)
-            if any(distance(cell, lookout) <= SIGHT for lookout in lookouts):
-                seen[piece] = cell
+        visible = IN_SIGHT[HOME].union(*[IN_SIGHT[unit.cell] for unit in side.units])
+        seen = {piece: cell for piece in [other.outpost, *other.units] if (cell := turned(piece.cell)) in visible}
         workers, soldiers = ([unit for unit in side.units if unit.kind == kind] for kind in UNITS)
         carried = {worker.holding: worker.cell for worker in workers}
         in_reach = [[distance(unit.cell, cell) <= REACH[unit.kind] for cell in seen.values()] for unit in side.units]

@@ -99,3 +99,32 @@ def test_collect_gives_each_player_its_policy(tmp_path):
     result = collect("Outposts-v0", tmp_path, 3, seed=0, policy={"red": "random", "blue": "scripted"})
     assert (result.returns[:, 1] > result.returns[:, 0] + 1).all()
     assert es.open_dataset(tmp_path)[0].metadata["policy"] == {"red": "random", "blue": "scripted"}
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_vector_env_records_what_each_game_alone_does_and_a_split_keeps_games_whole(tmp_path, mode):
+    def make():
+        return es.FilterEntities(Tokens(), {"token": ["value"]})
+
+    def first_games(path):
+        episodes = (each for each in es.open_dataset(path) if each.seed is not None)
+        return {
+            (each.seed, each.metadata["agent"]): (each.observations, each.rewards, list(each.infos), list(each.ids))
+            for each in episodes
+        }
+
+    with es.VectorRecorder(es.EntityVectorEnv(make, 3, autoreset_mode=mode), tmp_path / "vector") as envs:
+        envs.reset(seed=5)
+        for _ in range(12):
+            envs.step({"pick": np.zeros(9, int)})
+    with es.MultiPlayerRecorder(make(), tmp_path / "alone") as game:
+        for seed in (5, 6, 7):
+            game.reset(seed=seed)
+            while not game.step({player: {"pick": 0} for player in game.players})[2]:
+                pass
+    assert tree.difference(first_games(tmp_path / "vector"), first_games(tmp_path / "alone")) is None
+    for name in ("vector", "alone"):
+        parts = es.open_dataset(tmp_path / name).split(0.5, seed=1)
+        one, other = ({each.metadata["game"] for each in part} for part in parts)
+        assert one.isdisjoint(other)
+        assert sum(map(len, parts)) == 3 * len(one | other)

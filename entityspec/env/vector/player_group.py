@@ -1,7 +1,6 @@
 """Some games for several players in one process. Each player of each game has a slot in the batch."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 from entityspec import tree
@@ -9,6 +8,7 @@ from entityspec.env.actions import Actions
 from entityspec.env.entity_env import Options
 from entityspec.env.multi_player import ByPlayer
 from entityspec.env.vector.group import Collector, Group, Outcome, items_by_env
+from entityspec.spec.arrays import Array
 
 
 class _ViewCollector(Collector):
@@ -18,7 +18,7 @@ class _ViewCollector(Collector):
         self.places.append(place)
         for player in self.players:
             self.builder.add(raw[player])
-            self.infos.append(tree.copy(info[player]))
+            self.infos.append(tree.copy(info[player]) if player in info else {})
             self.ids.append(ids[player])
 
 
@@ -37,7 +37,9 @@ class PlayerGroup(Group):
 
     def _by_slot(self, outcome: Outcome) -> Outcome:
         (moved, terminated, truncated), size = outcome.flags, len(self.players)
-        moves, restart = tree.map(lambda part: part.reshape(-1, *part.shape[2:]), (outcome.moves, outcome.restart))
+        moves, restart = (
+            pair and (_end_to_end(pair[0]), _end_to_end(pair[1])) for pair in (outcome.moves, outcome.restart)
+        )
         flags = moved.repeat(size), terminated.repeat(size), truncated.repeat(size)
         return Outcome(flags, moves, restart, outcome.observed, outcome.finals)
 
@@ -46,11 +48,18 @@ class PlayerGroup(Group):
         for game, context, place, ended in zip(
             self.envs, self.contexts, self.places_in_context, self.ended, strict=True
         ):
-            chosen, illegal, acting = {}, {}, () if ended else game.last_acting
-            for slot, player in zip(count(place * len(players)), players):
+            chosen: ByPlayer = {}
+            illegal: ByPlayer = {}
+            acting, slot = () if ended else game.last_acting, place * len(players)
+            for player in players:
                 given = {}
                 for name, items in columns:
                     given[name] = next(items)
                 if player in acting:
-                    chosen[player], illegal[player] = game._read(player, given, context, slot)
+                    game._read(player, given, context, slot, chosen, illegal)
+                slot += 1
             yield None if ended else (chosen, illegal)
+
+
+def _end_to_end(by_game: Array) -> Array:
+    return by_game.reshape(-1, *by_game.shape[2:])
