@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
+
 from entityspec.env.actions import Actions, Illegal
 from entityspec.env.entity_env import EntityEnv, Options, require_bare
 from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.makers import Env
 from entityspec.env.multi_player import ByPlayer, MultiPlayerEnv
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.env.time_step import FIRST, LAST, TimeStep
@@ -34,12 +37,14 @@ class OnePlayer(EntityEnv):
 
     def __init__(
         self,
-        game: MultiPlayerEnv,
+        game: Env,
         player: str,
         others: GivenPolicy = "random",
         *,
         others_form: Form = "ragged",
     ) -> None:
+        while isinstance(game, OrderEnforcing | PassiveEnvChecker):  # `gymnasium.make` adds these passive ones
+            game = game.env
         if not isinstance(game, MultiPlayerEnv):
             raise SpecError(f"OnePlayer({show(game)}): expected a bare MultiPlayerEnv (put wrappers around OnePlayer)")
         require_bare(game, MultiPlayerEnv, "OnePlayer", "move the logic into begin and act")

@@ -95,7 +95,7 @@ def test_acting_players_must_be_players():
 
 
 def test_one_player_plays_on_to_its_turn_and_loses_no_reward():
-    env = es.OnePlayer(Nim(), "second", lambda view: take(1))
+    env = es.OnePlayer(gym.wrappers.OrderEnforcing(Nim()), "second", lambda view: take(1))
     assert env.reset()[0]["global"].tolist() == [4]
     observation, reward, *_, info = env.step(take(1))
     assert (observation["global"].tolist(), reward, info, env.last_time_step.discount) == ([2], -0.25, {}, 0.25)

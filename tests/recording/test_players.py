@@ -124,7 +124,7 @@ def test_a_vector_env_records_what_each_game_alone_does_and_a_split_keeps_games_
                 pass
     assert tree.difference(first_games(tmp_path / "vector"), first_games(tmp_path / "alone")) is None
     for name in ("vector", "alone"):
-        parts = es.open_dataset(tmp_path / name).split(0.5, seed=1)
+        parts = es.open_dataset(tmp_path / name).split(0.5, 0.5, seed=1)
         one, other = ({each.metadata["game"] for each in part} for part in parts)
         assert one.isdisjoint(other)
         assert sum(map(len, parts)) == 3 * len(one | other)

@@ -214,7 +214,7 @@ class Dataset(Sampler, Sequence[Episode]):
         """Disjoint views of about these shares: `train, test = data.split(0.9, 0.1)`.
 
         An episode's side depends only on its id and the seed, so it stays there as the dataset grows.
-        For the episodes of a `ParallelRecorder` it depends on the id of the game instead, so all agents of
+        For an episode of one player or agent it depends on the id of the game instead, so all players of
         a game are on one side, even in the folders of different groups.
         """
         if len(fractions) < 2 or not all(share >= 0 for share in fractions) or abs(sum(fractions) - 1) > 1e-6:
