@@ -441,7 +441,8 @@ def test_every_step_of_the_sample_envs_draws(view, env_id, wrapper):
     page = view(address=f"#entity={next(iter(data.entity_spec.entities))}&row=0")
     page.evaluate("steps => { for (let step = 0; step < steps; step++) move(1); }", len(data[0]))
     assert page.where() == (0, len(data[0]))
-    assert all(name in page.inner_text("#legend") for name in data.entity_spec.entities)
+    drawn = page.inner_text("#series" if env_id == "BestOfMany-v0" else "#legend")  # its entities have no position
+    assert all(name in drawn for name in data.entity_spec.entities)
 
 
 @settings(max_examples=settings().max_examples // 6, suppress_health_check=list(HealthCheck))
