@@ -10,7 +10,20 @@ import pytest
 import entityspec as es
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["errors", "spec", "encoding", "tree", "env", "recording", "collect", "export", "testing", "interop", "cli"]
+LAYERS = [
+    "errors",
+    "spec",
+    "encoding",
+    "tree",
+    "env",
+    "recording",
+    "collect",
+    "export",
+    "testing",
+    "nn",
+    "interop",
+    "cli",
+]
 
 
 def imported_by(path):

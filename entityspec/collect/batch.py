@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict, Space
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.policies import WithExtras
 from entityspec.env.ragged_spaces import RaggedSpace
 from entityspec.env.vector.states import States
 from entityspec.errors import note_origin
@@ -34,13 +35,16 @@ def play_round(
         observation, _ = envs.reset(seed=seed)
         states.add(playing, _state_of(envs, observation, playing))
         while len(playing) and len(moves.parts) != max_steps:
-            actions = policy(observation)
-            given = tree.copy(actions)
+            chosen = policy(observation)
+            actions, extras = chosen if type(chosen) is WithExtras else (chosen, None)
+            given, extras = tree.copy((actions, extras))
             observation, rewards, terminations, truncations, _ = envs.step(actions)
             assert envs.last_time_step is not None
             moves.add(
                 playing,
-                tree.take((_as_batch(given, envs.action_space), rewards, envs.last_time_step.discount), playing),
+                tree.take(
+                    (_as_batch(given, envs.action_space), rewards, envs.last_time_step.discount, extras), playing
+                ),
             )
             states.add(playing, _state_of(envs, observation, playing))
             terminated[playing] = terminations[playing]
@@ -51,7 +55,7 @@ def play_round(
         raise
     outcomes = []
     for game, state, move in zip(games.tolist(), states.by_game(games), moves.by_game(games), strict=True):
-        (observations, infos, entity_ids), (actions, rewards, discounts) = state, move
+        (observations, infos, entity_ids), (actions, rewards, discounts, extras) = state, move
         writer.add_episode(
             observations,
             actions,
@@ -60,6 +64,7 @@ def play_round(
             truncated=not terminated[game],
             infos=infos,
             discounts=discounts,
+            extras=None if extras is None else tree.unbatch(extras),
             ids=entity_ids,
             id=ids[game],
             metadata={"round_seed": seed, "game": game},

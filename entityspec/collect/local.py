@@ -29,7 +29,7 @@ from entityspec.collect.batch import DEFAULT_NUM_ENVS, play_round
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.multi_player import players_of
-from entityspec.env.policies import SEEDS, GivenPolicy, Policy
+from entityspec.env.policies import SEEDS, GivenPolicy, Policy, WithExtras
 from entityspec.env.processes import CONTEXT, Worker, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
 from entityspec.recording import MultiPlayerRecorder, Recorder, VectorRecorder, Writer
@@ -126,7 +126,7 @@ class Job:
         self.run, self.is_named = secrets.token_hex(6) if run is None else str(run), run is not None
         if seed is None:
             seed = int.from_bytes(hashlib.sha256(self.run.encode(errors="backslashreplace")).digest()) % SEEDS
-        self.path, self.policy = local_path(path), Policy(policy)
+        self.path, self.policy = local_path(path), Policy(policy, extras=True)
         self.make_batch_env = batch_maker_of(env, env_options, DEFAULT_NUM_ENVS)
         self.make_env = self.make_batch_env or maker_of(env, env_options)
         self.round_size = self.make_batch_env.keywords["num_envs"] if self.make_batch_env else 1
@@ -214,9 +214,10 @@ def _play(
         observation, _ = recorder.reset(seed=seed, **named)
         begun = True
         while not (terminated or truncated):
-            action = policy(observation)
+            chosen = policy(observation)
+            action, extras = chosen if type(chosen) is WithExtras else (chosen, None)
             steps += len(action) if is_game else 1
-            observation, reward, terminated, truncated, _ = recorder.step(action)
+            observation, reward, terminated, truncated, _ = recorder.step(action, extras)
             rewards.append(reward if type(reward) is float else np.array(reward, np.float64))
     except Exception as error:
         when = f"step {len(rewards) + 1}" if begun else "the reset"

@@ -9,6 +9,7 @@ import numpy as np
 from entityspec.encoding.batch_builder import place_in_batch
 from entityspec.encoding.encoder import Batch
 from entityspec.encoding.entity import Place
+from entityspec.encoding.forms import as_batch, is_padded
 from entityspec.encoding.ragged import Ragged
 from entityspec.encoding.structure import Structure, in_observation, offsets_in
 from entityspec.encoding.tables import Columns
@@ -20,7 +21,7 @@ from entityspec.spec.categories import Column
 from entityspec.spec.checks import check_sequence
 from entityspec.spec.features.base import NO_DEFAULT, Converter, Slot
 from entityspec.spec.features.ref import NO_ROW
-from entityspec.spec.layout import GLOBAL, mask_key
+from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec, check_spec_argument
 
 
@@ -77,7 +78,7 @@ class Conversion:
 
     def observations(self, given: Mapping[str, Any] | Array) -> Batch | Any:
         """An observation or a batch of the old spec as one of the new, in the same form: ragged, padded or flat."""
-        batch, is_single = self._as_batch(given)
+        batch, is_single = as_batch(self.old, given)
         encoder, size = self.new.compile(), len(next(iter(batch.values())))
         read = self.old.compile()._read(batch)[1]
         converted: Batch = {}
@@ -98,7 +99,7 @@ class Conversion:
         Structure(self.new.layout).conform(result)  # which holds the rows to each `max_count`
         if not isinstance(given, Mapping):
             return encoder.flatten(result)
-        return encoder.pad(result) if self._is_padded(given) else result
+        return encoder.pad(result) if is_padded(self.old, given) else result
 
     def _rows(self, name: str, old_columns: Arrays, count: int, place: Place) -> Arrays:
         entity = self.new.compile().entity_encoders[name]
@@ -115,7 +116,7 @@ class Conversion:
 
         Both are for one step or for a batch. The actions are ragged: a dict with a value for each actor.
         """
-        batch, is_single = self._as_batch(observations)
+        batch, is_single = as_batch(self.old, observations)
         if not isinstance(actions, Mapping) or actions.keys() != self.old.actions.keys():
             raise ActionError(f"actions = {show(actions)}: expected a dict with {list(self.old.actions)}")
         size = len(next(iter(batch.values())))
@@ -133,25 +134,6 @@ class Conversion:
             values = converted[name] if name in converted else self._actions[name].sitting_out(offsets[-1])
             result[name] = Ragged.unchecked(values, offsets) if new.actors else values
         return {name: part[0] for name, part in result.items()} if is_single else result
-
-    def _is_padded(self, given: Mapping[str, Any]) -> bool:
-        return any(mask_key(name) in given for name in self.old.entities)
-
-    def _as_batch(self, given: Any) -> tuple[Batch, bool]:
-        """As a ragged batch, and whether it is one observation."""
-        encoder = self.old.compile()
-        if not isinstance(given, Mapping):
-            given = encoder.unflatten(given)
-        elif self._is_padded(given):
-            given = encoder.unpad(given)
-        arrays, _, size = Structure(self.old.layout).conform(given)
-        batch: Batch = {}
-        for key, array in arrays.items():
-            if encoder.fields[key].entities:
-                batch[key] = Ragged(array, [0, len(array)] if size is None else given[key].offsets)
-            else:
-                batch[key] = array[None] if size is None else array
-        return batch, size is None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Conversion, drop=self.drop), (self.old, self.new)

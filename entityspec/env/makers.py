@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.errors import SpecError, show
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
+_Made = TypeVar("_Made")
 
 
 def maker_of(env: str | Callable[..., Any], options: Mapping[str, Any] | None = None) -> Callable[[], Env]:
@@ -24,7 +26,13 @@ def maker_of(env: str | Callable[..., Any], options: Mapping[str, Any] | None = 
         return partial(env, **(options or {}))
     _register_samples(env)
     # Other processes have registries of their own, so they get the registration itself.
-    return partial(_make, gymnasium.registry.get(env, env), dict(options or {}))
+    return partial(_make, gymnasium.make, gymnasium.registry.get(env, env), dict(options or {}))
+
+
+def vector_env_of(env_id: str, num_envs: int, options: Mapping[str, Any]) -> VectorEnv[Any, Any, Any]:
+    """What `gymnasium.make_vec` gives for an id, which for a sample env needs no module."""
+    _register_samples(env_id)
+    return _make(gymnasium.make_vec, env_id, {"num_envs": num_envs, **options})
 
 
 def _register_samples(env: str) -> None:
@@ -60,9 +68,9 @@ def batch_maker_of(env: object, options: Mapping[str, Any] | None, num_envs: int
     return None
 
 
-def _make(env: str | EnvSpec, options: dict[str, Any]) -> Env:
+def _make(make: Callable[..., _Made], env: str | EnvSpec, options: dict[str, Any]) -> _Made:
     try:
-        return gymnasium.make(env, **options)
+        return make(env, **options)
     except gymnasium.error.UnregisteredEnv as error:
         if not isinstance(env, str):  # it is another env, which this one makes
             raise

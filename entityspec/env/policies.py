@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
@@ -24,18 +24,28 @@ SEEDS = 2**32  # some envs hand their seed to libraries that take no more
 _SUPPLIED = ("self", "game", "env", "rng")
 
 
+class WithExtras(NamedTuple):
+    """What a policy may return in place of its action. `collect` stores `extras` beside the action."""
+
+    action: Any
+    extras: Mapping[str, Any] | None
+
+
 class Policy:
     """A policy given as "random", "scripted", "module:function" or a function of the observation.
 
     A parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's generator.
     The first other one gets the observation. In a game for several players that is one player's view, and a dict
-    gives each player a policy of its own.
+    gives each player a policy of its own. With `extras`, a function's `WithExtras` is passed on, and otherwise
+    only its action.
     """
 
-    def __init__(self, given: GivenPolicy) -> None:
-        self.given = given
+    def __init__(self, given: GivenPolicy, *, extras: bool = False) -> None:
+        self.given, self._extras = given, extras
         self._function = _imported(given) if isinstance(given, str) and ":" in given else given
-        self._by_player = {name: Policy(each) for name, each in given.items()} if isinstance(given, Mapping) else None
+        self._by_player = None
+        if isinstance(given, Mapping):
+            self._by_player = {name: Policy(each, extras=extras) for name, each in given.items()}
         if callable(self._function):
             self._before, self._after = _supplied_parameters(self._function)
         elif self._by_player is None and (not isinstance(given, str) or given not in ("random", "scripted")):
@@ -63,16 +73,22 @@ class Policy:
         if self._function == "random":
             return sampler
         if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):
-            return Policy(env.scripted_policy)._for_one(env, sampler)
+            return Policy(env.scripted_policy, extras=self._extras)._for_one(env, sampler)
         if isinstance(env, BatchEnv) or not env.has_wrapper_attr("scripted_policy"):
             raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
-        return Policy(env.get_wrapper_attr("scripted_policy"))._for_one(env, sampler)
+        return Policy(env.get_wrapper_attr("scripted_policy"), extras=self._extras)._for_one(env, sampler)
 
     def _bound(self, function: Callable[..., object], env: Env | BatchEnv, seed: int) -> BoundPolicy:
         def value(name: str) -> object:
             return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
 
-        return partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
+        bound = partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
+        return bound if self._extras else partial(_action_alone, bound)
+
+
+def _action_alone(policy: BoundPolicy, observation: object) -> object:
+    result = policy(observation)
+    return result.action if type(result) is WithExtras else result
 
 
 def _each_bound(for_seed: Mapping[str, Callable[[int], BoundPolicy]], seed: int) -> dict[str, BoundPolicy]:
@@ -82,7 +98,16 @@ def _each_bound(for_seed: Mapping[str, Callable[[int], BoundPolicy]], seed: int)
 
 def _joint(game: Any, for_seed: Callable[[int], dict[str, BoundPolicy]], seed: int) -> BoundPolicy:
     policies = for_seed(seed)
-    return lambda views: {player: policies[player](views[player]) for player in game.last_acting}
+
+    def act(views: Mapping[str, object]) -> object:
+        results = {player: policies[player](views[player]) for player in game.last_acting}
+        annotated = {player: each for player, each in results.items() if type(each) is WithExtras}
+        actions = results | {player: each.action for player, each in annotated.items()}
+        return (
+            WithExtras(actions, {player: each.extras for player, each in annotated.items()}) if annotated else actions
+        )
+
+    return act
 
 
 def _view_sampler(spec: Spec, seed: int) -> BoundPolicy:

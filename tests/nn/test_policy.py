@@ -1,0 +1,211 @@
+import math
+
+import numpy as np
+import pytest
+
+import entityspec as es
+from entityspec import tree
+from tests.encoding import rts
+
+torch = pytest.importorskip("torch")
+
+from entityspec.nn import EntityEmbedding, EntityPolicy, EntityTransformer, pack  # noqa: E402
+from tests.nn.test_laws import assert_close, numbers  # noqa: E402
+
+
+def batch_of(spec, *raws):
+    return spec.compile().encode_batch(raws)
+
+
+def test_every_kind_of_input_matters():
+    def units(**changes):
+        first = {"x": 0.5, "cooldown": None, "armor": 3, "status": {"burning"}, "holding": "axe"} | changes
+        return {"unit": [tuple(first.values()), (1.5, 4, 0, set(), None)]}
+
+    terrain, pixels = rts.raw()["global"]
+    changes = [{}, units(x=1), units(cooldown=2), units(status=set()), units(holding="key"), units(holding=None)]
+    changes += [{"global": [terrain[::-1], pixels]}, {"global": [terrain, pixels // 2]}]
+    changes += [{"item": es.Rows([(1,), (5,)], ids=["key", "axe"])}]  # the axe, which the first unit holds
+    rows = EntityEmbedding(rts.SPEC, 16)(pack(rts.SPEC, batch_of(rts.SPEC, *(rts.raw(**each) for each in changes))))
+    assert torch.pdist(torch.cat([rows["unit"][::2], rows["global"]], 1)).min() > 1e-3
+    assert_close(rows["unit"][1::2], rows["unit"][1].expand(len(changes), -1))
+
+
+def test_only_the_choices_that_apply_count():
+    policy, observation = EntityPolicy(rts.SPEC), rts.SPEC.compile().encode(rts.raw())
+    actions = {"order": [0, 99, 1], "target": [-1, -1, 0], "buy": 1, "thrust": [[0, 1], [math.nan, 0]]}
+    out = policy(observation, actions)
+    counted = {name: (scores.entropy != 0).tolist() for name, scores in out.by_actor.items()}
+    assert counted == {"order": [1, 0, 0], "target": [0, 0, 1], "buy": [1], "thrust": [1, 0]}  # the tower must attack
+    assert_close(out.log_prob, sum(scores.log_prob.sum() for scores in out.by_actor.values()))
+    assert policy(observation, actions | {"buy": 2}).log_prob == -math.inf
+    with pytest.raises(es.ActionError, match=r"order\[0\] = 2"):
+        policy(observation, actions | {"order": [2, 0, 1]})
+    with pytest.raises(es.ActionError, match="each unit and tower"):
+        policy(observation, actions | {"order": [0, 1]})
+
+
+def test_samples_follow_their_probabilities():
+    spec = es.Spec({}, globals=["x"], actions={"go": es.Choice(3, masked=True), "push": es.Continuous(1, 2, 10)})
+    policy = EntityPolicy(spec)
+    policy.heads["go"].bias.data[0] = policy.heads["push"].mean.bias.data[0] = 0.8
+    batch = batch_of(spec, *[{"global": [0], "go_mask": [1, 0, 1]}] * 4000)
+    out = policy(batch)
+    shares = np.bincount(out.actions["go"]) / 4000
+    np.testing.assert_allclose(shares, out.by_actor["go"].distribution.probabilities()[0], atol=0.03)
+    assert (policy(batch, deterministic=True).actions["go"] == 0).all()
+    pushes = np.linspace(2, 10, 4000)[:, None]
+    chances = policy(batch, out.actions | {"push": pushes}).by_actor["push"].log_prob.exp().detach().numpy()
+    assert chances[0] + chances[1:-1].mean() * 8 + chances[-1] == pytest.approx(1, abs=0.01)
+    assert (out.actions["push"] == 10).mean() == pytest.approx(chances[-1], abs=0.03)
+
+
+def test_hidden_rows_reach_the_value_alone():
+    spec = es.Spec(
+        {
+            "unit": es.Entity("x", "y", es.Ref("foe", "enemy", optional=True), max_count=1),
+            "enemy": es.Entity("x", "y", es.Flag("unseen"), max_count=3),
+        },
+        actions={"go": es.Choice(4, actors="unit"), "aim": es.Select(targets="enemy", masked=True)},
+    )
+    raws = [
+        {"unit": [(0, 0, None)], "enemy": [(1, 1, 0), (2, 0, 0)], "aim_mask": [1, 1]},
+        {"unit": [(0, 0, 2)], "enemy": [(1, 1, 0), (2, 0, 0), (3, 3, 1)], "aim_mask": [1, 1, 0]},
+        {"unit": [(0, 0, None)], "enemy": [(1, 1, 0), (2, 0, 0), (-3, 1, 1)], "aim_mask": [1, 1, 0]},
+    ]
+    for hide, center in [("unseen", "unit"), ("unseen", "enemy"), (None, "unit")]:
+        out = EntityPolicy(spec, layers=2, hide=hide, center=center)(batch_of(spec, *raws))
+        odds = np.hstack([scores.distribution.probabilities() for scores in out.by_actor.values()])
+        assert (np.ptp(odds, axis=0).max() < 1e-6) == bool(hide)
+        assert torch.pdist(out.value[:, None]).min() > 1e-5
+
+
+def test_positions_are_relative_whatever_their_units():
+    spec = es.Spec(
+        {
+            "rover": es.Entity(*(es.Scalar(axis, 10, 18, normalize=True) for axis in "xy"), max_count=1),
+            "mine": es.Entity(*(es.Scalar(axis, 10, 18) for axis in "yx")),
+        }
+    )
+    policy = EntityPolicy(spec)
+    assert (policy.options["position"], policy.options["center"]) == (("x", "y"), "rover")
+    raws = {"rover": [(12, 12)], "mine": [(12, 14)]}, {"rover": [(15, 11)], "mine": [(11, 17)]}, {"mine": [(14, 18)]}
+    assert policy.positions(pack(spec, batch_of(spec, *raws)))["mine"].tolist() == [[0.5, 0], [0.5, 0], [1, 0]]
+
+
+def test_attention_sees_offsets_and_envs_of_any_lengths_apart():
+    spec = es.Spec({"dot": es.Entity()})
+    lengths = [300, 0, 2, 40, 2, 1, 299]
+    batch, transformer = (
+        pack(spec, batch_of(spec, *({"dot": [()] * n} for n in lengths))),
+        EntityTransformer(16, 2, axes=2),
+    )
+    rows, places = torch.randn(sum(lengths), 16), torch.randn(sum(lengths), 2)
+    read = transformer({"dot": rows}, batch, positions={"dot": places})["dot"]
+    assert_close(transformer({"dot": rows}, batch, positions={"dot": places + 0.7})["dot"], read)
+    assert not torch.allclose(transformer({"dot": rows}, batch, positions={"dot": -places})["dot"], read, atol=1e-2)
+    for own_rows, own_places, expected in zip(*(each.split(lengths) for each in (rows, places, read)), strict=True):
+        alone = pack(spec, batch_of(spec, {"dot": [()] * len(own_rows)}))
+        assert_close(transformer({"dot": own_rows}, alone, positions={"dot": own_places})["dot"], expected)
+
+
+def test_no_work_is_spent_on_max_count():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def operations(max_count):
+        spec = es.Spec({"dot": es.Entity("x", max_count=max_count)}, actions={"pick": es.Select(targets="dot")})
+        with FlopCounterMode(display=False) as counter:
+            EntityPolicy(spec)(spec.compile().pad(batch_of(spec, {"dot": [(1,), (2,)]})))
+        return counter.get_total_flops()
+
+    assert operations(2) == operations(5000) > 0
+
+
+def test_unbounded_numbers_are_scaled_by_the_statistics_of_those_present():
+    spec = es.Spec({"unit": es.Entity(es.Scalar("time", optional=True), es.Scalar("hp", 0, 4))}, dtype=np.float64)
+    policy, times = EntityPolicy(spec), 1.7e9 + np.arange(10.0) ** 2
+    for part in (times[:3], [], times[3:]):
+        policy.update_statistics(batch_of(spec, {"unit": [(None, 0), *((time, 0) for time in part)]}))
+    scaling = policy.embedding.entities["unit"].columns.scaling
+    np.testing.assert_allclose(scaling.middle, [times.mean(), 0, 2], rtol=1e-14)
+    np.testing.assert_allclose(scaling.reach, [times.std(), 1, 2])
+
+
+def test_tensors_follow_the_module():
+    policy, batch = EntityPolicy(rts.SPEC), batch_of(rts.SPEC, rts.raw())
+    out = policy(batch)
+    assert_close(numbers(policy.double()(batch, out.actions)), numbers(out).double())
+    with torch.device("meta"):  # any tensor that is made without regard to the module's device lands here
+        assert policy(batch, out.actions).value.device.type == "cpu"
+
+
+def test_data_as_users_bring_it_gives_the_same():
+    policy, observation = EntityPolicy(rts.SPEC), rts.SPEC.compile().encode(rts.raw())
+    expected = numbers(policy(observation, deterministic=True))
+    for convert in (torch.from_numpy, np.asfortranarray, lambda array: array[::-1].copy()[::-1], np.ndarray.tolist):
+        assert torch.equal(numbers(policy(tree.map(convert, observation), deterministic=True)), expected)
+
+
+def unit_spec(*features, choices=("left", "right"), **entities):
+    return es.Spec({"unit": es.Entity(*features), **entities}, actions={"go": es.Choice(choices, actors="unit")})
+
+
+def test_a_grown_spec_keeps_the_old_weights_by_name(tmp_path):
+    old = unit_spec(
+        es.Scalar("hp", 0, 5, normalize=True),
+        es.Categorical("kind", ["a", "b"]),
+        es.Categorical("item", ["axe", "key"], encoding="index"),
+        es.Grid("view", (2, 2), categories=["wall", "grass"]),
+    )
+    new = unit_spec(
+        es.Grid("view", (2, 2), categories=["lava", "grass", "wall"], encoding="index"),
+        es.Scalar("armor", default=3),
+        es.Categorical("item", ["key", "gem", "axe"], encoding="index"),
+        es.Categorical("hat", 9, encoding="index", default=2),
+        es.Categorical("kind", ["c", "b", "a"]),
+        es.Scalar("hp", 0, 50, optional=True),
+        choices=["right", "wait", "left"],
+        tower=es.Entity("x"),
+    )
+    policy = EntityPolicy(old, layers=2)
+    policy.rescale_value(7)
+    policy.save(tmp_path)
+    view = [["wall", "grass"], ["wall", "wall"]]
+    batch = batch_of(old, {"unit": [(4, "a", "key", view), (1, "b", "axe", view[::-1])]})
+    before, after = policy(batch), EntityPolicy.load(tmp_path, new)(es.Conversion(old, new).observations(batch))
+    torch.testing.assert_close(after.value, before.value)
+    old_odds, new_odds = (out.by_actor["go"].distribution.log_probs for out in (before, after))
+    torch.testing.assert_close(new_odds[:, [2, 0]].log_softmax(1), old_odds)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (unit_spec("hp"), "'armor'.* is gone"),
+        (unit_spec("hp", "armor", choices=["left"]), r"heads\[go\].*'right' is gone"),
+        (es.Spec({"other": es.Entity("hp")}), r"entities\[unit\] have no place"),
+    ],
+)
+def test_weights_are_never_dropped_silently(tmp_path, spec, message):
+    EntityPolicy(unit_spec("hp", "armor")).save(tmp_path)
+    with pytest.raises(es.SpecError, match=message):
+        EntityPolicy.load(tmp_path, spec)
+
+
+def test_what_is_no_checkpoint_is_refused(tmp_path):
+    with pytest.raises(es.SpecError, match=r"has no weights\.safetensors"):
+        EntityPolicy.load(tmp_path)
+    policy = EntityPolicy(rts.SPEC)
+    policy.save(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["spec.json", "weights.safetensors"]
+    torch.save(policy.state_dict(), tmp_path / "weights.safetensors")
+    with pytest.raises(es.SpecError, match="cannot be read as a policy"):
+        EntityPolicy.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options", [{"width": 7}, {"layers": 0}, {"center": "unit"}, {"position": "cooldown"}, {"hide": "x"}, {"hide": "y"}]
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(es.SpecError, match=next(iter(options))):
+        EntityPolicy(rts.SPEC, **options)

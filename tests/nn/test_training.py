@@ -1,0 +1,130 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import entityspec as es
+from entityspec.collect import collect
+
+torch = pytest.importorskip("torch")
+
+from entityspec.nn import EntityPolicy, PPOSettings, SavedPolicy, clone_behaviour, train_ppo  # noqa: E402
+from entityspec.nn.rollouts import Rollouts  # noqa: E402
+
+
+class Countdown(es.EntityEnv):
+    """Pays 1 for each of three steps, the second of which has the discount 0.5. Then it ends as it is told."""
+
+    def __init__(self, ending):
+        entities = {"unit": es.Entity(max_count=3)}
+        super().__init__(es.Spec(entities, globals=["step"], actions={"go": es.Choice(2, actors="unit")}))
+        self.ending = ending
+
+    def begin(self, options):
+        self.steps = 0
+        return es.restart(self.observe(0))
+
+    def act(self, actions):
+        self.steps += 1
+        if self.steps == 3:
+            return self.ending(1, self.observe(3))
+        return es.transition(1, self.observe(self.steps), discount=1 / self.steps)
+
+    def observe(self, step):
+        return {"unit": [()] * step, "global": [step]}
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("mode", list(gym.vector.AutoresetMode))
+@pytest.mark.parametrize("ending", [es.termination, es.truncation])
+def test_targets_are_right_at_each_ending_in_each_mode(ending, mode, padded):
+    game = Countdown(ending)
+    envs = es.EntityVectorEnv(lambda: Countdown(ending), 1, autoreset_mode=mode, padded=padded)
+    policy = EntityPolicy(game.entity_spec)
+    rollouts = Rollouts(policy, envs, np.random.default_rng(0))
+    values = policy.value(game.entity_spec.compile().encode_batch(map(game.observe, range(4)))).tolist()
+    experience, returns = rollouts.play(10 if mode == gym.vector.AutoresetMode.NEXT_STEP else 8, 0.9, 1)
+    third = 1 + 0.9 * values[3] * (ending is es.truncation)
+    second, unfinished = 1 + 0.45 * third, 1 + 0.45 * values[2]
+    expected = [1 + 0.9 * second, second, third] * 2 + [1 + 0.9 * unfinished, unfinished]
+    assert experience.observations["global"][:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0, 1]
+    np.testing.assert_allclose(experience.targets, expected, atol=1e-5)
+    assert returns == [3, 3]
+
+
+def test_the_bonus_for_novelty_favours_rare_places_and_adds_up_to_nothing():
+    def experience(novelty):
+        torch.manual_seed(0)
+        envs = gym.make_vec("entityspec_envs:Minefield-v0", 8, autoreset_mode="SameStep")
+        return Rollouts(EntityPolicy(envs.entity_spec), envs, np.random.default_rng(0)).play(4, 0, 0, novelty)[0]
+
+    plain = experience(0)
+    _, places, visits = np.unique(plain.observations["rover"].values[:, :2], False, True, True, axis=0)
+    surprise = -np.log(visits[places.ravel()])
+    assert np.ptp(surprise) > 0
+    np.testing.assert_allclose(experience(2).targets - plain.targets, 2 * (surprise - surprise.mean()), atol=1e-6)
+
+
+def best_of_eight():
+    return gym.make_vec("entityspec_envs:BestOfMany-v0", 32, num_candidates=8, num_picks=2)
+
+
+def test_ppo_learns_to_pick_the_best():
+    envs = best_of_eight()
+    history = train_ppo(EntityPolicy(envs.entity_spec), envs, 8_000, seed=0)
+    assert np.mean(history[0].returns) < 0.3
+    assert np.mean(history[-1].returns) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("Outposts", {}), ("MultiSnakeBatch", {}), ("Courier", {}), ("Swarm", {"num_drones": 4})]
+)
+def test_a_seed_decides_a_run_of_any_kind_of_env(name, options):
+    def weights(seed):
+        torch.manual_seed(0)
+        envs = gym.make_vec(f"entityspec_envs:{name}-v0", 2, **options)
+        policy = EntityPolicy(envs.entity_spec, width=8)
+        train_ppo(policy, envs, 1, settings=PPOSettings(rollout_steps=3, epochs=1), seed=seed)
+        return torch.nn.utils.parameters_to_vector(policy.parameters())
+
+    assert torch.equal(weights(0), weights(0))
+    assert not torch.equal(weights(0), weights(1))
+
+
+def test_a_clone_plays_like_its_teacher_and_records_its_odds(tmp_path):
+    env = {"env": "BestOfMany-v0", "env_options": {"num_candidates": 8, "num_picks": 2}, "seed": 0}
+    collect(path=tmp_path / "teacher", episodes=200, policy="scripted", **env)
+    data = es.open_dataset(tmp_path / "teacher")
+    policy = EntityPolicy(data.entity_spec)
+    losses = clone_behaviour(policy, data, 6, batch_size=64, seed=0)
+    assert losses[-1] < losses[0] / 2
+    policy.save(tmp_path / "policy")
+    assert (
+        collect(path=tmp_path / "clone", episodes=20, policy=SavedPolicy(tmp_path / "policy"), **env).returns.mean()
+        > 0.8
+    )
+    episode = es.open_dataset(tmp_path / "clone")[0]
+    out = policy(es.tree.take(episode.observations, 0), es.tree.take(episode.actions, 0))
+    extras = episode.extras[0]
+    assert extras["probabilities"]["pick"].shape == (8,)
+    assert extras["probabilities"]["pick"][episode.actions["pick"][0]] == pytest.approx(out.log_prob.exp().item())
+    assert extras["value"] == pytest.approx(out.value.item())
+
+
+def test_cloning_takes_a_padded_recording_and_leaves_out_illegal_steps(tmp_path):
+    with es.Recorder(es.PadEntities(gym.make("entityspec_envs:Minefield-v0")), tmp_path) as env:
+        env.reset(seed=0)
+        for order in (2, 2, 3):  # the rover starts on the left edge, so "left" is masked out
+            env.step(np.array([order]))
+    data = es.open_dataset(tmp_path)
+    policy = EntityPolicy(data.entity_spec)
+    step = data.transitions([2])
+    expected = -policy(step.observations, step.actions).log_prob.item()
+    assert clone_behaviour(policy, data, 1) == [pytest.approx(expected)]
+
+
+def test_what_cannot_be_trained_is_refused():
+    policy = EntityPolicy(best_of_eight().entity_spec)
+    with pytest.raises(es.SpecError, match="make_vec"):
+        train_ppo(policy, gym.make("CartPole-v1"))
+    with pytest.raises(es.SpecError, match="gamma = 2"):
+        PPOSettings(gamma=2)
