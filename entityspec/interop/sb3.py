@@ -1,29 +1,60 @@
 """A Stable-Baselines3 features extractor that follows from a spec."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from entityspec.encoding.ragged import offsets_of
+from entityspec.env import PadEntities
 from entityspec.env import observation_space as space_of
+from entityspec.env.makers import Env
 from entityspec.errors import EncodeError, SpecError, needs_extra, show, suggest
 from entityspec.spec import Spec
-from entityspec.spec.layout import GLOBAL, RowLayout, mask_key
+from entityspec.spec.arrays import Arrays
+from entityspec.spec.layout import GLOBAL, mask_key
+from entityspec.spec.spec import check_spec_argument
 
 with needs_extra("sb3"):
     import torch
+    from stable_baselines3.common.preprocessing import is_image_space
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
     from torch import Tensor, nn
 
-MAX_CATEGORIES = 2**24  # Stable-Baselines3 hands every array over as float32, which is exact up to here
+    from entityspec.nn import EntityEmbedding, PackedBatch
+
+
+class PadForSB3(gymnasium.ObservationWrapper[Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
+    """`PadEntities`, less what Stable-Baselines3 cannot take as it is.
+
+    Arrays with no columns, as a featureless entity has, are left out, since `predict` fails on them. Arrays that
+    it would take for images, and so transpose and rescale, become int16. `discrete` is that of `PadEntities`.
+    """
+
+    def __init__(self, env: Env, *, discrete: bool = False) -> None:
+        gymnasium.utils.RecordConstructorArgs.__init__(self, discrete=discrete)
+        is_padded = isinstance(env, PadEntities)  # as when Gymnasium makes the env again from its spec
+        super().__init__(env if is_padded else PadEntities(env, discrete=discrete))
+        self.entity_spec, self.action_masks = map(self.env.get_wrapper_attr, ("entity_spec", "action_masks"))
+        self._boxes: dict[str, Any] = {
+            key: spaces.Box(0, 255, box.shape, np.int16) if is_image_space(box) else box
+            for key, box in space_of(self.entity_spec, padded=True).items()
+            if 0 not in (box.shape or ())
+        }
+        self.observation_space = spaces.Dict(list(self._boxes.items()))
+
+    def observation(self, observation: Arrays) -> Arrays:
+        return {key: observation[key].astype(box.dtype, copy=False) for key, box in self._boxes.items()}
 
 
 class EntityExtractor(BaseFeaturesExtractor):
     """Turns the observations of `PadEntities` into `features_dim` numbers, followed by the rows that actions refer to.
 
-    Each row becomes `width` numbers: bounded features are scaled to -1..1, and each index feature gets an
-    embedding of `embedding_dim`. Rows are pooled by type, read again beside that summary, so that they can
-    be related to one another, and pooled once more. Neither the rows' order nor padding changes the result.
+    An `EntityEmbedding` makes `width` numbers of each row. Rows are pooled by type, read again beside that
+    summary, so that they can be related to one another, and pooled once more. Neither the rows' order nor
+    padding changes the result.
 
     An action with a slot for each actor or target needs to know which row is which. For the entities named
     in `keep_rows`, each slot's own `width` numbers follow the pooled ones, with zeros for padding. By default
@@ -49,12 +80,10 @@ class EntityExtractor(BaseFeaturesExtractor):
                 raise SpecError(f"keep_rows names the unknown entity {show(name)} ({suggest(name, spec.entities)})")
         slots = sum(spec.entities[name].max_count or 0 for name in kept)
         super().__init__(observation_space, features_dim + slots * width)
-        self.names = list(spec.entities)
+        self.spec, self.names = spec, list(spec.entities)
         self.kept = [self.names.index(name) for name in kept]
-        # Lists, because a ModuleDict refuses names such as "keys" or "a.b".
-        self.readers = nn.ModuleList(_RowReader(spec.layout.rows[name], width, embedding_dim) for name in self.names)
-        self.globals = _RowReader(spec.layout.rows[GLOBAL], width, embedding_dim) if spec.globals else None
-        summary_width = len(self.names) * (2 * width + 1) + bool(spec.globals) * width
+        self.embedding = EntityEmbedding(spec, width, embedding_dim=embedding_dim)
+        summary_width = len(self.names) * (2 * width + 1) + width
         self.contexts = nn.ModuleList(nn.Linear(summary_width, width) for _ in self.names)
         self.rereaders = nn.ModuleList(nn.Sequential(nn.ReLU(), nn.Linear(width, width)) for _ in self.names)
         self.output = nn.Sequential(nn.Linear(summary_width, features_dim), nn.ReLU())
@@ -62,64 +91,32 @@ class EntityExtractor(BaseFeaturesExtractor):
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         """Takes a padded batch, in its own dtypes or as floats, and gives (batch, `self.features_dim`)."""
         masks = [_real_rows(observations, name) for name in self.names]
-        shared = [] if self.globals is None else [self.globals(observations).relu()]
-        rows = [read(observations) for read in self.readers]
+        real = {name: mask[..., 0].bool() for name, mask in zip(self.names, masks, strict=True)}
+        embedded = self.embedding(self._packed(observations, real))
+        shared = embedded[GLOBAL].relu()
+        rows = [
+            shared.new_zeros((*slots.shape, shared.shape[1])).index_put((slots,), embedded[name])
+            for name, slots in real.items()
+        ]
         active = [each.relu() * mask for each, mask in zip(rows, masks, strict=True)]
-        summary = torch.cat([*map(_pool, active, masks), *shared], dim=1)
+        summary = torch.cat([*map(_pool, active, masks), shared], dim=1)
         active = [
             reread(each + context(summary)[:, None]).relu() * mask
             for each, mask, context, reread in zip(rows, masks, self.contexts, self.rereaders, strict=True)
         ]
-        pooled = self.output(torch.cat([*map(_pool, active, masks), *shared], dim=1))
+        pooled = self.output(torch.cat([*map(_pool, active, masks), shared], dim=1))
         return torch.cat([pooled, *(active[position].flatten(1) for position in self.kept)], dim=1)
 
-
-class _RowReader(nn.Module):
-    """One linear layer over a row's scaled columns and the embeddings of its index features."""
-
-    middle: Tensor
-    reach: Tensor
-
-    def __init__(self, layout: RowLayout, width: int, embedding_dim: int) -> None:
-        super().__init__()
-        counts = {slot.key: len(slot.categories) for slot in layout.slots if slot.own and slot.categories}
-        for key, count in counts.items():
-            if count > MAX_CATEGORIES:
-                raise SpecError(
-                    f"{key} has {count:,} categories: Stable-Baselines3 keeps at most {MAX_CATEGORIES:,} apart "
-                    "(lower the cap, or hide the feature with FilterEntities)"
-                )
-        self.name, self.index_keys = layout.name, list(counts)
-        self.batch_shape = (-1,) if layout.name == GLOBAL else (-1, layout.max_count or 0)
-        self.embeddings = nn.ModuleList(nn.Embedding(count, embedding_dim) for count in counts.values())
-        middle, reach = _scaling(layout)
-        self.register_buffer("middle", middle)
-        self.register_buffer("reach", reach)
-        inputs = len(middle) + len(counts) * embedding_dim
-        self.linear = nn.Linear(inputs or 1, width)
-
-    def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
-        # Rollout buffers give a global index a last axis of 1, which acting does not.
-        indices = (observations[key].long().reshape(self.batch_shape) for key in self.index_keys)
-        parts = [embed(each) for each, embed in zip(indices, self.embeddings, strict=True)]
-        if len(self.middle):
-            parts.append((observations[self.name].float() - self.middle) / self.reach)
-        if not parts:  # an entity with no features: all that a row says is that it is there
-            parts.append(observations[mask_key(self.name)].float()[..., None])
-        rows: Tensor = self.linear(torch.cat(parts, dim=-1))
-        return rows
-
-
-def _scaling(layout: RowLayout) -> tuple[Tensor, Tensor]:
-    """The middle and half the range of each column. One-hot columns, and those that lack a bound, stay as they are."""
-    low, high = (bounds[layout.name].astype(np.float64) for bounds in layout.bounds())
-    middle, reach = torch.zeros(len(low)), torch.ones(len(low))
-    for slot in layout.slots:
-        column, *_ = slot.table_columns()
-        is_bounded = not column.is_flag and np.isfinite(np.array([column.low, column.high], float)).all()
-        if is_bounded and (least := low[slot.start]) < (most := high[slot.start]):
-            middle[slot.start : slot.stop], reach[slot.start : slot.stop] = least / 2 + most / 2, most / 2 - least / 2
-    return middle, reach
+    def _packed(self, observations: Mapping[str, Tensor], real: Mapping[str, Tensor]) -> PackedBatch:
+        first, tensors = next(iter(observations.values())), {}
+        for name, rows in self.spec.layout.rows.items():
+            slots = real[name].shape if name in real else (len(first),)
+            for key, field in rows.fields.items():
+                # An array with no columns is left out, and rollout buffers give a global index one more axis.
+                padded = observations.get(key, first.new_empty(0)).reshape(*slots, *field.shape)
+                tensors[key] = padded[real[name]] if name in real else padded
+        offsets = {name: offsets_of(slots.sum(1).cpu().numpy()) for name, slots in real.items()}
+        return PackedBatch(tensors, offsets, len(first))
 
 
 def _real_rows(observations: Mapping[str, Tensor], name: str) -> Tensor:
@@ -139,17 +136,16 @@ def _pool(rows: Tensor, mask: Tensor) -> Tensor:
 
 
 def _check_space(space: spaces.Space[object], spec: Spec) -> None:
-    if not isinstance(spec, Spec):
-        raise SpecError(f'spec = {show(spec)}: expected a Spec (give env.get_wrapper_attr("entity_spec"))')
+    check_spec_argument(spec)
     given = space.spaces if isinstance(space, spaces.Dict) else {}
+    if awkward := [key for key, part in given.items() if 0 in (part.shape or ()) or is_image_space(part)]:
+        raise SpecError(
+            f"Stable-Baselines3 fails on arrays with no columns, and changes those that look like images: {awkward} "
+            "(wrap the env in entityspec.interop.sb3.PadForSB3 instead of PadEntities)"
+        )
     for key, part in space_of(spec, padded=True).items():
         if 0 not in (part.shape or ()) and (key not in given or given[key].shape != part.shape):
             raise SpecError(
                 f"the observations have no {key!r} of shape {part.shape}, which the spec gives when padded "
                 '(wrap the env in PadEntities, and give env.get_wrapper_attr("entity_spec"))'
             )
-    if empty := [key for key, part in given.items() if 0 in (part.shape or ())]:
-        raise SpecError(
-            f"{empty} have no columns, and Stable-Baselines3's predict fails on empty arrays (leave them out with "
-            f"gymnasium.wrappers.FilterObservation(env, {[key for key in given if key not in empty]}))"
-        )

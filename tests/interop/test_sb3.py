@@ -12,7 +12,8 @@ from stable_baselines3.common.env_checker import check_env  # noqa: E402
 from stable_baselines3.common.noise import NormalActionNoise  # noqa: E402
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: E402
 
-from entityspec.interop.sb3 import EntityExtractor  # noqa: E402
+from entityspec.interop.sb3 import EntityExtractor, PadForSB3  # noqa: E402
+from tests.encoding import rts  # noqa: E402
 from tests.env.games import SPEC  # noqa: E402
 from tests.env.test_trainer_needs import Doors, Push  # noqa: E402
 
@@ -90,10 +91,10 @@ def test_bounded_features_are_scaled_alike_whatever_their_units():
         spec = es.Spec({"unit": es.Entity(scalar, max_count=2)}, globals=["time"])
         return extractor_of(spec)(tensors(spec, {"unit": [(value,)]}))
 
-    expected = features(es.Scalar("x"), 0.5)
+    expected = features(es.Scalar("x", -1, 1), 0.5)
     torch.testing.assert_close(features(es.Scalar("x", 1000, 5000), 4000), expected)
     torch.testing.assert_close(features(es.Scalar("x", 0, 8, normalize=True), 6), expected)
-    torch.testing.assert_close(features(es.Scalar("x", 0, None), 0.5), expected)
+    torch.testing.assert_close(features(es.Scalar("x", 0, None), np.sinh(0.5)), expected)
 
 
 def test_kept_rows_follow_their_slots():
@@ -188,12 +189,29 @@ class Lookup(es.EntityEnv):
 
 
 def test_ppo_learns_from_an_index_once_empty_arrays_are_left_out():
-    with pytest.raises(es.SpecError, match=r"FilterObservation\(env, \['a.b_mask', 'global_number'\]\)"):
+    with pytest.raises(es.SpecError, match=r"\['a.b', 'global'\].*PadForSB3"):
         model_of(sb3.PPO, es.PadEntities(Lookup()))
-    env = gym.wrappers.FilterObservation(es.PadEntities(Lookup()), ["a.b_mask", "global_number"])
+    env = PadForSB3(Lookup())
     model = model_of(sb3.PPO, env).learn(1024)
     for seed in range(12):
         assert env.step(model.predict(env.reset(seed=seed)[0], deterministic=True)[0])[1] == 1
+
+
+def test_every_kind_of_feature_reaches_the_embedding_as_it_was_encoded():
+    from entityspec.nn import pack
+    from tests.laws.test_actions import Still
+
+    spec = es.Spec(rts.SPEC.entities, globals=rts.SPEC.globals, actions={"go": es.Choice(2)})
+    raw = {key: rows for key, rows in rts.raw().items() if not key.endswith("_mask")}
+    with pytest.raises(es.SpecError, match=r"global_pixels.*PadForSB3"):
+        model_of(sb3.PPO, es.PadEntities(Still(spec, raw)))
+    env = PadForSB3(Still(spec, raw))
+    model = model_of(sb3_contrib.MaskablePPO, env).learn(32)
+    embedding, seen = model.policy.features_extractor.embedding, []
+    expected = embedding(pack(spec, spec.compile().encode(raw)))
+    embedding.register_forward_hook(lambda module, inputs, rows: seen.append(rows))
+    model.predict(env.reset()[0], action_masks=env.action_masks())
+    torch.testing.assert_close(seen[0], expected)
 
 
 def test_normalised_masks_are_refused():
