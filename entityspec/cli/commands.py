@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,19 @@ def env_arguments(command: Callable[..., None]) -> Callable[..., None]:
     return click.argument("env_id", callback=_env_id)(command)
 
 
+def _policy(context: click.Context, parameter: click.Parameter, given: str | None) -> object:
+    if given in (None, "random", "scripted") or (":" in given and not os.path.isdir(given)):
+        return given
+    if not os.path.isdir(given):
+        raise click.BadParameter(f"{given!r}: expected random, scripted, module:function or a folder that train wrote")
+    from entityspec.nn import SavedPolicy
+
+    return SavedPolicy(given)
+
+
+policy_option = partial(click.option, "--policy", "-p", callback=_policy)
+
+
 def _parse_positions(context: click.Context, parameter: click.Parameter, given: str | None) -> list[int] | None:
     return None if given is None else [click.INT(part, parameter, context) for part in given.split(",")]
 
@@ -93,7 +107,7 @@ def demo(folder: Path | None, episodes: int) -> None:
 @click.argument("folder", type=PATH)
 @click.option("--episodes", "-n", type=COUNT, default=100, help="How many the run has.")
 @click.option("--seed", type=SEED, help="Decides the episodes, whatever the workers.  [default: from --run]")
-@click.option("--policy", "-p", default="random", help="random, scripted or module:function.")
+@policy_option(default="random", help="random, scripted, module:function, or a folder that train wrote.")
 @click.option("--max-steps", type=COUNT, help="Truncate episodes at this length.")
 @click.option("--workers", "-j", type=COUNT, help="Processes; with --ray, the CPUs of a local Ray.  [default: 1]")
 @click.option(
@@ -249,7 +263,7 @@ def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices:
 @click.option("--episodes", "-n", type=COUNT, default=100, help="How many to generate.")
 @click.option("--max-steps", type=COUNT, default=200, help="The most steps in each.")
 @click.option("--seed", type=SEED, help="Fixes the search.  [default: random]")
-@click.option("--policy", "-p", default="random", help="Gives most actions: random, scripted or module:function.")
+@policy_option(default="random", help="Gives most actions. It is named as for record.")
 @click.option("--invariant", metavar="MODULE:FUNCTION", help="Called with the env and each observation.")
 @click.option("--view-rule", metavar="MODULE:FUNCTION", help="Called with a game, each player and its view.")
 @click.option("--skip", multiple=True, metavar="CHECK", help="Leave out a check. Repeatable.")
@@ -264,13 +278,43 @@ def check(env_id: str, **options: Any) -> None:
 @main.command()
 @env_arguments
 @click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
-@click.option("--policy", "-p", help="Suggests actions.  [default: scripted if the env has one, or else random]")
+@policy_option(help="Suggests actions.  [default: scripted if the env has one, or else random]")
 @click.option("--player", help="Your side in a game for several players.  [default: the first]")
-@click.option("--others", help="The other players' policy.  [default: scripted, or else random]")
+@click.option("--others", callback=_policy, help="The other players' policy.  [default: scripted, or else random]")
 @click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
 @click.option("--infos/--no-infos", default=True, help="Whether to record infos.")
 def play(env_id: str, **options: Any) -> None:
     """Play an episode yourself, by picking actions."""
     from entityspec.cli.play import run
+
+    run(env_id, **options)
+
+
+@main.command()
+@env_arguments
+@click.argument("out", type=PATH)
+@click.option("--steps", type=COUNT, default=200_000, help="How many to play, in all envs together.")
+@click.option("--envs", type=COUNT, default=128, help="How many games to play at once.")
+@click.option("--clone", type=LocalPath(exists=True), metavar="FOLDER", help="Learn this dataset's actions instead.")
+@click.option("--epochs", type=COUNT, default=4, help="Passes over the dataset, with --clone.")
+@click.option("--start", type=LocalPath(exists=True), metavar="FOLDER", help="Go on from this policy.")
+@click.option("--seed", type=click.IntRange(0, 2**63), help="Decides the run.  [default: random]")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_options,
+    help="An option of EntityPolicy or PPOSettings, such as layers=2 or gamma=0.99. Repeatable.",
+)
+@click.option("--device", default="cpu", help="PyTorch's name for it, such as cuda.")
+@click.option("--threads", type=COUNT, default=1, help="PyTorch's. Only a large network gains from more.")
+@json_option
+def train(env_id: str, **options: Any) -> None:
+    """Train a policy for an EntityEnv, and save it in the folder OUT.
+
+    It learns by PPO, or with --clone from a recording. --policy OUT then plays it in record, play and check.
+    """
+    from entityspec.cli.train import run
 
     run(env_id, **options)

@@ -21,7 +21,7 @@ from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env, maker_of
 from entityspec.env.multi_player import players_of
-from entityspec.env.policies import Policy
+from entityspec.env.policies import GivenPolicy, Policy
 from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array, is_absent
@@ -44,9 +44,9 @@ def run(
     env_id: str,
     env_options: dict[str, Any],
     seed: int | None,
-    policy: str | None,
+    policy: GivenPolicy | None,
     player: str | None,
-    others: str | None,
+    others: GivenPolicy | None,
     folder: Path | None,
     infos: bool,
 ) -> None:
@@ -67,7 +67,7 @@ def run(
     terminal.heading(f"{ending} at step {steps:,}, with a return of {terminal.number(plain(total))}.{saved}")
 
 
-def _one_side(game: Any, player: str, others: str) -> Env:
+def _one_side(game: Any, player: str, others: GivenPolicy) -> Env:
     """A time limit from the game's registration goes around the one side."""
     limit = game.spec.max_episode_steps if isinstance(game, TimeLimit) and game.spec else None
     env = es.OnePlayer(game.env if limit else game, player, others)
