@@ -32,6 +32,8 @@ Observation: TypeAlias = dict[str, Array]
 Batch: TypeAlias = dict[str, Any]
 """Many observations: a `Ragged` for each key that has rows, and an array with a first axis for the others."""
 
+Decoded: TypeAlias = Any  # a raw observation for an observation, and a list of them for a batch
+
 _NO_ROWS: list[Any] = []
 
 
@@ -191,7 +193,7 @@ class Encoder:
         self._verify_across_entities(observation, conformed)
         return conformed, columns
 
-    def decode(self, observation: Mapping[str, Any]) -> Any:
+    def decode(self, observation: Mapping[str, Any]) -> Decoded:
         """The raw observation that encodes to this one, or a list of them for a batch.
 
         Each entity is a dict of named columns, which hold labels for categories, row numbers for references,

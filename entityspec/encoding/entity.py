@@ -54,6 +54,8 @@ class EntityEncoder:
         row_bytes += sum(math.prod(slot.shape) * 4 for slot in layout.slots if slot.own and slot.shape)
         self._block_rows = _BLOCK_BYTES // row_bytes | 1  # odd: a stride of a power of two thrashes the cache
         self._new = np.zeros if any(slot.writes_sparsely for slot in layout.slots) else np.empty
+        if self._packer_rows == 1:  # so wide that compiling it in the middle of an episode would be a pause
+            self._packer(1)
         self._fields = [(key, field.shape, field.dtype) for key, field in layout.fields.items()]
 
     def place(self, row: int) -> str:

@@ -36,11 +36,12 @@ class Rows:
 
     __slots__ = ("ids", "is_batch", "known_unique", "lengths", "present", "rows")
 
+    rows: Any
     ids: Any
 
     def __init__(
         self,
-        rows: Any,
+        rows: object,
         ids: Iterable[Any] | None = None,
         *,
         lengths: ArrayLike | None = None,

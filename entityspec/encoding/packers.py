@@ -32,7 +32,7 @@ Targets: TypeAlias = dict[str, dict[object, int]]  # for each reference, the row
 DECLINED = (BadValue, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error, Warning)
 
 _MAX_ROWS = 32
-_MAX_VALUES = 768  # in one packer, which bounds the time to compile it
+_MAX_VALUES = 192  # in one packer of several rows, which keeps the pause to compile it to a few milliseconds
 _MAX_ARGUMENTS = 28  # CPython builds longer argument lists and tuples item by item
 _MAX_NAMED = 16  # features read by name one by one; for more, one call of a getter is as quick
 

@@ -6,11 +6,12 @@ from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.encoding.structure import Conformed, check_keys, in_dtype, wrong_shape
 from entityspec.errors import EncodeError, SpecError, show
-from entityspec.spec.arrays import Array, Arrays, Counts, DType, row_count
+from entityspec.spec.arrays import Array, Arrays, Counts, DType, Shape, row_count
 from entityspec.spec.features.base import Field
 from entityspec.spec.layout import GLOBAL, Layout, mask_key
 from entityspec.spec.numbers import exact_integers
@@ -36,10 +37,9 @@ class Padding:
         self._targets = {target for action in layout.masked for target in action.targets}
         self._targets |= {slot.refers_to for row in layout.rows.values() for slot in row.slots if slot.refers_to}
         self._not_zero = {key: field.padding for key, field in self.fields.items() if field.padding}
-        self._keys = [(key, field.entities) for key, field in layout.fields.items()]
-        # Each set of entities that some array has rows for, with the key of its mask if it is one entity.
-        self._groups = {each: mask_key(each[0]) if len(each) == 1 else None for _, each in self._keys if each}
-        self._empty = [(key, field.shape, field.dtype) for key, field in self.fields.items()]
+        self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
+        # Whether each array's real rows come first, with zeros after them.
+        self._is_plain = not self._not_zero and len(self._groups) == len(self.max_counts)
 
     def _padded(self, field: Field) -> Field:
         return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities, field.padding)
@@ -56,11 +56,13 @@ class Padding:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def pad(self, given: Conformed, out: Arrays | None) -> Arrays:
+        if out is None and given.size is None and self._is_plain:
+            return self._pad_one(given)
         batch = () if given.size is None else (given.size,)
         if out is None:
             out = {}
-            for key, shape, dtype in self._empty:
-                out[key] = np.zeros(batch + shape, dtype)
+            for key, field in self.fields.items():
+                out[key] = np.zeros(batch + field.shape, field.dtype)
         else:
             check_keys(out, self.fields, "out", "give what an earlier pad returned")
             for key, field in self.fields.items():
@@ -72,20 +74,36 @@ class Padding:
         return out
 
     def _fill(self, given: Conformed, zeros: Arrays) -> None:
-        arrays, counts, size = given
+        real = {entities: self.real_slots(entities, given.counts) for entities in self._groups}
         for key, value in self._not_zero.items():
             zeros[key][...] = value
-        real: dict[tuple[str, ...], Any] = {(): ...}
-        for entities, mask in self._groups.items():
-            # The first case is `real_slots` for one observation, a call sooner.
-            real[entities] = slice(counts[entities[0]]) if mask and size is None else self.real_slots(entities, counts)
-            if mask:
-                zeros[mask][real[entities]] = True
-        for key, entities in self._keys:
-            if size is None:
-                zeros[key][real[entities]] = arrays[key]
+        for entity, key in self._mask_keys.items():
+            zeros[key][real[entity,]] = True
+        for key, field in self.layout.fields.items():
+            scatter_rows(given.arrays[key], real.get(field.entities, ...), zeros[key])
+
+    def _pad_one(self, given: Conformed) -> Arrays:
+        """`_fill` for one observation with the fewest NumPy calls, since trainers pad at every step."""
+        arrays, counts, _ = given
+        padded = {}
+        for key, shape, dtype, entity, masks in self._plan:
+            if masks is not None:
+                padded[key] = masks[counts[entity]].copy()
+            elif (rows := arrays[key]).shape == shape:
+                padded[key] = rows.copy()
             else:
-                scatter_rows(arrays[key], real[entities], zeros[key])
+                padded[key] = zeros = np.zeros(shape, dtype)
+                zeros[: len(rows)] = rows
+        return padded
+
+    @cached_property
+    def _plan(self) -> list[tuple[str, Shape, DType, str, Array | None]]:
+        """For each padded array; an entity's mask has a view whose row `n` is the mask for `n` rows."""
+        masks: dict[str, tuple[str, Array | None]] = {
+            mask_key(entity): (entity, sliding_window_view(np.arange(2 * most) < most, most)[::-1])
+            for entity, most in self.max_counts.items()
+        }
+        return [(key, field.shape, field.dtype, *masks.get(key, ("", None))) for key, field in self.fields.items()]
 
     def unpad(self, padded: Any) -> dict[str, Any]:
         check_keys(padded, self.fields, "the padded observation", "give what pad returned")
@@ -147,17 +165,19 @@ class Padding:
             _check_out("out", out, shape, self.flat_dtype)
             given = _apart_from(given, [out])
             out.fill(0)
-        if given.size is not None or self._not_zero or len(self._groups) > len(self.max_counts):
+        if given.size is not None or not self._is_plain:
             self._fill(given, self._split(out))
             return out
         # Real rows come first, so in one vector each array is a single run: no views are needed.
         slices = self.flat_slices
         for key, array in given.arrays.items():
-            start = slices[key].start
-            out[start : start + array.size] = array.ravel()
-        for entity, key in self._mask_keys.items():
-            start = slices[key].start
-            out[start : start + given.counts[entity]] = 1
+            if size := array.size:
+                start = slices[key].start
+                out[start : start + size] = array.ravel()
+        for entity, count in given.counts.items():
+            if count:
+                start = slices[self._mask_keys[entity]].start
+                out[start : start + count] = 1
         return out
 
     def unflatten(self, given: Any) -> dict[str, Any]:

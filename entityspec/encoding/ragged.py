@@ -129,9 +129,11 @@ class Ragged:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of `values`."""
         return self.values.dtype
 
     def copy(self) -> Ragged:
+        """A `Ragged` that shares no memory with this one."""
         return Ragged.unchecked(self.values.copy(), self.offsets.copy())
 
     def __len__(self) -> int:

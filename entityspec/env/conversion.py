@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from entityspec.spec.features.base import NO_DEFAULT, Converter, Slot
 from entityspec.spec.features.ref import NO_ROW
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec, check_spec_argument
+
+SameForm: TypeAlias = Any  # a dict for a dict, and an array for a flat observation
 
 
 class Conversion:
@@ -76,7 +78,7 @@ class Conversion:
             raise SpecError(f"{entity}.{slot.name}: {error}") from None
         return None
 
-    def observations(self, given: Mapping[str, Any] | Array) -> Batch | Any:
+    def observations(self, given: Mapping[str, Any] | Array) -> SameForm:
         """An observation or a batch of the old spec as one of the new, in the same form: ragged, padded or flat."""
         batch, is_single = as_batch(self.old, given)
         encoder, size = self.new.compile(), len(next(iter(batch.values())))

@@ -15,7 +15,7 @@ from entityspec.errors import SpecError, show
 _VECTOR_OPTIONS = ("padded", "autoreset_mode", "max_episode_steps", "workers")
 
 
-def register(id: str, entry_point: Callable[..., Any] | str, **options: Any) -> None:
+def register(id: str, entry_point: Callable[..., Any] | str, **options: object) -> None:
     """Register an env class, or its "module:Class". `options` go to `gymnasium.register`.
 
     `gymnasium.make(id)` then gives the env, and `gymnasium.make_vec(id, n)` an `EntityVectorEnv`, which takes
@@ -25,11 +25,11 @@ def register(id: str, entry_point: Callable[..., Any] | str, **options: Any) -> 
     if not (callable(entry_point) or isinstance(entry_point, str)):
         raise SpecError(f"entry_point = {show(entry_point)}: expected a class or its name (give the class, not an env)")
     # An EntityEnv checks its observations, and that it was reset, at every step: it needs neither wrapper.
-    options = {"disable_env_checker": True, "order_enforce": False} | options
+    keywords: dict[str, Any] = {"disable_env_checker": True, "order_enforce": False} | options
     vector_entry_point: Any = partial(_make_vector, entry_point)
     if isinstance(entry_point, str):  # an EnvSpec goes to JSON only if both are text
         vector_entry_point = f"{__name__}:{entry_point.replace(':', '/')}"
-    gymnasium.register(id, entry_point, vector_entry_point=vector_entry_point, **options)
+    gymnasium.register(id, entry_point, vector_entry_point=vector_entry_point, **keywords)
 
 
 def __getattr__(name: str) -> Callable[..., BaseVectorEnv]:

@@ -1,7 +1,7 @@
 """Random observations that fit a spec, and random actions that are legal."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from entityspec.spec.arrays import Array, row_count
 from entityspec.spec.layout import GLOBAL, Layout, RowLayout
 from entityspec.spec.spec import Spec, check_spec_argument
 
+EnvActions: TypeAlias = Any  # `Actions`, or the one array that a padded or flat env may take
+
 _MOST_SAMPLED_ROWS = 4096
 
 
@@ -21,7 +23,7 @@ def sample_actions(
     rng: np.random.Generator | int | None = None,
     *,
     padded: bool | None = None,
-) -> Actions | Any:
+) -> EnvActions:
     """Uniformly random legal actions for an observation or a batch, in the form that its env takes.
 
     That is a dict of arrays, or of `Ragged` for a batch. For a padded or flat observation it is what

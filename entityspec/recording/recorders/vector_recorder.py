@@ -82,7 +82,7 @@ class VectorRecorder(VectorWrapper):
         self._is_behind = False
         self._latest_observations: Sequence[Any] | None = None
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Reset the envs, or those in `options["reset_mask"]`, and begin their episodes."""
         self._prepare()
         kept_options, seeds = tree.copy(options), self._seeds(seed)
