@@ -73,8 +73,8 @@ class VectorRecorder(VectorWrapper):
         self._episodes = BatchWriter(self.writer, env.num_envs)
         self._steps = VectorSteps(env, self._recorded, self._mode, self._episodes)
         players = getattr(inner, "players", None)
-        self._players = len(players) if isinstance(players, tuple) and players else 1
-        self._games = Games(players, env.num_envs) if isinstance(players, tuple) and players else None
+        players = players if isinstance(players, tuple) else ()  # an outside env may use the name for something else
+        self._players, self._games = len(players) or 1, Games(players, env.num_envs) if players else None
         self._never_reset = np.ones(env.num_envs, bool)
         self._waiting = np.zeros(env.num_envs, bool)  # the envs whose next step is a reset
         self._unseen = np.zeros(env.num_envs, bool)  # the envs whose latest observation the recorder may have missed
