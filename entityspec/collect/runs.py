@@ -8,6 +8,7 @@ from typing import NamedTuple
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
 from entityspec.recording.format.description import recordings_in
+from entityspec.recording.format.env_specs import has_secret
 from entityspec.recording.format.index import key_of
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.sources import Source
@@ -17,6 +18,7 @@ from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in each process
+_FIELD = re.compile(r"\b([\w-]{1,80})['\"]?[=:]")  # a keyword or a dict's key, in a repr
 
 
 def episode_id(run: str, number: int) -> str:
@@ -26,11 +28,18 @@ def episode_id(run: str, number: int) -> str:
 def metadata_of(
     run: str, seed: int, policy: object, env_options: Mapping[str, object], max_steps: int | None
 ) -> dict[str, object]:
-    options = {key: _ADDRESS.sub("", repr(value)) for key, value in env_options.items()}
+    options = {key: _text_of(key, value) for key, value in env_options.items()}
     optional = {"env_options": options, "max_steps": max_steps and int(max_steps)}
     return {"policy": _name_of(policy), "seed": seed, "run": run} | {
         key: value for key, value in optional.items() if value
     }
+
+
+def _text_of(name: str, value: object) -> str:
+    """An env option's repr, unless it holds a secret, as a field of a config object may."""
+    text = _ADDRESS.sub("", repr(value))
+    names = dict.fromkeys([name, *_FIELD.findall(text)])
+    return "<secret>" if has_secret([names, text]) else text
 
 
 def _name_of(policy: object) -> object:

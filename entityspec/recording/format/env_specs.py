@@ -49,19 +49,20 @@ def _plain_keywords(keywords: Mapping[str, Any] | None, owner: str, omitted: lis
     for name, value in keywords.items():
         with suppress(Unstorable, RecursionError):
             packed = pack(value, name)
-            if len(packed) <= _MAX_KEYWORD_BYTES and not _has_secret({name: (plain := unpack(packed))}):
+            if len(packed) <= _MAX_KEYWORD_BYTES and not has_secret({name: (plain := unpack(packed))}):
                 kept[name] = plain
                 continue
         omitted.append(f"{owner}.{name}" if owner else name)
     return kept
 
 
-def _has_secret(value: object) -> bool:
+def has_secret(value: object) -> bool:
+    """Whether plain data has a key named like a token or a password, or a URL with one in it."""
     if isinstance(value, dict):
         names = (" ".join(_WORDS.findall(key)).lower() for key in value if isinstance(key, str))
-        return any(map(_SECRET.search, names)) or any(map(_has_secret, value.values()))
+        return any(map(_SECRET.search, names)) or any(map(has_secret, value.values()))
     if isinstance(value, list | tuple | set | frozenset):
-        return any(map(_has_secret, value))
+        return any(map(has_secret, value))
     return isinstance(value, str) and _PASSWORD_IN_URL.search(value) is not None
 
 
