@@ -1,6 +1,8 @@
 """The code of the README and the manual runs, and their links lead somewhere."""
 
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,21 +12,25 @@ import pytest
 from tests.extras import ABSENT, skip_without_extra
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
 
 
+def run_python(arguments, folder):
+    run = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, encoding="utf-8")
+    if run.returncode and run.stderr:
+        skip_without_extra(run.stderr.splitlines()[-1])
+    assert run.returncode == 0, run.stderr
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page), "utf-8")
-    run = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, encoding="utf-8")
-    if run.returncode and run.stderr:
-        skip_without_extra(run.stderr.splitlines()[-1])
-    assert run.returncode == 0, run.stderr
+    run_python([script], tmp_path)
 
 
 @pytest.mark.parametrize(("module", "is_skipped"), [("torch", True), ("troch", False), ("torch.nnn", False)])
@@ -41,3 +47,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_readme_shows_its_example_and_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert (ROOT / "docs/examples/gems.py").read_text("utf-8") in readme
+    assert [page.name for page in PAGES if page.parent != ROOT and f"](docs/{page.name}) |" not in readme] == []
+
+
+def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):
+    shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
+    lines = re.findall(r"^entityspec (.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    shorter = {"train": ["--steps", "256", "--envs", "16"], "record": ["--episodes", "2"], "view": []}
+    for line in lines:
+        words = [word for word in shlex.split(line, comments=True) if word != "--open"]
+        run_python(["-m", "entityspec.cli", "--traceback", *words, *shorter[words[0]]], tmp_path)
+    assert "miner" in (tmp_path / "runs/gems.html").read_text("utf-8")
