@@ -82,7 +82,8 @@ class BatchRows:
         if type(ids) is not np.ndarray or ids.shape != (self.total,):
             raise BadValue(ids, f"as many as there are rows, {self.total}", "give one id for each row", " ids")
         are_integers = ids.dtype.kind in "iu" or (ids.dtype.kind == "O" and set(map(type, ids)) <= {int})
-        if are_integers and all(int(end) in _INT64S for end in (extremes(ids) if len(ids) else ())):
+        # An empty array is float64 by default, and objects in its place would spread to the ids of shared actors.
+        if not len(ids) or (are_integers and all(int(end) in _INT64S for end in extremes(ids))):
             self.ids = ids.astype(np.int64)
         else:
             self.ids = np.fromiter(items_of(ids), object, len(ids))

@@ -324,3 +324,22 @@ def test_it_is_recorded_as_the_same_games_are(mode, tmp_path):
         data = es.open_dataset(tmp_path / str(number))
         recordings.append([([getattr(each, name) for name in fields], [*each.infos], [*each.ids]) for each in data])
     assert_same(*recordings)
+
+
+def test_an_entity_with_no_rows_leaves_the_ids_of_shared_actors_integers():
+    class Herd(es.BatchEnv):
+        def begin(self, games, options):
+            pass
+
+        def act(self, actions):
+            self.actors = actions["go"].actors
+            return es.BatchStep(0, False)
+
+        def observe(self, games):
+            return {"cow": es.Rows({}, [7], lengths=[1]), "calf": es.Rows({}, np.array([]), lengths=[0])}
+
+    spec = es.Spec({"cow": es.Entity(), "calf": es.Entity()}, actions={"go": es.Choice(2, actors=("cow", "calf"))})
+    envs = Herd(spec, 1)
+    envs.reset()
+    envs.step({"go": [[1]]})
+    assert_same(envs.actors, np.array([7]))
