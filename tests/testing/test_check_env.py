@@ -182,7 +182,9 @@ def test_wrapped_envs_get_legal_actions_and_show_their_faults(wrap):
     assert_reproduces(failure, make_env=lambda: wrap(broken.Cornered()))
 
 
-@pytest.mark.parametrize("name", ["MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"])
+@pytest.mark.parametrize(
+    "name", ["BestOfMany", "Courier", "MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"]
+)
 def test_the_sample_envs_pass(name):
     env_id = f"entityspec_envs:{name}-v0"
     check_env(env_id, max_examples=8, max_steps=25, seed=0)
@@ -320,3 +322,30 @@ check_env(Cornered, max_steps=10, seed=0)
         + "    {'move': np.array([1])},\n" * 2
         + "])\n"
     )
+
+
+class DeadEnd(es.EntityEnv):
+    """The unit has no `weapon` to choose, which matters only if it can be sent to attack from afar."""
+
+    def __init__(self, orders, ranges):
+        actions = {
+            "order": es.Choice(["rest", "walk", "attack"], masked=True),
+            "range": es.Choice(["near", "far"], actors="unit", masked=True, when={"order": ["walk", "attack"]}),
+            "weapon": es.Choice(2, actors="unit", masked=True, when={"range": "far", "order": ["rest", "attack"]}),
+        }
+        super().__init__(es.Spec({"unit": es.Entity("x")}, actions=actions))
+        self.raw = {"unit": [(0,)], "order_mask": orders, "range_mask": [ranges], "weapon_mask": [[0, 0]]}
+
+    def begin(self, options):
+        return es.restart(self.raw)
+
+    def act(self, actions):
+        return es.transition(0, self.raw)
+
+
+def test_having_no_choice_under_a_when_fails_only_if_legal_choices_lead_there():
+    failure = failure_of(partial(DeadEnd, [1, 1, 1], [1, 1]))
+    assert (failure.check, failure.actions) == ("choices", [])
+    assert "weapon" in failure.problem
+    for masks in ([1, 1, 0], [1, 1]), ([1, 1, 1], [1, 0]):
+        check_env(partial(DeadEnd, *masks), max_examples=2, max_steps=3, seed=0)

@@ -15,7 +15,9 @@ SPEC = es.Spec(
 )
 
 
-@pytest.mark.parametrize("name", ["MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"])
+@pytest.mark.parametrize(
+    "name", ["BestOfMany", "Courier", "MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"]
+)
 def test_the_sample_specs_pass(name):
     check_spec(gymnasium.make(f"entityspec_envs:{name}-v0").get_wrapper_attr("entity_spec"), max_examples=5, seed=0)
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
+from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array, row_count
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
@@ -38,9 +39,8 @@ def actions(spec: Spec, observation: dict[str, Any] | Array, *, padded: bool = F
         choices = LegalChoices(spec, observation, padded)
     with as_invalid_argument(_NOT_PLAYABLE):
         choices.require_any()
-    make_legal = as_invalid_argument(_NOT_PLAYABLE)(choices.make_legal)  # a `when` may lead to a dead end
     counts = [choices.context.actor_count(action) for action in spec.layout.actions.values()]
-    return _draws(spec, counts, _DRAWN_VALUES).strategy.map(make_legal)
+    return _draws(spec, counts, _DRAWN_VALUES).strategy.map(choices.make_legal)
 
 
 def _draws(spec: Spec, actor_counts: list[int], most_values: int) -> SizedStrategy:
@@ -68,10 +68,23 @@ class LegalChoices:
         self.padded = padded or is_fixed
 
     def require_any(self) -> None:
-        """Raise `ActionError` if an actor has no legal choice."""
-        for action in self.spec.layout.actions.values():
-            if not action.conditions and (legal := self.context.legal(action)) is not None:
-                self.context.pick(action, legal, np.zeros_like, {})
+        """Raise `ActionError` if an actor has no legal choice, or legal choices can lead it to an action with none."""
+        for action in self.spec.layout.conditions_first.values():
+            if (legal := self.context.legal(action)) is not None and not (has_choice := legal.has_choice()).all():
+                self.context.refuse_stuck(action, ~has_choice, self._leading_to(action))
+
+    def _leading_to(self, action: ActionLayout) -> dict[str, Array]:
+        """Values of the earlier choices under which the action's `when` holds, for each actor for whom it can."""
+        wanted: dict[str, Array] = {}
+        conditions = list(action.conditions)
+        for choice, allowed in conditions:
+            if choice.name not in wanted:
+                wanted[choice.name] = np.ones((self.context.actor_count(choice), choice.size), bool)
+                conditions += choice.conditions
+            wanted[choice.name] &= np.isin(np.arange(choice.size), list(allowed))
+            if (legal := self.context.legal(choice)) is not None:
+                wanted[choice.name] &= legal.by_actor()
+        return {name: table.argmax(1) for name, table in wanted.items()}
 
     def make_legal(self, draw: Draw) -> Any:
         context, layout, made = self.context, self.spec.layout, dict[str, Array]()
