@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import entityspec as es
 from tests.recording.helpers import BOX, TWO, assert_identical, contents
@@ -91,3 +92,13 @@ def test_rewards_of_different_shapes_in_one_folder_get_a_clear_error(tmp_path):
         with pytest.raises(es.RecordingError, match="differ in shape"):
             use()
     assert data[1:].returns.tolist() == [[3, 3]]
+
+
+def test_a_tuple_of_single_values_serves_as_a_list_unless_the_space_is_a_tuple(tmp_path):
+    steps = [{"x": observation} for observation in OBSERVATIONS]
+    with es.Writer(tmp_path / "dicts", spaces.Dict(x=BOX), TWO) as writer:
+        writer.add_episode(tuple(steps), (0, 1, 0), (1, 2, 3), terminated=True)
+    assert_identical(es.open_dataset(tmp_path / "dicts")[0].observations, {"x": OBSERVATIONS})
+    writer = es.Writer(tmp_path / "tuples", spaces.Tuple([TWO, TWO]), TWO)
+    with writer, pytest.raises(es.RecordingError, match=r"tuple of 3 items: .*\(give single values as a list\)"):
+        writer.add_episode(((0, 1),) * 3, [0, 1], [1, 2], terminated=True)

@@ -432,8 +432,11 @@ class GroupColumn(Column):
 
     def _is_of_values(self, batch: Any) -> bool:
         """Whether it is a sequence of single values, and not a dict or tuple of batches."""
-        if isinstance(batch, list | np.ndarray):
+        if isinstance(batch, list | np.ndarray) or (isinstance(batch, tuple) and batch and self.kind is not tuple):
             return True
+        if isinstance(batch, tuple) and self.kind is tuple and len(batch) != len(self.children):
+            expected = f"a batch for each of the space's {len(self.children)} parts (give single values as a list)"
+            raise Unstorable(f"{self.field} is a tuple of {len(batch)} items: expected {expected}")
         self._check_keys(batch)
         return False
 
