@@ -143,7 +143,7 @@ class Job:
                 self.path, self.run, stored[number].episodes[0], self.recorder_options["metadata"]
             )
         stored = {number: play for number, play in stored.items() if play.complete}
-        return stored, [number for number in range(episodes) if number not in stored] if stored else range(episodes)
+        return stored, runs.MissingNumbers.below(episodes, stored)
 
     def check_replay(self, numbers: list[int]) -> None:
         """Play these stored episodes again, and raise unless they come out the same."""
@@ -228,8 +228,8 @@ def _play(
 
 def require_count(**numbers: object) -> None:
     for name, number in numbers.items():
-        if not isinstance(number, int | np.integer) or number < 1:
-            raise RecordingError(f"{name} = {show(number)}: expected a positive integer")
+        if not isinstance(number, int | np.integer) or not 0 < number < 2**63:
+            raise RecordingError(f"{name} = {show(number)}: expected a positive integer below 2**63")
 
 
 def _claims(numbers: Sequence[int], size: int, claimed: Synchronized[int], stopping: c_byte) -> Iterator[list[int]]:

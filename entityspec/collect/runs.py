@@ -1,9 +1,11 @@
 """What a dataset already holds of a named run. A run is resumed by its ids, so a name must mean one thing."""
 
 import re
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
@@ -17,6 +19,7 @@ from entityspec.recording.recorders.multi_player_recorder import PLAYERS
 from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
+_HASHES_FOR_A_READ = 20  # about so many ids can be looked up in the time that it takes to read one
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in each process
 _FIELD = re.compile(r"\b([\w-]{1,80})['\"]?[=:]")  # a keyword or a dict's key, in a repr
 
@@ -52,7 +55,7 @@ class StoredPlay(NamedTuple):
     """What a dataset has of one number of a run: its episode, or in a game one for each of the `players`."""
 
     episodes: list[Episode]
-    players: Sequence[str] | None
+    players: Sequence[str]  # empty unless it is a game
 
     @property
     def complete(self) -> bool:
@@ -64,7 +67,7 @@ class StoredPlay(NamedTuple):
 
     @property
     def total_reward(self) -> object:
-        if self.players is None:
+        if not self.players:
             return self.episodes[0].total_reward
         return [each.total_reward + each.metadata.get("reward_on_joining", 0) for each in self.episodes]
 
@@ -76,22 +79,48 @@ def stored_plays(path: Path, run: str, count: int) -> dict[int, StoredPlay]:
     """
     if not recordings_in(path) or not (catalog := Catalog(path, thorough=False)).files:
         return {}
-    described = (description.metadata for _, description in catalog.files)
-    players = next((each.get(PLAYERS) for each in described if each.get("run") == run), None)
-    places: dict[bytes, tuple[int, int]] = {}
-    for number in range(count):
-        name = episode_id(run, number)
-        ids = [player_episode_id(name, 0, player) for player in players] if players else [name]
-        places |= {key_of(id): (number, seat) for seat, id in enumerate(ids)}
-    found: dict[tuple[int, int], Episode] = {}
+    lineups = dict.fromkeys(tuple(description.metadata.get(PLAYERS, ())) for _, description in catalog.files)
+    source, positions = Source(catalog), defaultdict[bytes, list[int]](list)
     for position, key in enumerate(catalog.keys_of(slice(None))):
-        place = places.get(key.tobytes())
-        if place is not None and not (place in found and found[place].complete):
-            found[place] = Episode(Source(catalog), position)
+        positions[key.tobytes()].append(position)
     stored: dict[int, StoredPlay] = {}
-    for number, seat in sorted(found):
-        stored.setdefault(number, StoredPlay([], players)).episodes.append(found[number, seat])
+    numbers = _possible_numbers(source, len(catalog.lengths), run, count)
+    for number, players in ((number, players) for number in numbers for players in lineups):
+        name = episode_id(run, number)
+        for id in [player_episode_id(name, 0, player) for player in players] if players else [name]:
+            if attempts := [Episode(source, position) for position in positions.get(key_of(id), ())]:
+                best = next((each for each in attempts if each.complete), attempts[-1])
+                stored.setdefault(number, StoredPlay([], players)).episodes.append(best)
     return stored
+
+
+def _possible_numbers(source: Source, size: int, run: str, count: int) -> Sequence[int]:
+    """The numbers below `count` that a dataset of `size` episodes may have. A run can be meant to go on for ever."""
+    if count <= _HASHES_FOR_A_READ * size:
+        return range(count)
+    pattern = re.compile(re.escape(run) + "-([0-9]{1,19})")
+    matches = (pattern.match(str(Episode(source, position).id)) for position in range(size))
+    return sorted({number for match in matches if match and (number := int(match[1])) < count})
+
+
+class MissingNumbers(Sequence[int]):
+    """The numbers of the episodes that are still to be played. They may be far too many for a list."""
+
+    def __init__(self, places: range, missing_before: list[int]) -> None:
+        self._places, self._missing_before = places, missing_before  # the latter has a count for each stored one
+
+    @classmethod
+    def below(cls, count: int, stored: Collection[int]) -> "MissingNumbers":
+        """The numbers below `count` that are not among those `stored`, which rise."""
+        return cls(range(count - len(stored)), [number - place for place, number in enumerate(stored)])
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return MissingNumbers(self._places[index], self._missing_before)
+        return (place := self._places[index]) + bisect_right(self._missing_before, place)
 
 
 def require_same_settings(path: Path, run: str, stored: Episode, metadata: Mapping[str, object]) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 import entityspec as es
 from entityspec.collect import collect
+from entityspec.collect.runs import MissingNumbers
 from entityspec_envs.multi_snake import MultiSnake
 from tests.export.recordings import fingerprints
 
@@ -143,3 +144,33 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, options, message):
     with pytest.raises(es.EntitySpecError, match=message):
         collect("CartPole-v1", tmp_path / "data", 1, **options)
     assert not list(tmp_path.iterdir())
+
+
+class Interrupted(Exception):
+    pass
+
+
+@pytest.mark.parametrize(("env", "workers"), [("CartPole-v1", 1), ("CartPole-v1", 2), ("Outposts-v0", 1)])
+def test_a_run_with_no_end_in_sight_is_resumed(tmp_path, env, workers):
+    def stop_at_five(done):
+        if done >= 5:
+            raise Interrupted
+
+    collect(env, tmp_path, 1, run="a-1", max_steps=2)
+    collect(env, tmp_path, 3, run="a", max_steps=2)
+    with pytest.raises(Interrupted):
+        collect(env, tmp_path, 10**15, run="a", max_steps=2, workers=workers, progress=stop_at_five)
+    assert es.verify_dataset(tmp_path).duplicates == 0
+    assert not collect(env, tmp_path, 5, run="a", max_steps=2).new.any()
+
+
+@pytest.mark.parametrize("stored", [[], [0, 1], [1, 2, 5], [3, 6], range(7)])
+def test_the_missing_numbers_are_the_others(stored):
+    missing, expected = MissingNumbers.below(7, stored), [number for number in range(7) if number not in stored]
+    assert (list(missing), list(missing[1:3]), len(missing)) == (expected, expected[1:3], len(expected))
+
+
+def test_a_run_of_games_is_found_whatever_its_metadata_calls_it(tmp_path):
+    options = {"run": "a", "max_steps": 2, "metadata": {"run": "first try"}}
+    collect("Outposts-v0", tmp_path, 2, **options)
+    assert collect("Outposts-v0", tmp_path, 3, **options).new.tolist() == [False, False, True]
