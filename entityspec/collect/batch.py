@@ -40,12 +40,8 @@ def play_round(
             given, extras = tree.copy((actions, extras))
             observation, rewards, terminations, truncations, _ = envs.step(actions)
             assert envs.last_time_step is not None
-            moves.add(
-                playing,
-                tree.take(
-                    (_as_batch(given, envs.action_space), rewards, envs.last_time_step.discount, extras), playing
-                ),
-            )
+            results = tree.take((rewards, envs.last_time_step.discount, extras), playing)
+            moves.add(playing, (_actions_of(playing, given, envs.action_space), *results))
             states.add(playing, _state_of(envs, observation, playing))
             terminated[playing] = terminations[playing]
             playing = playing[~(terminations | truncations)[playing]]
@@ -80,13 +76,17 @@ def _state_of(envs: BatchEnv, observation: object, games: Array) -> tuple[object
     return tree.take(observation, games), some.each_info, some.each_ids
 
 
-def _as_batch(actions: Any, space: Space[Any]) -> object:
-    """Actions that `step` has taken, in the form of their space. A policy may also give lists or tensors."""
+def _actions_of(games: Array, actions: Any, space: Space[Any]) -> object:
+    """Some games' part of the actions that `step` has taken, in the form of their space.
+
+    A policy may also give lists or tensors, and anything at all for a game that has ended.
+    """
     if isinstance(space, Dict):
-        return {name: _as_batch(actions[name], part) for name, part in space.items()}
-    if isinstance(space, RaggedSpace):
-        return actions if isinstance(actions, Ragged) else Ragged.from_arrays(actions)
-    return as_array(actions)
+        return {name: _actions_of(games, actions[name], part) for name, part in space.items()}
+    if isinstance(actions, Ragged):
+        return actions[games]
+    own = [actions[game] for game in games.tolist()] if isinstance(actions, list | tuple) else as_array(actions)[games]
+    return Ragged.from_arrays(own) if isinstance(space, RaggedSpace) else as_array(own)
 
 
 class _Columns:

@@ -8,7 +8,7 @@ import entityspec as es
 from entityspec.cli import main
 from entityspec.collect import collect
 from entityspec_envs.multi_snake_batch import MultiSnakeBatch
-from tests.env.test_batch_env import AllGames
+from tests.env.test_batch_env import AllGames, Walk
 
 SNAKES = "entityspec_envs:MultiSnakeBatch-v0"
 
@@ -68,3 +68,11 @@ def test_the_commands_take_one(tmp_path):
         result = CliRunner().invoke(main, [*command, "-n", "5", "-o", "num_envs=3", "--json"])
         assert result.exit_code == 0, result.output
     assert len(es.open_dataset(tmp_path)) == 5
+
+
+def test_a_policy_may_give_nothing_for_a_game_that_has_ended(tmp_path):
+    def policy(batch):
+        return {"go": [None if batch["walker"][0][0, 0] >= 2 else [2, 0], [1, 0]], "greet": np.zeros((2, 2), int)}
+
+    collect(Walk, tmp_path, 2, policy=policy, env_options={"num_envs": 2})
+    assert [each.actions["go"].values.tolist() for each in es.open_dataset(tmp_path)] == [[2, 0], [1, 0, 1, 0]]
