@@ -11,7 +11,7 @@ from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import ByPlayer, MultiPlayerEnv
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
-from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.env.time_step import FIRST, LAST, TimeStep, add_rewards
 from entityspec.errors import SpecError, show, suggest
 
 Form: TypeAlias = Literal["ragged", "padded", "flat"]
@@ -90,7 +90,7 @@ class OnePlayer(EntityEnv):
         """Move the game with these actions and those of the others, and play on up to the player's next turn."""
         step = self._until_own_turn(self._move({self.player: actions}))
         early, self._early_reward = self._early_reward, None
-        return step if early is None else step._replace(reward=early + step.reward)
+        return step if early is None else step._replace(reward=add_rewards(early, step.reward))
 
     def _move(self, own: ByPlayer) -> TimeStep:
         assert self._policies is not None
@@ -122,7 +122,7 @@ class OnePlayer(EntityEnv):
                 view, info = step.observation[self.player], step.info.get(self.player, {})
                 return TimeStep(step.step_type, reward, discount, view, info, step.truncated)
             step = self._move({})
-            reward, discount = reward + step.reward[seat], discount * step.discount[seat]
+            reward, discount = add_rewards(reward, step.reward[seat]), discount * step.discount[seat]
         raise SpecError(f"{self.player!r} sat out for {MAX_STEPS_SITTING_OUT:,} steps (end the game at some point)")
 
     def render(self) -> Any:

@@ -1,6 +1,7 @@
 """What an env returned for one step, and whether a recording holds what was played."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.env.multi_player import SITS_OUT
+from entityspec.env.time_step import add_rewards
 from entityspec.recording import Dataset
 
 
@@ -72,7 +74,8 @@ def game_recording_difference(
             continue
         own = []
         for start, stop in pairwise([turns[0], *turns, len(actions)]):
-            reward, last = sum(result.reward[seat] for result in results[start + 1 : stop + 1]), results[stop]
+            rewards, last = [result.reward[seat] for result in results[start + 1 : stop + 1]], results[stop]
+            reward = reduce(add_rewards, rewards) if rewards else 0
             own.append(last._replace(observation=last.observation[player], reward=reward, info=last.info[player]))
         episodes = dataset[np.array([episode.metadata["agent"] == player for episode in dataset], bool)]
         if found := recording_difference(episodes, seed, own, [actions[turn][player] for turn in turns]):

@@ -172,3 +172,36 @@ def test_one_player_in_a_vector_env_is_as_alone():
 def test_mistakes_name_their_remedy(make, message):
     with pytest.raises(es.SpecError, match=message):
         make()
+
+
+class Waiting(es.MultiPlayerEnv):
+    """Both players earn `reward` in each of six steps, and `slow` acts only in the third and the sixth."""
+
+    def __init__(self, reward, dtype):
+        super().__init__(es.Spec({"rock": es.Entity()}, actions={"go": es.Choice(2)}), ["slow", "quick"])
+        self.reward, self.options = reward, {"shape": 2, "dtype": dtype}
+
+    def acting_players(self):
+        return ["slow" if self.steps % 3 == 2 else "quick"]
+
+    def begin(self, options):
+        self.steps = 0
+        return es.restart({"slow": {}, "quick": {}}, **self.options)
+
+    def act(self, actions):
+        self.steps += 1
+        result = es.transition if self.steps < 6 else es.termination
+        return result(self.reward, {"slow": {}, "quick": {}}, **self.options)
+
+
+@pytest.mark.parametrize(("reward", "dtype"), [(100, np.int8), (1, bool), (2047, np.float16)])
+def test_rewards_between_turns_add_up_past_their_dtype(reward, dtype, tmp_path):
+    env = es.OnePlayer(Waiting(reward, dtype), "slow")
+    env.reset(seed=0)
+    assert [env.step({"go": 0})[1] for _ in range(2)] == [5 * reward, reward]
+    with es.MultiPlayerRecorder(Waiting(reward, dtype), tmp_path) as game:
+        game.reset(seed=0)
+        for _ in range(6):
+            game.step(game.action_space.sample())
+    (episode,) = (each for each in es.open_dataset(tmp_path) if each.metadata["agent"] == "slow")
+    assert (episode.metadata["reward_on_joining"], episode.rewards.tolist()) == (2 * reward, [3 * reward, reward])

@@ -9,6 +9,7 @@ import numpy as np
 from attrs import define
 
 from entityspec import tree
+from entityspec.env.time_step import add_rewards
 from entityspec.recording.writing.episode_writer import EpisodeWriter, Ids
 from entityspec.recording.writing.writer import Writer
 
@@ -56,11 +57,12 @@ class GameEpisodes:
     def earn(self, player: object, reward: Any, discount: Any = None) -> None:
         """Credit a reward to the player's last action."""
         if (move := self.waiting.get(player)) is not None:
-            move.reward = tree.copy(reward) if move.reward is None else move.reward + reward
+            move.reward = tree.copy(reward) if move.reward is None else add_rewards(move.reward, reward)
             if discount is not None:
                 move.discount = tree.copy(discount) if move.discount is None else move.discount * discount
         elif player not in self._episodes:
-            self._early_rewards[player] = self._early_rewards.get(player, 0) + reward
+            early = self._early_rewards.get(player)
+            self._early_rewards[player] = tree.copy(reward) if early is None else add_rewards(early, reward)
 
     def show(
         self, player: object, observation: object, terminated: bool, truncated: bool, info: Any, ids: Ids | None = None
