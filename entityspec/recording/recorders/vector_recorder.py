@@ -21,9 +21,7 @@ from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.recorders.games import Games
 from entityspec.recording.recorders.recorded_env import RecordedEnv, wrong_kind_of_env
-from entityspec.recording.recorders.vector_infos import (
-    is_identical,
-)
+from entityspec.recording.recorders.vector_infos import is_identical
 from entityspec.recording.recorders.vector_steps import State, VectorSteps, records_of
 from entityspec.recording.writing.batch_writer import BatchWriter
 from entityspec.recording.writing.open_file import Options
@@ -253,7 +251,12 @@ class VectorRecorder(VectorWrapper):
                 records_of(packed_extras),
             ]
             following, moves = self._add_states(list(rows.values())), self._episodes.moves.append(columns, count)
-            self._episodes.step(np.array(list(rows)), following, moves, np.array(flags, np.uint8))
+            envs, endings = np.array(list(rows)), np.array(flags, np.uint8)
+            self._episodes.step(envs, following, moves, endings)
+            # Where only the transform has ended an episode, the env's next steps belong to a new one.
+            goes_on, positions = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, np.int64)
+            goes_on[envs], positions[envs] = (endings > 0) & ~(terminated | truncated)[envs], following
+            self._begin(goes_on, np.zeros_like(goes_on), positions, {})
 
     def _add_states(self, rows: list[Row]) -> Array:
         column, (observations, infos, ids, *_) = self.writer.schema.observations, zip(*rows, strict=True)

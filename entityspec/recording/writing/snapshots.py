@@ -47,12 +47,17 @@ Transform = Callable[[Step], Step | None]
 
 
 def transformed(transform: Transform, *fields: Any) -> Step:
-    step = Step(*map(tree.copy, fields))
+    given, step = Step(*fields), Step(*map(tree.copy, fields))
     step.info = {} if step.info is None else step.info
     result = transform(step)
     if not isinstance(result, Step | None):
         raise RecordingError(f"transform returned {show(result)}: expected a Step, or None to keep its own")
-    return result or step
+    step = result or step
+    if given.discount is not None and not tree.difference(step.discount, given.discount):
+        is_terminal = as_flags(step.terminated, False)[0]
+        if is_terminal != as_flags(given.terminated, False)[0]:  # the discount went with the other ending
+            step.discount = np.full_like(values.as_numbers(given.discount, "discount"), not is_terminal)[()]
+    return step
 
 
 def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:

@@ -189,9 +189,17 @@ class Writer(OpenFile):
             for column, (batch, *rest) in ((self.schema.observations, states), (self.schema.actions, moves))
         )
         episode.begin(*next(each_state), *start)
-        for state, move, ending in zip(each_state, each_move, endings, strict=False):
-            (observation, info, ids), (action, reward, discount, extras) = state, move
-            episode.step(action, observation, reward, ending[0], ending[1], info, discount, ids, extras)
+        try:
+            for state, move, ending in zip(each_state, each_move, endings, strict=False):
+                if (last := episode.last) is not None:  # the transform has ended it early
+                    with self.lock:
+                        # The id follows from the old one, so that saving again adds nothing.
+                        episode = self.new_episode(key_of(f"after {episode.id!r}").hex())
+                        episode.begin_at(last, metadata=start[2])
+                (observation, info, ids), (action, reward, discount, extras) = state, move
+                episode.step(action, observation, reward, ending[0], ending[1], info, discount, ids, extras)
+        finally:
+            episode.close()
 
 
 def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Schema:
