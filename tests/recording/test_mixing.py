@@ -71,6 +71,13 @@ def test_older_recordings_read_as_if_recorded_with_the_new_spec(tmp_path, stored
     assert list(data.select("unit")[0].observations) == ["unit"]
 
 
+def test_a_converted_copy_is_a_repeat_of_its_original(tmp_path):
+    old = write_game(tmp_path / "old", OLD, [3, 2])
+    es.open_dataset(old, spec=NEW).save(tmp_path / "new")
+    write_game(tmp_path / "new", NEW, [4])  # the same id, and other steps
+    assert es.open_dataset([old, tmp_path / "new"], spec=NEW).lengths.tolist() == [3, 2, 4]
+
+
 def test_a_padded_recording_converts_to_the_ragged_form(tmp_path):
     padded, _ = record(es.PadEntities(gym.make("entityspec_envs:Skirmish-v0")), tmp_path)
     (episode,) = es.open_dataset(tmp_path, spec=padded.entity_spec)

@@ -186,13 +186,6 @@ class Catalog:
         games = self.games_of(episodes)
         return np.where(games.any(axis=1, keepdims=True), games, self.keys_of(episodes))
 
-    def may_share_ids(self) -> bool:
-        """False means that every episode has an id of its own."""
-        halves = self._pieces["key"]
-        folded = (halves[:, 0] ^ halves[:, 1])[self._rows[self.bounds[:-1]]]
-        folded.sort()
-        return bool((folded[1:] == folded[:-1]).any())
-
     def fingerprint(self, episode: int) -> bytes:
         """The rows of an episode's pieces and frames, checksums included, which a copy of its file shares.
 

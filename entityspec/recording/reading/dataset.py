@@ -67,8 +67,7 @@ def open_dataset(
         sources = Sources(each, Schema(env.observation_space(spec), action_space, spec, "ragged"))
     if sources.damage:
         warnings.warn(f"salvaged around damage (see .damage), first at {sources.damage[0]}", stacklevel=2)
-    episodes = [without_repeats(catalog) + start for catalog, start in zip(catalogs, sources.starts, strict=False)]
-    dataset = Dataset(sources, np.concatenate(episodes), None)
+    dataset = Dataset(sources, without_repeats(sources), None)
     return dataset.load() if in_memory else dataset
 
 

@@ -11,63 +11,65 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
-from entityspec.errors import RecordingError
+from entityspec.errors import EntitySpecError, RecordingError
 from entityspec.recording.format.index import ENDED
 from entityspec.recording.format.values import Unstorable, ValuePacker
-from entityspec.recording.reading.catalog import Catalog, Positions
+from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.episode import Episode
-from entityspec.recording.reading.sources import Source
+from entityspec.recording.reading.sources import Sources
 
 
-def without_repeats(catalog: Catalog) -> Positions:
+def without_repeats(sources: Sources) -> Positions:
     """The numbers of the episodes that a dataset shows, in their recorded order.
 
     A repeat has the id, observations, actions and rewards of another episode, or is an unfinished start of
-    them. Only episodes that share an id are read.
+    them, as the sources show them. Only episodes that share an id are read.
     """
-    if not catalog.may_share_ids():
-        return np.arange(len(catalog.lengths))
-    keys = catalog.keys_of(slice(None))
-    complete = catalog.flags & ENDED != 0
+    keys = np.concatenate([source.catalog.keys_of(slice(None)) for source in sources.each])
+    folded = np.sort(keys[:, 0] ^ keys[:, 1])
+    if not (folded[1:] == folded[:-1]).any():  # a quick sign that every episode has an id of its own
+        return np.arange(len(keys))
+    complete = sources.flags & ENDED != 0
     # For each id, an episode comes before all that could repeat it: complete ones first, then the longest.
-    order = np.lexsort((np.where(complete, 0, -catalog.lengths), ~complete, *keys.T))
+    order = np.lexsort((np.where(complete, 0, -sources.lengths), ~complete, *keys.T))
     bounds = np.flatnonzero(np.r_[True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1), True])
     shown = np.ones(len(order), bool)
     for group in np.flatnonzero(np.diff(bounds) > 1).tolist():
         numbers = order[bounds[group] : bounds[group + 1]].tolist()
-        originals = _without_copies(catalog, numbers)
+        originals = _without_copies(sources, numbers)
         shown[numbers] = False
-        shown[list(_different(catalog, originals))] = True
+        shown[list(_different(sources, originals))] = True
     return np.flatnonzero(shown)
 
 
-def _without_copies(catalog: Catalog, numbers: list[int]) -> list[int]:
+def _without_copies(sources: Sources, numbers: list[int]) -> list[int]:
     """Leave out episodes that are stored in the same bytes as an earlier one, which needs no decoding."""
     originals: dict[object, int] = {}
     for number in numbers:
         try:
-            originals.setdefault(catalog.fingerprint(number), number)
+            source, own_number = sources.locate(number)
+            originals.setdefault((source, source.catalog.fingerprint(own_number)), number)
         except RecordingError:  # it stays, and raises when it is read
             originals[number] = number
     return list(originals.values())
 
 
-def _different(catalog: Catalog, numbers: list[int]) -> Iterator[int]:
+def _different(sources: Sources, numbers: list[int]) -> Iterator[int]:
     """Those of these episodes, which share an id, that repeat no earlier one."""
-    episodes = [Episode(Source(catalog), number) for number in numbers]
+    episodes = [Episode(*sources.locate(number)) for number in numbers]
     unfinished_lengths = sorted({len(episode) for episode in episodes if not episode.complete})
     lengths = Counter(map(len, episodes))
     seen_whole: set[bytes] = set()
     seen_starts: set[bytes] = set()
     for number in numbers:
-        episode = Episode(Source(catalog), number)  # a new one, so that only one episode's steps are in memory
+        episode = Episode(*sources.locate(number))  # a new one, so that only one episode's steps are in memory
         stops = unfinished_lengths[: bisect_right(unfinished_lengths, len(episode) - 1)]
         if len(numbers) == 1 or (episode.complete and not stops and lengths[len(episode)] == 1):
             yield number
             continue
         try:
             digests = _digests(episode, [*stops, len(episode)])
-        except (RecordingError, Unstorable):  # nothing shows that it is a repeat
+        except (EntitySpecError, Unstorable):  # nothing shows that it is a repeat
             yield number
             continue
         if digests[-1] not in (seen_whole if episode.complete else seen_starts):

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 from attrs import frozen
 
 from entityspec.recording.format.frames import Damage
 from entityspec.recording.format.index import ENDED
 from entityspec.recording.reading.opening import Place, StorageOptions, open_catalogs
 from entityspec.recording.reading.repeats import without_repeats
+from entityspec.recording.reading.sources import Source, Sources
 
 
 @frozen
@@ -36,7 +38,7 @@ class Verification:
 def verify_dataset(path: Place | Iterable[Place], *, storage_options: StorageOptions = None) -> Verification:
     """Read and decode every frame, and report what is unsealed or damaged."""
     (catalog,) = open_catalogs(path, storage_options, thorough=True)
-    episodes = without_repeats(catalog)
+    episodes = without_repeats(Sources([Source(catalog)], catalog.schema)) if catalog.files else np.empty(0, int)
     return Verification(
         files=catalog.file_count,
         episodes=len(episodes),
