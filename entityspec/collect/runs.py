@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
+from entityspec.recording.format.credentials import has_credentials
 from entityspec.recording.format.description import recordings_in
-from entityspec.recording.format.env_specs import has_secret
 from entityspec.recording.format.index import key_of
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.sources import Source
@@ -21,7 +21,6 @@ from entityspec.tree import difference
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
 _HASHES_FOR_A_READ = 20  # about so many ids can be looked up in the time that it takes to read one
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, and different in each process
-_FIELD = re.compile(r"\b([\w-]{1,80})['\"]?[=:]")  # a keyword or a dict's key, in a repr
 
 
 def episode_id(run: str, number: int) -> str:
@@ -31,18 +30,16 @@ def episode_id(run: str, number: int) -> str:
 def metadata_of(
     run: str, seed: int, policy: object, env_options: Mapping[str, object], max_steps: int | None
 ) -> dict[str, object]:
-    options = {key: _text_of(key, value) for key, value in env_options.items()}
+    options = {key: _unless_secret(key, _ADDRESS.sub("", repr(value))) for key, value in env_options.items()}
     optional = {"env_options": options, "max_steps": max_steps and int(max_steps)}
     return {"policy": _name_of(policy), "seed": seed, "run": run} | {
         key: value for key, value in optional.items() if value
     }
 
 
-def _text_of(name: str, value: object) -> str:
+def _unless_secret(name: str, text: str) -> str:
     """An env option's repr, unless it holds a secret, as a field of a config object may."""
-    text = _ADDRESS.sub("", repr(value))
-    names = dict.fromkeys([name, *_FIELD.findall(text)])
-    return "<secret>" if has_secret([names, text]) else text
+    return "<secret>" if has_credentials({name: text.strip("'")}) else text
 
 
 def _name_of(policy: object) -> object:
@@ -124,8 +121,11 @@ class MissingNumbers(Sequence[int]):
 
 
 def require_same_settings(path: Path, run: str, stored: Episode, metadata: Mapping[str, object]) -> None:
+    settings = stored.metadata
+    if isinstance(options := settings.get("env_options"), dict):  # the first release stored secrets too
+        settings["env_options"] = {key: _unless_secret(key, str(text)) for key, text in options.items()}
     for name in _SETTINGS:
-        if (earlier := stored.metadata.get(name)) != metadata.get(name):
+        if (earlier := settings.get(name)) != metadata.get(name):
             raise RecordingError(
                 f"{path} has the run {show(run)} with {name} = {show(earlier)}, and this one has "
                 f"{show(metadata.get(name))} (give the same {name}, or another name for the run)"

@@ -14,6 +14,7 @@ from gymnasium import Space
 from entityspec import env, tree
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.recording import Dataset, Writer, open_dataset
+from entityspec.recording.format.credentials import has_credentials
 from entityspec.recording.paths import local_path
 from entityspec.spec import Spec
 
@@ -87,7 +88,10 @@ def _spaces(data: minari.MinariDataset, spec: Spec | None) -> tuple[Space[Any], 
 
 
 def _metadata(described: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in described.items() if key not in _NOT_METADATA}
+    kept = {key: value for key, value in described.items() if key not in _NOT_METADATA}
+    if has_credentials(json.loads(kept.get("eval_env_spec") or "null")):  # Minari keeps all keywords of that env
+        del kept["eval_env_spec"]
+    return kept
 
 
 def _add(writer: Writer, episode: minari.EpisodeData, own: dict[str, Any], keep_infos: bool, masks: Masks) -> None:

@@ -91,3 +91,11 @@ def test_the_command(tmp_path):
     result = CliRunner().invoke(main, ["import", "--minari", "lake/random-v0", str(tmp_path / "ours"), "--json"])
     assert json.loads(result.stdout) == {"path": str(tmp_path / "ours"), "episodes": 2, "steps": source.total_steps}
     assert es.open_dataset(tmp_path / "ours").total_steps == source.total_steps
+
+
+def test_secret_keywords_of_the_evaluation_env_stay_behind(tmp_path):
+    source, _ = collected()
+    for name, is_kept in (("level", True), ("token", False)):
+        spec = gym.envs.registration.EnvSpec("Remote-v0", "some.module:Env", kwargs={name: "hunter2"})
+        source.storage.update_metadata({"eval_env_spec": spec.to_json()})
+        assert ("hunter2" in repr(import_minari("lake/random-v0", tmp_path / name).metadata)) == is_kept

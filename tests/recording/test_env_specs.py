@@ -1,8 +1,11 @@
+import types
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import entityspec as es
+from entityspec.collect import collect
 from tests.recording.helpers import SNAKE, Counter, only_file, record
 
 
@@ -29,6 +32,11 @@ def test_a_vector_env_gives_the_spec_of_one_env(tmp_path):
         *({name: "hunter2"} for name in ("token", "HF_TOKEN", "apiKey", "db_password", "client_secret", "auth")),
         {"server": {"user": "me", "passwd": "hunter2"}},
         {"url": "postgres://me:hunter2@host/db"},
+        *({"url": url} for url in (b"ftp://me:hunter2@host", np.array(["a://hunter2@host"]), "/?X-Credential=hunter2")),
+        *({"args": args} for args in (["--password", "hunter2"], "--token=hunter2", ["HF_TOKEN=hunter2"])),
+        *({"config": text} for text in ("host=x password=hunter2", '{"api_key": "hunter2"}', "Cookie: hunter2")),
+        {"headers": [("Authorization", "Bearer hunter2")]},
+        {"WANDB_KEY": "hunter2" * 4},
         {"callback": print},
     ],
 )
@@ -39,6 +47,24 @@ def test_secret_keywords_and_objects_are_never_stored(tmp_path, keywords):
     assert "hunter2" not in repr(data.env_spec)
     with pytest.raises(es.RecordingError, match="give them to make_env"):
         data.make_env()
+
+
+def test_keywords_that_only_sound_secret_are_kept(tmp_path):
+    keywords = {"has_key": True, "goal_key": "desired_goal", "moves": ["up", "pass", "down"], "task": "Pass the key."}
+    spec = gym.envs.registration.EnvSpec("Plain-v0", "some.module:Env", kwargs=keywords)
+    assert record(Counter(), tmp_path, env_spec=spec)[0].env_spec["kwargs"] == keywords
+
+
+def test_collect_stores_no_secret_option_and_resumes(tmp_path):
+    def make(**options):
+        return gym.make("CartPole-v1")
+
+    server = types.SimpleNamespace(password="hunter2")
+    options = {"api_key": "hunter2", "server": server, "WANDB_KEY": "hunter2" * 4, "size": 3}
+    collect(make, tmp_path, 1, run="a", env_options=options)
+    assert collect(make, tmp_path, 2, run="a", env_options=options).new.tolist() == [False, True]
+    stored = es.open_dataset(tmp_path).metadata["env_options"]
+    assert stored == dict.fromkeys(options, "<secret>") | {"size": "3"}
 
 
 def test_the_spec_can_be_left_out(tmp_path):

@@ -11,16 +11,11 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
 from entityspec import tree
 from entityspec.errors import RecordingError, show
+from entityspec.recording.format.credentials import has_credentials
 from entityspec.recording.format.values import Unstorable, ValuePacker, unpack
 
 PADDING = WrapperSpec("PadEntities", "entityspec.env.wrappers:PadEntities", {})
 _SETTINGS = ("id", "entry_point", "max_episode_steps", "reward_threshold", "nondeterministic")
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SECRET = re.compile(
-    r"\b(pass|pwd|pw|auth|authorization|bearer|cookies?|creds?)\b|(api|access|private|licen[cs]e|ssh) ?key"
-    r"|token\b|pass(word|wd|phrase|code)|secret|credential"
-)
-_PASSWORD_IN_URL = re.compile(r"://[^/\s]*@|[?&][\w-]*(token|key|secret|password|sig(nature)?)=", re.IGNORECASE)
 _MAX_KEYWORD_BYTES = 1 << 20
 
 
@@ -49,21 +44,11 @@ def _plain_keywords(keywords: Mapping[str, Any] | None, owner: str, omitted: lis
     for name, value in keywords.items():
         with suppress(Unstorable, RecursionError):
             packed = pack(value, name)
-            if len(packed) <= _MAX_KEYWORD_BYTES and not has_secret({name: (plain := unpack(packed))}):
+            if len(packed) <= _MAX_KEYWORD_BYTES and not has_credentials({name: (plain := unpack(packed))}):
                 kept[name] = plain
                 continue
         omitted.append(f"{owner}.{name}" if owner else name)
     return kept
-
-
-def has_secret(value: object) -> bool:
-    """Whether plain data has a key named like a token or a password, or a URL with one in it."""
-    if isinstance(value, dict):
-        names = (" ".join(_WORDS.findall(key)).lower() for key in value if isinstance(key, str))
-        return any(map(_SECRET.search, names)) or any(map(has_secret, value.values()))
-    if isinstance(value, list | tuple | set | frozenset):
-        return any(map(has_secret, value))
-    return isinstance(value, str) and _PASSWORD_IN_URL.search(value) is not None
 
 
 def agreed(descriptions: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
