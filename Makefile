@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv-bench/bin
 
-.PHONY: demo test lint bench install-all
+.PHONY: demo test lint docs bench install-all
 
 demo: .venv/installed
 	$(BIN)/entityspec demo
@@ -15,6 +15,11 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The manual and the API reference, in site/index.html. A warning, such as a broken link, fails the build.
+docs: .venv/docs-installed
+	rm -rf site
+	$(BIN)/sphinx-build -q --fail-on-warning docs site
+
 # Adds the trainers, dataset tools and outside envs whose tests `make test` otherwise skips.
 install-all: .venv/installed
 	$(BIN)/pip install -q torch==2.13.0 -e '.[dev-all]'
@@ -26,6 +31,10 @@ bench: .venv-bench/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv/docs-installed: .venv/installed
+	$(BIN)/pip install -q torch==2.13.0 -e '.[docs]'
 	touch $@
 
 # The metadata of entity-gym and enn-trainer refuses Python 3.11 and NumPy 2, though their code runs on both.

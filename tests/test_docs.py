@@ -52,7 +52,8 @@ def test_links_lead_somewhere(page):
 def test_the_readme_shows_its_example_and_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
     assert (ROOT / "docs/examples/gems.py").read_text("utf-8") in readme
-    assert [page.name for page in PAGES if page.parent != ROOT and f"](docs/{page.name}) |" not in readme] == []
+    listed = re.findall(r"^\| \[.*?\]\((?:docs/)?(.*?)\)", readme, re.MULTILINE)
+    assert {page.name for page in PAGES} - set(listed) == {"README.md", "index.md"}  # the site's front page
 
 
 def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):

@@ -54,7 +54,7 @@ class Continuous(Action):
 class ContinuousAction(Decision):
     """What `act` gets for a `Continuous`: the list `actors` and the array `values`. Iterating gives pairs.
 
-    `values` is the game's to keep: (actors, *shape). For a global action it has `shape`, or is None if the
+    `values` is the game's to keep: `(actors, *shape)`. For a global action it has `shape`, or is None if the
     action's `when` does not hold.
     """
 
