@@ -329,6 +329,7 @@ def test_specs_obey_their_options(spec):
 
 
 def test_a_failing_spec_is_printed_as_its_declaration():
+    @settings(phases=[Phase.generate])  # the first is the simplest; where shrinking ends is up to chance
     @given(testing.specs())
     def fails(spec):
         raise ValueError

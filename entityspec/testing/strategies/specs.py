@@ -71,7 +71,7 @@ def specs(
     """Specs with every kind of feature, category, action and dtype, every option of those, and awkward names.
 
     With `capped=True` every entity has a `max_count`, as padding and flattening need. They shrink toward
-    one entity with one unbounded scalar.
+    one entity or one global, with no actions.
     """
     check_type(dtypes, list | tuple, "dtypes", "a list of dtypes")
     check_type(capped, bool, "capped", "True or False")
