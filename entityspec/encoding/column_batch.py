@@ -60,7 +60,8 @@ class ColumnBatch:
         self.size = self._size
         for name in encoders:
             if name not in raw:
-                self.rows[name], self._tables[name] = BatchRows(np.zeros(self.size + 1, np.int64), 0, 0), []
+                slots = encoders[name].layout.max_count or 0  # so that those of other entities stay in place
+                self.rows[name], self._tables[name] = BatchRows(np.zeros(self.size + 1, np.int64), 0, slots), []
             self._encode_rows(name)
         for reference in references:
             self._resolve(reference)

@@ -326,20 +326,30 @@ def test_it_is_recorded_as_the_same_games_are(mode, tmp_path):
     assert_same(*recordings)
 
 
-def test_an_entity_with_no_rows_leaves_the_ids_of_shared_actors_integers():
-    class Herd(es.BatchEnv):
-        def begin(self, games, options):
-            pass
+class Herd(es.BatchEnv):
+    """Always shows the columns `raw`."""
 
-        def act(self, actions):
-            self.actors = actions["go"].actors
-            return es.BatchStep(0, False)
+    def __init__(self, raw):
+        entities = dict.fromkeys(("cow", "calf"), es.Entity(max_count=2))
+        super().__init__(es.Spec(entities, actions={"go": es.Choice(2, actors=tuple(entities))}), 1)
+        self.raw = raw
 
-        def observe(self, games):
-            return {"cow": es.Rows({}, [7], lengths=[1]), "calf": es.Rows({}, np.array([]), lengths=[0])}
+    def begin(self, games, options):
+        pass
 
-    spec = es.Spec({"cow": es.Entity(), "calf": es.Entity()}, actions={"go": es.Choice(2, actors=("cow", "calf"))})
-    envs = Herd(spec, 1)
+    def act(self, actions):
+        self.go = actions["go"]
+        return es.BatchStep(0, False)
+
+    def observe(self, games):
+        return self.raw
+
+
+@pytest.mark.parametrize("cows", [{}, {"cow": es.Rows({}, np.array([]), lengths=[0])}])
+def test_an_entity_with_no_rows_changes_neither_the_ids_nor_the_slots_of_others(cows):
+    envs = Herd(cows | {"calf": es.Rows({}, [7], lengths=[1])})
     envs.reset()
     envs.step({"go": [[1]]})
-    assert_same(envs.actors, np.array([7]))
+    assert_same(envs.go.actors, np.array([7]))
+    for fill in -1, 0.5, np.nan, None:
+        assert_same(envs.go.by_slot(fill), np.array([[fill, fill, 1, fill]]))

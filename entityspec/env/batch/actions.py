@@ -86,7 +86,8 @@ class BatchAction(Decision):
         for name in self._layout.actors:
             slots.append(self._rows[name].slots + width)
             width += self._rows[name].slot_count
-        array = np.full((self._size, width if slots else 1, *values.shape[1:]), fill, values.dtype)
+        dtype = values.dtype if values.dtype.kind == "f" else common_dtype([values, as_array(fill)])
+        array = np.full((self._size, width if slots else 1, *values.shape[1:]), fill, dtype)
         array[self.games, self._joined(slots)] = values
         return array if slots else array[:, 0]
 
