@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from gymnasium.core import RenderFrame
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from entityspec.env.actions import Actions, Illegal
@@ -125,9 +126,10 @@ class OnePlayer(EntityEnv):
             reward, discount = add_rewards(reward, step.reward[seat]), discount * step.discount[seat]
         raise SpecError(f"{self.player!r} sat out for {MAX_STEPS_SITTING_OUT:,} steps (end the game at some point)")
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         """What the game renders, which may show more than the player's view."""
-        return self.game.render()
+        frame: RenderFrame | list[RenderFrame] | None = self.game.render()
+        return frame
 
     def close(self) -> None:
         """Close the game."""

@@ -42,10 +42,12 @@ class ChoiceHead(nn.Module):
         self.action, self.weight, self.bias = action, first.weight, first.bias
 
     def forward(self, rows: Mapping[str, Tensor], batch: PackedBatch, legal: Legal | None = None) -> MaskedChoice:
+        """Each actor's distribution over its legal choices."""
         logits = nn.functional.linear(batch.joined(rows, _actors(self.action)), self.weight, self.bias)
         return MaskedChoice(logits, np.arange(self.action.size), legal and legal.by_actor(), self.action.size)
 
     def inherit(self, old: ChoiceHead) -> None:
+        """Take over the weights of the same module for an older spec, wherever names and labels match."""
         places = self.action.numbers_from(old.action)
         self.weight[places], self.bias[places] = old.weight, old.bias
 
@@ -60,6 +62,7 @@ class SelectHead(nn.Module):
         self.no_target = nn.Parameter(torch.zeros(width))
 
     def forward(self, rows: Mapping[str, Tensor], batch: PackedBatch, legal: Legal) -> MaskedChoice:
+        """Each actor's distribution over its legal targets."""
         actors = _actors(self.action)
         queries, places = padded_rows(self.query(batch.joined(rows, actors)), row_count(batch.offsets, actors))
         keys, numbers = [], []
@@ -86,6 +89,7 @@ class ContinuousHead(nn.Module):
         self.log_deviation = nn.Parameter(torch.full((size,), math.log(0.5)))
 
     def forward(self, rows: Mapping[str, Tensor], batch: PackedBatch, legal: None = None) -> ClippedNormal:
+        """Each actor's normal distribution, whose samples are clipped to the bounds."""
         return ClippedNormal(
             self.mean(batch.joined(rows, _actors(self.action))), self.log_deviation, *self.action.bounds()
         )

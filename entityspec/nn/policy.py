@@ -184,6 +184,7 @@ class EntityPolicy(nn.Module):
         self.value_scale.fill_(scale)
 
     def inherit(self, old: EntityPolicy) -> None:
+        """Take over the weights of the same module for an older spec, wherever names and labels match."""
         self.value_scale.copy_(old.value_scale)
 
     def save(self, path: str | os.PathLike[str]) -> None:

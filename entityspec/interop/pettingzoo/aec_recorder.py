@@ -1,7 +1,7 @@
 """Recording any turn-based (AEC) PettingZoo env."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ class AECRecorder(BaseWrapper):  # type: ignore[misc]
         # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
         self._is_behind = False
 
-    def observe(self, agent: Any) -> Any:
+    def observe(self, agent: Hashable) -> tree.Tree:
         """What the agent observes. The env is asked once a move, so a noisy observation is recorded as it was seen."""
         if agent not in self._observations:
             self._observations[agent] = tree.copy(self.env.observe(agent))
