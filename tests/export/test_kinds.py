@@ -207,3 +207,11 @@ def test_a_vector_recorder_stores_what_was_played(tmp_path, padded):
     actions = es.open_dataset(tmp_path).transitions([0, 1], padded=True).actions
     for name in SPEC.actions:
         np.testing.assert_array_equal(actions[name], [step[name] for step in PADDED])
+
+
+def test_statistics_leave_out_what_the_game_ignored(tmp_path):
+    data = recorded(tmp_path)
+    for view in (data, data.select("item").load()):
+        found = view.statistics().actions
+        assert [found[name].count for name in ("order", "target", "buy", "thrust")] == [5, 3, 2, 1]
+        assert (found["target"].min, found["target"].max, found["thrust"].mean.tolist()) == (0, 1, [9, -9])

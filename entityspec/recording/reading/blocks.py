@@ -69,6 +69,8 @@ class Block:
 def blocks_of(catalog: Catalog, numbers: Positions, most_bytes: int, keys: Keys = None) -> Iterator[Block]:
     """These pieces, in order, in blocks that stop growing at about `most_bytes` of decoded steps."""
     positions = [leaf.position for name in FIELDS for leaf in catalog.column(name, keys).leaves]
+    if catalog.has_version_1:  # its frames are in memory whole
+        positions = [leaf.position for leaf in catalog.schema.leaves]
     counts = catalog.step_offsets[numbers + 1] - catalog.step_offsets[numbers]
     frames: dict[int, Frame] = {}
     step_bytes: dict[int, float] = {}

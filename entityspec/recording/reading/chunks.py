@@ -1,4 +1,4 @@
-"""A dataset as a stream of tables of bounded size, for exports, summaries and the viewer."""
+"""A dataset as a stream of tables of bounded size, for loading, exports, summaries and the viewer."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
-from entityspec.recording import Dataset
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.reading.blocks import Block, blocks_of
@@ -25,11 +24,14 @@ from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array
 from entityspec.tree import KeyPath, Tree, take
 
+if TYPE_CHECKING:
+    from entityspec.recording.reading.sampler import Sampler
+
 CHUNK_BYTES = 1 << 23
 _MAX_NESTING = 32  # of JSON; what lies deeper is given as its repr
 
 
-def chunks_of(data: Dataset, max_bytes: int | None = None) -> Iterator[Chunk]:
+def chunks_of(data: Sampler, max_bytes: int | None = None) -> Iterator[Chunk]:
     """Every step once, in order. A long episode spans several chunks."""
     declared, done = declared_actions(data), 0
     for source, episodes in data._sources.runs(data._episodes):
@@ -44,12 +46,12 @@ def chunks_of(data: Dataset, max_bytes: int | None = None) -> Iterator[Chunk]:
         done += len(episodes)
 
 
-def schema_of(data: Dataset) -> Schema:
+def schema_of(data: Sampler) -> Schema:
     """The spaces, spec and form that the dataset shows."""
     return data._sources.schema
 
 
-def declared_actions(data: Dataset) -> dict[str, ActionLayout]:
+def declared_actions(data: Sampler) -> dict[str, ActionLayout]:
     """The spec's actions, unless a wrapper has put others in their place."""
     schema = schema_of(data)
     return schema.spec.layout.actions if schema.spec and schema.has_declared_actions else {}
@@ -64,14 +66,14 @@ class Chunk:
 
     def __init__(
         self,
-        data: Dataset,
+        data: Sampler,
         source: Source,
         block: Block,
         owners: Positions,
         first_steps: Positions,
         declared: dict[str, ActionLayout],
     ) -> None:
-        self._data, self._block, self.declared = data, block, declared
+        self._schema, self._block, self.declared = schema_of(data), block, declared
         self._field = cache(partial(source.read_block, block))
         counts = np.array(block.steps, np.int64)
         starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
@@ -120,7 +122,7 @@ class Chunk:
 
     @cached_property
     def _ragged(self) -> Tree:
-        return schema_of(self._data).ragged(self._field("observations"))
+        return self._schema.ragged(self._field("observations"))
 
     @cached_property
     def observations(self) -> Tree:
@@ -129,26 +131,26 @@ class Chunk:
     @cached_property
     def context(self) -> ActionContext:
         """What the actions refer to."""
-        assert self._data.entity_spec
-        return ActionContext(self._data.entity_spec.layout, take(self._ragged, self._before), len(self))
+        assert self._schema.spec
+        return ActionContext(self._schema.spec.layout, take(self._ragged, self._before), len(self))
 
     @cached_property
     def actions(self) -> Tree:
-        fixed, stored = schema_of(self._data).fixed_actions, self._field("actions")
+        fixed, stored = self._schema.fixed_actions, self._field("actions")
         return stored if fixed is None else fixed.unpad(stored, self.context)
 
     @cached_property
     def action_rows(self) -> dict[str, Array]:
         """For each `declared` action, the values of all its actors, masked where the game ignored them."""
-        if self._data.entity_spec and any(layout.can_skip for layout in self.declared.values()):
-            return mask_ignored(self._data.entity_spec.layout, self.actions, self.context)
+        if self._schema.spec and any(layout.can_skip for layout in self.declared.values()):
+            return mask_ignored(self._schema.spec.layout, self.actions, self.context)
         return {name: rows_of(self.actions[name]) for name in self.declared}
 
     @cached_property
     def features(self) -> dict[str, list[Array]]:
         """For each entity and "global", the values of its layout's `table_columns()`."""
-        assert self._data.entity_spec
-        return self._data.entity_spec.compile().tabulate(self.observations)
+        assert self._schema.spec
+        return self._schema.spec.compile().tabulate(self.observations)
 
 
 def rows_of(batch: Array | Ragged) -> Array:

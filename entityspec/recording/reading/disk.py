@@ -53,11 +53,12 @@ def gather_from_disk(sources: Sources, *requests: Request) -> dict[str, tree.Tre
         for name in request.names:
             field = name.removeprefix("next_")
             batch = take_items(fields[field], state_rows + (name != field) if field in STATE_FIELDS else rows)
-            batches[name] = _widened(batch, sources.dtypes, field)
+            batches[name] = widened(batch, sources.dtypes, field)
     return batches
 
 
-def _widened(batch: tree.Tree, dtypes: DTypes, field: str) -> tree.Tree:
+def widened(batch: tree.Tree, dtypes: DTypes, field: str) -> tree.Tree:
+    """The batch of a field in the dtypes of the whole dataset."""
     if not dtypes:
         return batch
 

@@ -6,11 +6,10 @@ import pickle
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
-from attrs import define, evolve
+from attrs import evolve
 from numpy.typing import ArrayLike, NDArray
 
 from entityspec import tree
@@ -20,12 +19,14 @@ from entityspec.recording.format.index import MAX_STEPS, TERMINATED, TRUNCATED
 from entityspec.recording.format.steps import UNEVEN_REWARDS
 from entityspec.recording.reading import draws
 from entityspec.recording.reading.catalog import Positions
-from entityspec.recording.reading.disk import STATE_FIELDS, Request, gather_from_disk
+from entityspec.recording.reading.chunks import chunks_of, declared_actions
+from entityspec.recording.reading.disk import STATE_FIELDS, Request, gather_from_disk, widened
 from entityspec.recording.reading.infos import Infos
 from entityspec.recording.reading.memory import Columns, MemorySteps
+from entityspec.recording.reading.options import SampleOptions, as_integers, checked_options, require_positive
 from entityspec.recording.reading.padding import pad_actions, pad_observations, shared_actions
 from entityspec.recording.reading.sources import Sources
-from entityspec.recording.reading.statistics import DatasetStatistics, statistics_of
+from entityspec.recording.reading.statistics import DatasetStatistics, statistics_of, without_masked
 from entityspec.recording.reading.transitions import Transitions
 from entityspec.spec.arrays import Array, Shape
 
@@ -36,16 +37,6 @@ _ALL_FIELDS = (*STORED_FIELDS, "next_observations", "next_infos")
 _SHUFFLE_BYTES = 1 << 26
 _STREAM_BYTES = 1 << 23
 _MAX_TABLE_STEPS = 1 << 24
-
-
-@define
-class _Options:
-    """What to make of each drawn step."""
-
-    padded: bool = False
-    n_step: int = 1
-    gamma: float = 1.0
-    offsets: Positions | None = None
 
 
 class Sampler:
@@ -85,8 +76,12 @@ class Sampler:
         `weights` has a number for each step, or one for each episode, which then holds for each of its steps.
         `rng` is a NumPy generator, a seed, or None for a fresh one. The other options are those of `transitions`.
         """
-        _require_positive("count", count)
-        options, rng, total = _options(padded, n_step, gamma, offsets), np.random.default_rng(rng), self._some_steps()
+        require_positive("count", count)
+        options, rng, total = (
+            checked_options(padded, n_step, gamma, offsets),
+            np.random.default_rng(rng),
+            self._some_steps(),
+        )
         if weights is None:
             return self._transitions(rng.integers(total, size=count), options)
         return self._transitions(draws.draw_weighted(weights, self._step_offsets, count, rng), options)
@@ -108,10 +103,10 @@ class Sampler:
         - `offsets`: both observations become stacks of those at these distances, such as `[-3, -2, -1, 0]`. Past
           the ends of the episode, its first or last observation is repeated.
         """
-        chosen = _integers("positions", positions)
+        chosen = as_integers("positions", positions)
         if chosen.min() < 0 or chosen.max() >= self.total_steps:
             raise IndexError(f"steps {chosen.min()} to {chosen.max()} of a dataset of {self.total_steps}")
-        return self._transitions(chosen, _options(padded, n_step, gamma, offsets))
+        return self._transitions(chosen, checked_options(padded, n_step, gamma, offsets))
 
     def sample_windows(
         self, count: int, length: int | Sequence[int], rng: Seed = None, *, partial: bool = False, padded: bool = False
@@ -124,10 +119,10 @@ class Sampler:
 
         Arrays and infos start with the axes (count, length). A `Ragged` or a list holds window after window.
         """
-        _require_positive("count", count)
+        require_positive("count", count)
         if np.ndim(length) == 0:
-            _require_positive("length", length)
-        offsets = np.arange(length) if isinstance(length, int | np.integer) else _integers("length", length)
+            require_positive("length", length)
+        offsets = np.arange(length) if isinstance(length, int | np.integer) else as_integers("length", length)
         rng = np.random.default_rng(rng)
         if partial:
             episodes, drawn = self._locate(rng.integers(self._some_steps(), size=count))
@@ -181,16 +176,16 @@ class Sampler:
         shuffled about 64 MiB at a time. `shard=(rank, world_size)` gives one of that many disjoint shares, whatever
         each process's `rng` is. The other options are those of `transitions`.
         """
-        _require_positive("size", size)
-        if len(pair := _integers("shard", shard)) != 2 or not 0 <= pair[0] < pair[1]:
+        require_positive("size", size)
+        if len(pair := as_integers("shard", shard)) != 2 or not 0 <= pair[0] < pair[1]:
             raise RecordingError(f"shard = {show(shard)}: expected (rank, world_size), with 0 <= rank < world_size")
         bounds = draws.batch_bounds(self.total_steps, size, pair.item(0), pair.item(1), drop_last)
         share = [self.total_steps * rank // pair.item(1) for rank in (pair.item(0), pair.item(0) + 1)]
-        options = _options(padded, n_step, gamma, offsets)
+        options = checked_options(padded, n_step, gamma, offsets)
         return self._epoch(share, bounds - bounds[0], np.random.default_rng(rng), options)
 
     def _epoch(
-        self, share: list[int], bounds: Positions, rng: np.random.Generator, options: _Options
+        self, share: list[int], bounds: Positions, rng: np.random.Generator, options: SampleOptions
     ) -> Iterator[Transitions]:
         """`share` says which steps are the shard's, and `bounds` where its batches start."""
         if len(bounds) < 2:
@@ -214,7 +209,7 @@ class Sampler:
             positions = ranges(*draws.cut_runs(starts, lengths, cuts.item(0), stop))
             buffer = self._transitions(positions, evolve(options, padded=False))
             for rows in np.split(rng.permutation(len(positions)), cuts[1:] - cuts[0])[:-1]:
-                yield self._padded(buffer[rows], _stack_shape(len(rows), options)) if options.padded else buffer[rows]
+                yield self._padded(buffer[rows], options.stack_shape(len(rows))) if options.padded else buffer[rows]
             del buffer
 
     def returns_to_go(self, gamma: float = 1.0) -> NDArray[np.float64]:
@@ -222,7 +217,7 @@ class Sampler:
 
         Recorded discounts count as well as `gamma`. Index the result with a batch's `positions`.
         """
-        gamma = _options(False, 1, gamma, None).gamma
+        gamma = checked_options(False, 1, gamma, None).gamma
         if not self.total_steps:
             return np.empty(0)
         fields = tree.concatenate(self._stream(("rewards", "discounts")))
@@ -231,14 +226,19 @@ class Sampler:
     def statistics(self) -> DatasetStatistics:
         """The count, mean, std, min and max of each feature of the observations, actions and rewards.
 
-        Observed entities are counted by their rows, without the rows that pad them.
+        Observed entities are counted by their rows, without the rows that pad them, and ragged actions without the
+        entries that the game ignored.
         """
         self._some_steps()
         schema = self._sources.schema
         parts = self._stream(DatasetStatistics._fields)
         if schema.form == "padded":
             parts = (part | {"observations": schema.ragged(part["observations"])} for part in parts)
-        return DatasetStatistics(**statistics_of(parts))
+        found = statistics_of(parts)
+        whole = Sampler(self._sources.whole(), self._episodes, None)  # any key may tell what was ignored
+        if whole._sources.schema.form == "ragged" and any(each.can_skip for each in declared_actions(whole).values()):
+            found["actions"] |= statistics_of(tree.map(without_masked, each.action_rows) for each in chunks_of(whole))
+        return DatasetStatistics(**found)
 
     def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
         """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
@@ -283,7 +283,7 @@ class Sampler:
         numbered = [each._replace(episodes=self._episodes[each.episodes]) for each in requests]
         return gather_from_disk(self._sources, *numbered)
 
-    def _transitions(self, positions: Positions, options: _Options) -> Transitions:
+    def _transitions(self, positions: Positions, options: SampleOptions) -> Transitions:
         episodes, steps = self._locate(positions)
         if options.n_step == 1 and options.gamma == 1 and options.offsets is None:
             fields, ends = self._gather(Request(_ALL_FIELDS, episodes, steps)), steps
@@ -306,9 +306,9 @@ class Sampler:
             steps,
             positions,
         )
-        return self._padded(batch, _stack_shape(len(steps), options)) if options.padded else batch
+        return self._padded(batch, options.stack_shape(len(steps))) if options.padded else batch
 
-    def _gather_spans(self, episodes: Positions, steps: Positions, ends: Positions, options: _Options) -> Columns:
+    def _gather_spans(self, episodes: Positions, steps: Positions, ends: Positions, options: SampleOptions) -> Columns:
         """The fields of transitions that lead from the steps `steps` through the steps `ends`."""
         seen, before, after = episodes, steps, ends
         if options.offsets is not None:
@@ -355,34 +355,37 @@ class Sampler:
     def _bytes_of_a_step(self) -> int:
         """About how much memory a transition takes, going by a few of them."""
         positions = np.linspace(0, self.total_steps - 1, 8).astype(np.int64)
-        return sum(map(_size_of, tree.leaves(self._transitions(positions, _Options())))) // len(positions)
+        return sum(map(_size_of, tree.leaves(self._transitions(positions, SampleOptions())))) // len(positions)
 
     def _stream(self, names: tuple[str, ...]) -> Iterator[Columns]:
         """Every step and every state once, in order, in parts of a few megabytes."""
-        of_states = tuple(name for name in names if name in STATE_FIELDS)
-        of_steps = tuple(name for name in names if name not in STATE_FIELDS)
-        count = max(1, 2 * _STREAM_BYTES // self._bytes_of_a_step) if of_states else _STREAM_BYTES // 64
-        starts, lengths = draws.runs_of(self._step_offsets, count)
         shapes = set()
-        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
-            episodes, steps = self._locate(np.arange(start, start + length))
-            after_last = np.flatnonzero(steps == self._last_steps[0][episodes]) + 1
-            states = np.insert(episodes, after_last, episodes[after_last - 1])
-            times = np.insert(steps, after_last, steps[after_last - 1] + 1)
-            part = self._gather(Request(of_states, states, times), Request(of_steps, episodes, steps))
+        for part in self._stream_from_disk(names) if self._memory is None else self._stream_from_memory(names):
             shapes.add(tuple(part[name].shape[1:] for name in ("rewards", "discounts") if name in part))
             if len(shapes) > 1:
                 raise RecordingError(f"{self._sources.path}: {UNEVEN_REWARDS}")
             yield part
 
+    def _stream_from_disk(self, names: tuple[str, ...]) -> Iterator[Columns]:
+        for chunk in chunks_of(self, _STREAM_BYTES):
+            fields = {name: chunk.states(name) if name in STATE_FIELDS else chunk.steps(name) for name in names}
+            yield {name: widened(batch, self._sources.dtypes, name) for name, batch in fields.items()}
+
+    def _stream_from_memory(self, names: tuple[str, ...]) -> Iterator[Columns]:
+        of_states = tuple(name for name in names if name in STATE_FIELDS)
+        of_steps = tuple(name for name in names if name not in STATE_FIELDS)
+        count = max(1, 2 * _STREAM_BYTES // self._bytes_of_a_step if of_states else _STREAM_BYTES // 64)
+        for start in range(0, self.total_steps, count):
+            episodes, steps = self._locate(np.arange(start, min(start + count, self.total_steps)))
+            after_last = np.flatnonzero(steps == self._last_steps[0][episodes]) + 1
+            states = np.insert(episodes, after_last, episodes[after_last - 1])
+            times = np.insert(steps, after_last, steps[after_last - 1] + 1)
+            yield self._gather(Request(of_states, states, times), Request(of_steps, episodes, steps))
+
 
 def _reshaped(batch: tree.Tree, axes: int, shape: Shape) -> tree.Tree:
     """Give the first `axes` axes of each array another shape."""
     return tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[axes:]) if type(leaf) is np.ndarray else leaf, batch)
-
-
-def _stack_shape(count: int, options: _Options) -> Shape:
-    return (count,) if options.offsets is None else (count, len(options.offsets))
 
 
 def _size_of(leaf: Array | Ragged | Infos | list[object]) -> int:
@@ -391,22 +394,3 @@ def _size_of(leaf: Array | Ragged | Infos | list[object]) -> int:
     if isinstance(leaf, list):
         return len(pickle.dumps(leaf))
     return leaf.values.nbytes + leaf.offsets.nbytes if isinstance(leaf, Ragged) else leaf.nbytes
-
-
-def _options(padded: bool, n_step: int, gamma: float, offsets: Sequence[int] | None) -> _Options:
-    _require_positive("n_step", n_step)
-    if not (type(gamma) is float or isinstance(gamma, Real)) or not 0 <= gamma <= 1:
-        raise RecordingError(f"gamma = {show(gamma)}: expected a number from 0 to 1")
-    return _Options(padded, n_step, gamma, None if offsets is None else _integers("offsets", offsets))
-
-
-def _integers(name: str, given: ArrayLike) -> Positions:
-    array = np.asarray(given)
-    if array.ndim != 1 or array.dtype.kind not in "iu" or not array.size:
-        raise RecordingError(f"{name} = {show(given)}: expected a list of one or more integers")
-    return array.astype(np.int64)
-
-
-def _require_positive(name: str, number: object) -> None:
-    if not isinstance(number, (int, np.integer)) or number < 1:
-        raise RecordingError(f"{name} = {show(number)}: expected a positive integer")

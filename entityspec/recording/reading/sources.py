@@ -121,6 +121,10 @@ class Sources:
         each = [evolve(source, keys=tuple(dict.fromkeys(keys))) for source in self.each]
         return Sources(each, self.whole_schema, self._dtypes)
 
+    def whole(self) -> Sources:
+        """These sources before any `select`."""
+        return Sources([evolve(source, keys=None) for source in self.each], self.whole_schema)
+
     def cut_down(self, episodes: Positions) -> Sources:
         """Sources that know of only these episodes, which must be in rising order, and give the same dtypes."""
         parts = np.split(episodes, episodes.searchsorted(self.starts[1:-1]))

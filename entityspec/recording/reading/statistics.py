@@ -10,7 +10,7 @@ from attrs import frozen
 
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
-from entityspec.spec.arrays import Array
+from entityspec.spec.arrays import Array, absent_rows
 
 
 @frozen(eq=False)
@@ -43,6 +43,10 @@ def statistics_of(parts: Iterable[tree.Tree]) -> tree.Tree:
             measured = tree.map(_measure, part)
             total = measured if total is None else tree.map(_merge, total, measured)
     return total
+
+
+def without_masked(rows: Array) -> Array:
+    return np.ma.getdata(rows)[~absent_rows(rows)]  # type: ignore[no-any-return]
 
 
 def _measure(leaf: Array | Ragged | list[object]) -> Statistics | None:
