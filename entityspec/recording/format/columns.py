@@ -144,12 +144,13 @@ class Column(ABC):
 class Leaf(Column):
     """One column of a frame: rows of `dtype` and `shape`. If it `is_ragged`, a value has any number of them."""
 
-    is_ragged = is_optional = False
+    is_ragged = is_optional = is_records = False
     position = unit = 0  # its place in a frame, and what it has a value for; the schema sets them
 
     def __init__(self, field: str, dtype: DType, shape: Shape) -> None:
         self.field, self.dtype, self.shape, self.leaves = field, dtype, shape, [self]
-        self._own_form = dtype, shape, math.prod(shape) * dtype.itemsize
+        self.row_bytes = math.prod(shape) * dtype.itemsize
+        self._own_form = dtype, shape, self.row_bytes
 
     def parse(self, form: str | None) -> tuple[DType, Shape, int]:
         """The dtype, shape and bytes of a row."""
@@ -490,7 +491,7 @@ class NumbersColumn(Leaf):
 class RecordsColumn(Leaf):
     """Plain data, as the bytes of each value. If it `is_optional`, a frame in which each is {} leaves it out."""
 
-    is_ragged = True
+    is_ragged = is_records = True
 
     def __init__(self, field: str, is_optional: bool = True) -> None:
         super().__init__(field, np.dtype(np.uint8), ())

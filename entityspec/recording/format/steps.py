@@ -13,7 +13,14 @@ import numpy as np
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.recording.format import frames, values
-from entityspec.recording.format.columns import ArrayColumn, Leaf, NumbersColumn, RecordsColumn, Stored, unpack_counts
+from entityspec.recording.format.columns import (
+    STEP,
+    ArrayColumn,
+    Leaf,
+    NumbersColumn,
+    Stored,
+    unpack_counts,
+)
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import HEADER_BYTES, Location
 from entityspec.recording.format.index import PIECE, TERMINATED
@@ -22,6 +29,7 @@ from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.spec.arrays import Array
 
 UNEVEN_REWARDS = "rewards or discounts differ in shape between episodes (filter() for one shape)"
+_ZERO, _ONE = np.float64(0).tobytes(), np.float64(1).tobytes()
 _DIRECT_BYTES = 1 << 9  # values of this size are decoded straight into the array that is handed out
 
 
@@ -58,7 +66,7 @@ def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[by
         if column is not None:
             form, data, counts = column
             if len(data) > INLINE_BYTES:
-                data = paginate(data, leaf.width_of(column), isinstance(leaf, RecordsColumn), pages)
+                data = paginate(data, leaf.width_of(column), leaf.is_records, pages)
             if counts and len(counts) > INLINE_BYTES:
                 counts = paginate(counts, 1, False, pages)
             column = [form, data, counts]
@@ -124,11 +132,7 @@ class Frame:
         if not leaf.is_ragged:
             dtype, shape, width = leaf.parse(form)
             return np.ndarray((count, *shape), dtype, bytearray(data)) if len(data) == count * width else None
-        if (
-            isinstance(leaf, RecordsColumn)
-            and type(counts) is bytes
-            and (len(counts), sum(counts)) == (count, len(data))
-        ):
+        if leaf.is_records and type(counts) is bytes and (len(counts), sum(counts)) == (count, len(data)):
             return [record or EMPTY for record in map(BytesIO(data).read, counts)]
         return None
 
@@ -141,22 +145,26 @@ class Frame:
         """A leaf's column. Discounts that were left out are filled in."""
         column = self.columns[leaf.position]
         if column is None and leaf.field == "discount":
-            discounts = np.ones(self.counts[1])
-            discounts[self.pieces["steps"].cumsum()[self.pieces["flags"] & TERMINATED != 0] - 1] = 0.0
-            column = self.columns[leaf.position] = [discounts.dtype.str, discounts.tobytes(), None]
+            column = self.columns[leaf.position] = [None, self._default_discounts(), None]
         elif column is not None and type(column[1]) is list:
             paged = PagedColumn(self._location, self._pages_start, column[1])
             column = self.columns[leaf.position] = [column[0], paged, column[2]]
         return column  # type: ignore[no-any-return]
 
+    def _default_discounts(self) -> bytes:
+        if len(self.pieces) == 1:  # the usual frame of one env, for which NumPy would take longer
+            return _ONE * (self.counts[STEP] - 1) + (_ZERO if self.pieces["flags"].item() & TERMINATED else _ONE)
+        discounts = np.ones(self.counts[STEP])
+        discounts[self.pieces["steps"].cumsum()[self.pieces["flags"] & TERMINATED != 0] - 1] = 0.0
+        return discounts.tobytes()
+
     def rows(self, leaf: Leaf) -> tuple[Sequence[int], Sequence[int]]:
         """How many rows each value of a ragged column has, and where they start."""
         if (known := self._offsets.get(leaf.position)) is None:
-            counts = unpack_counts(
-                whole(self.columns[leaf.position][2], self._location, self._pages_start), self.counts[leaf.unit]
-            )
-            few = len(counts) < 100
-            offsets = list(accumulate(counts, initial=0)) if few else offsets_of(np.asarray(counts)).data
+            counts, count = self.columns[leaf.position][2], self.counts[leaf.unit]
+            if type(counts) is not bytes or len(counts) != count:  # bytes are a sequence of small counts as they are
+                counts = unpack_counts(whole(counts, self._location, self._pages_start), count)
+            offsets = [0, *accumulate(counts)] if count < 100 else offsets_of(np.asarray(memoryview(counts))).data
             if offsets[-1] > frames.MAX_FRAME_BYTES:
                 raise ValueError(f"{leaf.field} has impossible row counts")
             known = self._offsets[leaf.position] = counts, offsets
@@ -180,14 +188,14 @@ class LeafReader:
     def add(self, frame: Frame, start: int, stop: int) -> None:
         """Add the frame's values from `start` up to `stop`."""
         leaf = self._leaf
-        if (stored := frame.stored(leaf)) is None and leaf.is_optional:
+        if (stored := frame.columns[leaf.position]) is None and leaf.is_optional:
             self._records += [EMPTY] * (stop - start)
             return None
-        form, data, _ = stored  # type: ignore[misc]
-        width, rows = leaf.parse(form)[2], frame.counts[leaf.unit]
+        form, data, _ = stored if stored and type(stored[1]) is bytes else frame.stored(leaf)  # type: ignore[misc]
+        width, rows = leaf.row_bytes if form is None else leaf.parse(form)[2], frame.counts[leaf.unit]
         if leaf.is_ragged:
             counts, offsets = frame.rows(leaf)
-            if isinstance(leaf, RecordsColumn):
+            if leaf.is_records:
                 return self._add_records(data, offsets[start : stop + 1], offsets[-1])
             self._lengths += counts[start:stop]
             start, stop, rows = offsets[start], offsets[stop], offsets[-1]
@@ -195,7 +203,10 @@ class LeafReader:
             raise ValueError(f"{leaf.field} has the wrong number of values")
         if self._out is None or (form != self._form and stop > start):
             self._begin(form, width)
-        self._append(data, start * width, stop * width, self._done * width)
+        if type(data) is bytes and type(self._out) is bytearray:  # most runs of a sample, so it makes no call
+            self._out += data[start * width : stop * width]
+        else:
+            self._append(data, start * width, stop * width, self._done * width)
         self._done += stop - start
         return None
 
@@ -236,7 +247,7 @@ class LeafReader:
 
     def finish(self) -> Array | Ragged | list[bytes]:
         leaf = self._leaf
-        if isinstance(leaf, RecordsColumn):
+        if leaf.is_records:
             found: Any = self._records
         else:
             found = self._values()

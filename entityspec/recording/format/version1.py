@@ -1,7 +1,6 @@
 """Files of version 1, read into the tables and columns of today's. Each of their frames holds one piece."""
 
 import os
-from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -70,19 +69,24 @@ def columns_of(schema: Schema, piece: list[Any]) -> list[Stored | None]:
     observations, infos, ids, actions, rewards, discounts, extras, start = piece
     return [
         *_flattened(schema.observations, observations),
-        *(None if dicts is None else pack_records(dicts) for dicts in (infos, ids)),
+        None if infos is None else pack_records(infos),
+        None if ids is None else pack_records(ids),
         *_flattened(schema.actions, actions),
-        *(each and [" ".join(map(str, [each[0], *each[2:]])), each[1], None] for each in (rewards, discounts)),
+        rewards and _numbers(*rewards),
+        discounts and _numbers(*discounts),
         None if extras is None else pack_records(extras),
         None if start is None else pack_records([start]),
     ]
 
 
-def _flattened(column: Column, stored: list[Any]) -> Iterator[Stored]:
-    if isinstance(column, GroupColumn):
-        for child, part in zip(column.children.values(), stored, strict=True):
-            yield from _flattened(child, part)
-    elif isinstance(column, PlainColumn):
-        yield pack_records(stored)
-    else:
-        yield [stored[0], stored[1], pack_counts(stored[2]) if len(stored) > 2 else None]
+def _numbers(dtype: str, data: bytes, *shape: int) -> Stored:
+    return [" ".join([dtype, *map(str, shape)]) if shape else dtype, data, None]
+
+
+def _flattened(column: Column, stored: list[Any]) -> list[Stored]:
+    if type(column) is GroupColumn:
+        parts = zip(column.children.values(), stored, strict=True)
+        return [each for child, part in parts for each in _flattened(child, part)]
+    if type(column) is PlainColumn:
+        return [pack_records(stored)]
+    return [[stored[0], stored[1], pack_counts(stored[2]) if len(stored) > 2 else None]]
