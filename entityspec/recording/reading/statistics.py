@@ -46,7 +46,7 @@ def statistics_of(parts: Iterable[tree.Tree]) -> tree.Tree:
 
 
 def without_masked(rows: Array) -> Array:
-    return np.ma.getdata(rows)[~absent_rows(rows)]  # type: ignore[no-any-return]
+    return np.ma.getdata(rows)[~absent_rows(rows)]
 
 
 def _measure(leaf: Array | Ragged | list[object]) -> Statistics | None:
