@@ -150,6 +150,11 @@ def _generator(space: spaces.Space[Any]) -> np.random.Generator:
 Sampler = Callable[[np.random.Generator], Any]
 
 
+def _blank(kind: type) -> Any:
+    """Saved Stable-Baselines3 models name this function in their action space's pickle."""
+    return object.__new__(kind)
+
+
 class _LegalSpace(spaces.Space[Any]):
     """A built-in space whose `sample()` is legal for its env's current observation. A copy is the plain space."""
 
@@ -161,7 +166,7 @@ class _LegalSpace(spaces.Space[Any]):
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = {name: value for name, value in vars(self).items() if name != "sampler"}
-        return object.__new__, (type(self).__bases__[1],), state
+        return _blank, (type(self).__bases__[1],), state
 
 
 class LegalDict(_LegalSpace, spaces.Dict): ...
@@ -183,6 +188,6 @@ def sampling_with(space: spaces.Space[Any], sampler: Sampler) -> Any:
     """`space`, sampled by `sampler`, which gives None while there is no observation yet."""
     if type(space) not in _LEGAL_SPACES:
         return space
-    legal = object.__new__(_LEGAL_SPACES[type(space)])
+    legal = _blank(_LEGAL_SPACES[type(space)])
     vars(legal).update(vars(space), sampler=sampler)
     return legal
