@@ -122,6 +122,10 @@ class _Converter:
         if described.get("omitted") or not described.get("entry_point"):
             self.note("recover_environment will not work: the recording lacks the env's entry point or some keywords")
             return None
+        shown = schema_of(self.data)
+        if any(each.keys or each.catalog.schema.form != shown.form for each in self.data._sources.each):
+            self.note("recover_environment will not work: the env gave other keys, or another form, than are exported")
+            return None
         spec = to_gymnasium(described)
         spec.additional_wrappers += (PADDING,) if self._spec else ()
         try:

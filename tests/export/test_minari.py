@@ -13,6 +13,7 @@ import entityspec as es
 from entityspec.collect import collect
 from tests.export import recordings
 from tests.export.recordings import SAMPLES
+from tests.recording.helpers import SNAKE, record
 
 minari = pytest.importorskip("minari")
 
@@ -142,3 +143,11 @@ def test_any_spec_is_exact_or_refused(tmp_path_factory, source):
     for theirs, ours in zip(loaded, data, strict=True):
         np.testing.assert_equal(theirs.observations, spec.compile().pad(ours.observations))
         assert loaded.action_space.contains(at(theirs.actions, 0))
+
+
+def test_an_env_whose_observations_differ_from_the_export_is_not_offered(tmp_path):
+    data, _ = record(es.PadEntities(gym.make(SNAKE)), tmp_path / "run")
+    for number, view in enumerate([data.select("head"), es.open_dataset(data.path, spec=data.entity_spec)]):
+        export = export_minari(view, f"view-v{number}", root=tmp_path)
+        assert any("recover_environment will not work" in note for note in export.notes)
+        assert minari.MinariDataset(export.path / "data").env_spec is None
