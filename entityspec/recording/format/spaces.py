@@ -9,18 +9,8 @@ from gymnasium import spaces
 
 from entityspec.env.ragged_spaces import RaggedSpace
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.columns import (
-    UNSIZED,
-    ArrayColumn,
-    Column,
-    Convert,
-    GroupColumn,
-    IntegerColumn,
-    PlainColumn,
-    RaggedColumn,
-    SpaceWarning,
-    as_sequence,
-)
+from entityspec.recording.format.array_columns import ArrayColumn, Convert, IntegerColumn, RaggedColumn
+from entityspec.recording.format.columns import UNSIZED, Column, GroupColumn, PlainColumn, SpaceWarning, as_sequence
 from entityspec.recording.format.values import Unstorable
 
 MAX_SPACE_NESTING = 64

@@ -13,14 +13,8 @@ import numpy as np
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.recording.format import frames, values
-from entityspec.recording.format.columns import (
-    STEP,
-    ArrayColumn,
-    Leaf,
-    NumbersColumn,
-    Stored,
-    unpack_counts,
-)
+from entityspec.recording.format.array_columns import ArrayColumn
+from entityspec.recording.format.columns import STEP, Leaf, NumbersColumn, Stored, unpack_counts
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import HEADER_BYTES, Location
 from entityspec.recording.format.index import PIECE, TERMINATED

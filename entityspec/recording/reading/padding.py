@@ -6,7 +6,8 @@ from entityspec import tree
 from entityspec.encoding.padding import Padding, first_slots, scatter_rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
-from entityspec.recording.format.columns import Column, GroupColumn, RaggedColumn
+from entityspec.recording.format.array_columns import RaggedColumn
+from entityspec.recording.format.columns import Column, GroupColumn
 from entityspec.recording.format.description import Schema
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Arrays, nearest_to_zero, row_count
