@@ -7,6 +7,7 @@ import entityspec as es
 from entityspec import tree
 
 pytest.importorskip("pettingzoo")
+pytest.importorskip("pygame")  # tic-tac-toe imports it
 
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.test import api_test
