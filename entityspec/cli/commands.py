@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from entityspec.cli import terminal
 from entityspec.cli.failures import Commands
@@ -315,6 +316,10 @@ def train(env_id: str, **options: Any) -> None:
 
     It learns by PPO, or with --clone from a recording. --policy OUT then plays it in record, play and check.
     """
+    for name in ("steps", "envs") if options["clone"] else ("epochs",):
+        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            remedy = "--epochs sets the length of --clone" if options["clone"] else "for PPO, give --set epochs=N"
+            raise click.UsageError(f"--{name} does not apply to this run ({remedy})")
     from entityspec.cli.train import run
 
     run(env_id, **options)
