@@ -16,7 +16,7 @@ import numpy as np
 
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import EncodeError, show
-from entityspec.spec.arrays import Array, DType, element_name, is_tensor
+from entityspec.spec.arrays import Array, DType, element_name, has_masked_values, is_tensor
 
 Tree: TypeAlias = Any  # a leaf, or a dict or tuple of trees
 KeyPath: TypeAlias = tuple[Hashable, ...]
@@ -174,7 +174,11 @@ def _concatenate_leaves(*parts: Any) -> object:
         return Ragged.unchecked(values, offsets_of(np.concatenate([part.lengths for part in parts])))
     if isinstance(parts[0], list):
         return [item for part in parts for item in part]
-    return (sys.modules["torch"].cat if is_tensor(parts[0]) else type(parts[0]).concatenate)(parts)
+    if not is_tensor(parts[0]):
+        return type(parts[0]).concatenate(parts)
+    if len(dtypes := {str(part.dtype) for part in parts}) > 1:  # PyTorch would round int64 to float32
+        raise EncodeError(f"the tensors have several dtypes, {sorted(dtypes)} (convert them to one)")
+    return sys.modules["torch"].cat(parts)
 
 
 def common_dtype(arrays: Sequence[Array]) -> DType:
@@ -240,10 +244,11 @@ def _copy_other(value: Any, deep: bool) -> Any:
 def difference(
     actual: Tree, expected: Tree, path: str = "value", *, typed: bool = True, ordered: bool = False
 ) -> str | None:
-    """The first difference between two nested values in words, or None. NaN equals NaN.
+    """The first difference between two nested values in words, or None. NaN equals NaN, and masked equals masked.
 
     `path` names the whole value in the result. With `typed=False`, numbers of different types and dtypes may be
-    equal. With `ordered=True`, dicts must also have their keys in the same order.
+    equal. With `ordered=True`, dicts must also have their keys in the same order. Objects that define no `==`
+    are compared by type alone.
 
     >>> es.tree.difference({"x": np.array([1, 2])}, {"x": np.array([1, 3])}, "batch")
     "batch['x'][1] is 2 instead of 3"
@@ -290,15 +295,16 @@ def _are_sequences(actual: object, expected: object, typed: bool) -> bool:
 
 def _leaf_difference(actual: Any, expected: Any, path: str, typed: bool) -> str | None:
     if not typed and isinstance(actual, _NUMBERS) and isinstance(expected, _NUMBERS):
-        return _array_difference(np.asarray(actual), np.asarray(expected), path, typed)
+        return _array_difference(np.asanyarray(actual), np.asanyarray(expected), path, typed)
     are_scalars = isinstance(actual, np.generic) and isinstance(expected, np.generic)  # one dtype can have two types
     if actual.dtype != expected.dtype if are_scalars else type(actual) is not type(expected):
         return f"{path} is {_with_type(actual)} instead of {_with_type(expected)}"
     if isinstance(actual, np.ndarray):
         return _array_difference(actual, expected, path, typed)
     if is_tensor(actual):  # its repr leaves values out
-        typed_alike = (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        return difference(actual.tolist(), expected.tolist(), path) if typed_alike else _instead(path, actual, expected)
+        if actual.shape != expected.shape or (typed and actual.dtype != expected.dtype):
+            return _instead(path, actual, expected)
+        return difference(actual.tolist(), expected.tolist(), path, typed=typed)
     if not any("__eq__" in vars(base) for base in type(actual).__mro__[:-1]) and not isinstance(actual, Enum):
         return None  # copies of it are never equal, so its type is all there is to go by
     try:
@@ -311,13 +317,14 @@ def _leaf_difference(actual: Any, expected: Any, path: str, typed: bool) -> str 
 def _array_difference(actual: Array, expected: Array, path: str, typed: bool) -> str | None:
     if actual.shape != expected.shape:
         return f"{path} has shape {actual.shape} instead of {expected.shape}"
-    if actual.dtype != expected.dtype:
-        if typed:
-            return f"{path} has dtype {actual.dtype} instead of {expected.dtype}"
-    elif actual.tobytes() == expected.tobytes():
+    if typed and actual.dtype != expected.dtype:
+        return f"{path} has dtype {actual.dtype} instead of {expected.dtype}"
+    is_masked = has_masked_values(actual) or has_masked_values(expected)
+    if not is_masked and actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
         return None
-    if actual.dtype.kind == "O":
-        return difference(actual.tolist(), expected.tolist(), path)
+    if is_masked or actual.dtype.kind == "O":  # in a list, a masked value is None
+        # Untyped, a lone integer that NumPy can only hold as an object would come back here for ever.
+        return difference(actual.tolist(), expected.tolist(), path, typed=typed or not actual.ndim)
     unequal = np.argwhere((actual != expected) & ((actual == actual) | (expected == expected)))
     if not len(unequal):
         return None

@@ -30,6 +30,7 @@ def test_a_copy_does_not_differ(info):
         (OrderedDict(b=1, a=2), {"a": 2, "b": 1}),
         (object(), object()),
         (np.array([np.nan, -0.0]), np.array([np.nan, 0.0])),
+        (np.ma.array([1, np.nan], mask=[1, 0]), np.ma.array([2, np.nan], mask=[1, 0])),
     ],
 )
 def test_equal_values_do_not_differ(actual, expected):
@@ -50,6 +51,8 @@ def test_equal_values_do_not_differ(actual, expected):
         (np.zeros((0, 2)), np.zeros((0, 3)), "x has shape (0, 2) instead of (0, 3)"),
         (np.array([[np.nan, np.nan]]), np.array([[np.nan, 1]]), "x[0,1] is nan instead of 1.0"),
         (np.array(1), np.array(2), "x is 1 instead of 2"),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2]), "x[1] is None (NoneType) instead of 2 (int)"),
+        (np.ma.array([999999]), np.ma.array([0], mask=True), "x[0] is 999999 (int) instead of None (NoneType)"),
         (es.Ragged([1, 2], [0, 1, 2]), es.Ragged([1, 2], [0, 2, 2]), "x.offsets[1] is 1 instead of 2"),
     ],
 )
@@ -61,6 +64,16 @@ def test_untyped_numbers_are_compared_by_value():
     assert difference(np.float32(0.5), 0.5, "x", typed=False) is None
     assert difference(np.float32(0.1), 0.1, "x", typed=False)
     assert difference(2**64, 2**64 + 1, "x", typed=False)
+    assert difference(np.array([1, None]), np.array([1.0, None]), "x", typed=False) is None
+    assert difference(np.ma.array([1, 2], mask=[0, 1]), np.array([1, 2]), "x", typed=False)
+
+
+def test_tensors_of_two_dtypes_are_compared_by_value_and_never_rounded():
+    torch = pytest.importorskip("torch")
+    assert difference(torch.ones(2), torch.ones(2).double(), typed=False) is None
+    assert difference(torch.ones(2), torch.ones(2).double())
+    with pytest.raises(es.EncodeError, match="several dtypes"):
+        tree.concatenate([torch.tensor([2**24 + 1]), torch.tensor([0.5])])
 
 
 def test_key_order_counts_when_asked():
