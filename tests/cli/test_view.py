@@ -130,6 +130,17 @@ def test_a_board_has_cells_where_every_position_is_whole(view, x, cells):
     assert view().evaluate("reaches().map(plainAxis).map(axis => axis.hasCells ? axis.cells : null)") == cells
 
 
+def test_each_axis_of_a_position_vector_has_its_own_bounds(view):
+    unit = es.Entity(es.Vector("position", 3, [0, 0, -50], [5, 3, 50], integer=True))
+    spec = es.Spec({"unit": unit}, globals=[es.Grid("heat", (4, 6))], actions={"wait": es.Choice(1)})
+    observation = spec.compile().encode({"unit": [((4, 2, 9),)], "global": [np.zeros((4, 6))]})
+    with es.Writer("d", entity_spec=spec) as writer:
+        writer.begin(observation).step({"wait": 0}, observation, 0.0, True)
+    page = view()
+    assert page.colors([page.cell(4, 2)]) == [BLUE]
+    assert page.input_value("#grid") == "heat"
+
+
 def test_back_forward_and_reload_restore_the_episode_the_step_and_the_selection(view):
     data = recordings.sample("d", "Skirmish-v0", 3, policy="scripted")
     page = view(address="#episode=0")

@@ -1,8 +1,10 @@
 """What the page needs to know of a dataset's entities and actions. Lists stand where keys would be users' names."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from entityspec.errors import SpecError, suggest
@@ -27,7 +29,7 @@ def describe_entities(spec: Spec | None, position: str | None) -> list[Descripti
     entities: list[Description] = []
     for name, rows in spec.layout.rows.items() if spec else ():
         features = list(map(_feature, rows.slots))
-        place = None if name == GLOBAL else _position(features, candidates)
+        place = None if name == GLOBAL else _position(rows.slots, candidates)
         entities.append({"name": name, "global": name == GLOBAL, "features": features, "position": place})
     if position and not any(entity["position"] for entity in entities):
         numbers = dict.fromkeys(each["name"] for each in _entity_features(entities) if each["kind"] == "number")
@@ -54,21 +56,26 @@ def _feature(slot: Slot) -> Description:
     if column.is_flag:
         return feature | {"kind": "category", "count": 2, "labels": ["false", "true"]}
     if (categories := column.categories) is None:
-        low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
-        return feature | {"kind": "number", "low": low, "high": high}
+        return feature | {"kind": "number"}
     labels = {"start": str(categories.labels[0])} if categories.is_numbered else {"labels": categories.texts()}
     return feature | {"kind": "category", "count": len(categories)} | labels
 
 
-def _position(features: list[Description], candidates: list[tuple[str, ...]]) -> list[tuple[int, int]] | None:
-    """For x and for y: which feature, and which of its elements."""
-    numbers = {each["name"].lower(): (n, each["shape"]) for n, each in enumerate(features) if each["kind"] == "number"}
+def _position(slots: Sequence[Slot], candidates: list[tuple[str, ...]]) -> list[Description] | None:
+    """For x and for y: which feature, which of its elements, and those of its bounds that are declared."""
+    numbers = {slot.name.lower(): (n, slot.shape) for n, slot in enumerate(slots) if _feature(slot)["kind"] == "number"}
+
+    def axis(number: int, element: int) -> Description:
+        feature: Any = slots[number].feature
+        bounds = [float(np.broadcast_to(end, feature.shape).flat[element]) for end in (feature.low, feature.high)]
+        return {"number": number, "element": element, "bounds": list(filter(math.isfinite, bounds))}
+
     for names in candidates:
         match [numbers.get(name.lower()) for name in names]:
             case [(int() as x, ()), (int() as y, ())]:
-                return [(x, 0), (y, 0)]
+                return [axis(x, 0), axis(y, 0)]
             case [(int() as vector, (int() as length,))] if length >= 2:
-                return [(vector, 0), (vector, 1)]
+                return [axis(vector, 0), axis(vector, 1)]
     return None
 
 

@@ -41,7 +41,7 @@ function typeColor(entity) {
 }
 
 function coordinate(thing, axis) {
-  const [number, element] = thing.entity.position[axis];
+  const { number, element } = thing.entity.position[axis];
   return thing.column(number).at(thing.place, element);
 }
 

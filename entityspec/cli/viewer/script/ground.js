@@ -12,21 +12,13 @@ function reachOf(axis) {
     high = -Infinity,
     isWhole = true,
     isDeclared = false;
-  for (const { features, position, index } of placed) {
-    const [number, element] = position[axis],
-      bounds = [features[number].low, features[number].high];
+  for (const { position, index } of placed) {
+    const { number, element, bounds } = position[axis];
     const column = episode.entities[index].features[number];
     const values = new Float64Array(column.length).map((_, row) => column.at(row, element));
-    [low, high] = extent(
-      values,
-      ...extent(
-        bounds.filter(bound => bound !== null),
-        low,
-        high,
-      ),
-    );
+    [low, high] = extent(values, ...extent(bounds, low, high));
     isWhole &&= !values.some(value => Math.abs(value - Math.round(value)) > ROUNDING);
-    isDeclared ||= !bounds.includes(null);
+    isDeclared ||= bounds.length === 2;
   }
   if (isWhole) [low, high] = [Math.ceil(low - ROUNDING), Math.floor(high + ROUNDING)];
   return low <= high ? { low, high, isWhole, isDeclared } : { low: 0, high: 1, isWhole, isDeclared: false };
