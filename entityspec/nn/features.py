@@ -46,7 +46,7 @@ class ColumnEmbedding(nn.Module):
         return (self.presence < 0) | (stored != 0)[:, self.presence] if self.has_optional else None
 
     def forward(self, stored: Tensor) -> Tensor:
-        values, present = self.scaling.tamed(stored), self._present(stored)
+        values, present = self.scaling.damped(stored), self._present(stored)
         return torch.addmm(
             self.bias, (values if present is None else values * present).to(self.bias.dtype), self.weight
         )
@@ -114,7 +114,7 @@ class GridEmbedding(nn.Module):
         dtype = self.output.weight.dtype
         if self.table is None:
             assert self.scaling
-            cells = self.scaling.tamed(stored.reshape(len(stored), *self.shape)).to(dtype)
+            cells = self.scaling.damped(stored.reshape(len(stored), *self.shape)).to(dtype)
         else:
             is_one_hot = stored.ndim > self.axes + 1
             cells = stored.to(dtype) @ self.table.weight if is_one_hot else self.table(stored.long())

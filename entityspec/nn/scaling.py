@@ -41,12 +41,13 @@ def ranges_of(slot: Slot, dtype: DType, names: Sequence[Hashable]) -> list[Range
 class Scaling(nn.Module):
     """Scales the last axis of stored values. Columns that lack a bound stay as they are until `update` is called."""
 
-    middle: Tensor
-    reach: Tensor
-    count: Tensor
-    origin: Tensor
+    # Each has an entry for each column. A scaled value is (origin + stored * unit - middle) / reach.
+    origin: Tensor  # this and `unit` undo `normalize=True`
     unit: Tensor
-    is_bounded: Tensor
+    middle: Tensor  # the middle of the bounds, or the running mean
+    reach: Tensor  # half the distance between the bounds, or the running standard deviation
+    count: Tensor  # of the values behind the running statistics
+    is_bounded: Tensor  # whether the column had both bounds in the first spec that these weights were made for
 
     def __init__(self, ranges: Sequence[Range], dtype: DType) -> None:
         super().__init__()
@@ -57,13 +58,18 @@ class Scaling(nn.Module):
         # Not every device has float64, so it is used only where float32 would lose the differences.
         is_plain = np.can_cast(dtype, np.float32) and np.abs([low, high]).max(initial=0) < _PRECISE_IN_FLOAT32
         kind, reach = torch.float32 if is_plain else torch.float64, high / 2 - low / 2
-        self.has_statistics = not is_bounded.all()
         self.register_buffer("middle", torch.tensor(low / 2 + high / 2, dtype=kind))
         self.register_buffer("reach", torch.tensor(np.where(reach > 1 / _LARGEST, reach, 1), dtype=kind))
         self.register_buffer("count", torch.zeros(len(ranges), dtype=torch.int64))
         self.register_buffer("origin", torch.tensor(low * normalized, dtype=kind), persistent=False)
         self.register_buffer("unit", torch.tensor(np.where(normalized, reach, 0.5) * 2, dtype=kind), persistent=False)
-        self.register_buffer("is_bounded", torch.tensor(is_bounded), persistent=False)
+        self.register_buffer("is_bounded", torch.tensor(is_bounded))
+        self._note_statistics()
+        self.register_load_state_dict_post_hook(Scaling._note_statistics)  # type: ignore[no-untyped-call]
+
+    def _note_statistics(self, *unused: object) -> None:
+        """Kept as a Python bool, since asking a tensor in each pass would wait for the device."""
+        self.has_statistics = not self.is_bounded.all()
 
     def raw(self, stored: Tensor) -> Tensor:
         """The values in the game's own units."""
@@ -72,8 +78,8 @@ class Scaling(nn.Module):
     def forward(self, stored: Tensor) -> Tensor:
         return ((self.raw(stored) - self.middle) / self.reach).clamp(-_LARGEST, _LARGEST)
 
-    def tamed(self, stored: Tensor) -> Tensor:
-        """The scaled values, with outliers of unbounded columns brought in to their logarithm."""
+    def damped(self, stored: Tensor) -> Tensor:
+        """The scaled values, with asinh applied to unbounded columns, so that outliers grow only logarithmically."""
         scaled: Tensor = self(stored)
         return torch.where(self.is_bounded, scaled, scaled.asinh()) if self.has_statistics else scaled
 
@@ -100,5 +106,6 @@ class Scaling(nn.Module):
     def inherit(self, old: Scaling) -> None:
         """Old columns keep their scale even if their bounds have changed, so that values mean what they did."""
         places = places_among(old.names, self.names)
-        for name in ("middle", "reach", "count"):
+        for name in ("middle", "reach", "count", "is_bounded"):
             self.get_buffer(name)[places] = old.get_buffer(name).to(self.get_buffer(name))
+        self._note_statistics()

@@ -178,6 +178,16 @@ def test_a_grown_spec_keeps_the_old_weights_by_name(tmp_path):
     torch.testing.assert_close(new_odds[:, [2, 0]].log_softmax(1), old_odds)
 
 
+@pytest.mark.parametrize(("old", "new"), [((), (0, 100)), ((0, 100), (0, None))])
+def test_a_number_keeps_its_scale_when_it_gains_or_loses_a_bound(tmp_path, old, new):
+    old, new = (unit_spec(es.Scalar("hp", *bounds)) for bounds in (old, new))
+    policy, batch = EntityPolicy(old), batch_of(old, {"unit": [(99,)]})
+    policy.update_statistics(batch_of(old, {"unit": [(1,), (5,)]}))
+    (carried := policy.for_spec(new)).save(tmp_path)
+    for each in (carried, EntityPolicy.load(tmp_path)):
+        torch.testing.assert_close(each.value(batch), policy.value(batch))
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
