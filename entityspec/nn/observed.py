@@ -38,6 +38,8 @@ class Observed:
         """The entries of each action, actor by actor. Raises `ActionError` if there are too few or too many."""
         if self._fixed is not None:
             self._fixed.is_flat &= not isinstance(actions, Mapping)  # a dataset's padded actions stay a dict
+            if self._fixed.is_flat and self._fixed.size == 1 and as_array(actions).ndim == (0 if self.is_single else 1):
+                actions = as_array(actions)[..., None]  # `discrete=True` gives a number, and no array of one slot
             actions = self._fixed.unpad(actions, self._as_given)
         ActionReader(self.layout).check_names(actions)
         return {name: self._entries(action, actions[name]) for name, action in self.layout.actions.items()}

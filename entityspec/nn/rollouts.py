@@ -53,6 +53,8 @@ class Rollouts:
     def __init__(self, policy: EntityPolicy, envs: VectorEnv[Any, Any, Any], rng: np.random.Generator) -> None:
         if not isinstance(core := getattr(envs, "unwrapped", None), BaseVectorEnv):
             raise SpecError(f"envs = {show(envs)}: expected an EntityVectorEnv or a BatchEnv (use gymnasium.make_vec)")
+        if getattr(envs, "entity_spec", core.entity_spec) != policy.spec:
+            raise SpecError("the envs have another spec than the policy (train policy.for_spec(envs.entity_spec))")
         self.policy, self.envs, self.core, self.rng = policy, envs, core, rng
         self._observations = envs.reset(seed=int(rng.integers(SEEDS - envs.num_envs)))[0]
         self._returns, self._is_real = np.zeros(envs.num_envs), np.ones(envs.num_envs, bool)

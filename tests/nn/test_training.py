@@ -1,3 +1,5 @@
+import contextlib
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -110,21 +112,66 @@ def test_a_clone_plays_like_its_teacher_and_records_its_odds(tmp_path):
     assert extras["value"] == pytest.approx(out.value.item())
 
 
-def test_cloning_takes_a_padded_recording_and_leaves_out_illegal_steps(tmp_path):
-    with es.Recorder(es.PadEntities(gym.make("entityspec_envs:Minefield-v0")), tmp_path) as env:
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("wrapper", [es.PadEntities, es.FlattenEntities])
+def test_cloning_takes_a_padded_recording_and_leaves_out_illegal_steps(tmp_path, wrapper, discrete):
+    with es.Recorder(wrapper(gym.make("entityspec_envs:Minefield-v0"), discrete=discrete), tmp_path) as env:
         env.reset(seed=0)
         for order in (2, 2, 3):  # the rover starts on the left edge, so "left" is masked out
-            env.step(np.array([order]))
+            env.step(order if discrete else np.array([order]))
     data = es.open_dataset(tmp_path)
     policy = EntityPolicy(data.entity_spec)
     step = data.transitions([2])
     expected = -policy(step.observations, step.actions).log_prob.item()
+    assert -policy(*es.tree.take((step.observations, step.actions), 0)).log_prob.item() == pytest.approx(expected)
     assert clone_behaviour(policy, data, 1) == [pytest.approx(expected)]
+
+
+class Turns(es.MultiPlayerEnv):
+    """Two players take turns for four steps, and always see the same."""
+
+    def __init__(self):
+        super().__init__(es.Spec({}, globals=["one"], actions={"say": es.Choice(2)}), ["first", "second"])
+        self.views = {player: {"global": [1]} for player in self.players}
+
+    def acting_players(self):
+        return [self.players[self.steps % 2]]
+
+    def begin(self, options):
+        self.steps = 0
+        return es.restart(self.views, shape=2)
+
+    def act(self, actions):
+        self.steps += 1
+        return (es.transition if self.steps < 4 else es.termination)([0, 0], self.views, shape=2)
+
+
+def test_cloning_leaves_out_what_a_player_gave_while_it_sat_out(tmp_path):
+    with contextlib.closing(es.VectorRecorder(es.EntityVectorEnv(Turns, 1), tmp_path)) as envs:
+        envs.reset(seed=0)
+        for said in ([1, 0], [0, 1]) * 2:  # whoever has the turn says 1
+            envs.step({"say": np.array(said)})
+    data = es.open_dataset(tmp_path)
+    policy = EntityPolicy(data.entity_spec)
+    clone_behaviour(policy, data, 20, seed=0)
+    assert policy({"global": np.ones(1, np.float32)}, {"say": 1}).log_prob.exp() > 0.95
+
+
+def test_cloning_refuses_actions_that_a_wrapper_has_rescaled(tmp_path):
+    env = gym.wrappers.RescaleAction(es.FlattenEntities(gym.make("entityspec_envs:Swarm-v0", num_drones=2)), 0, 1)
+    with es.Recorder(env, tmp_path) as env:
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+    data = es.open_dataset(tmp_path)
+    with pytest.raises(es.RecordingError, match="does not hold the spec's own actions"):
+        clone_behaviour(EntityPolicy(data.entity_spec), data)
 
 
 def test_what_cannot_be_trained_is_refused():
     policy = EntityPolicy(best_of_eight().entity_spec)
     with pytest.raises(es.SpecError, match="make_vec"):
         train_ppo(policy, gym.make("CartPole-v1"))
+    with pytest.raises(es.SpecError, match="for_spec"):  # its arrays have the same shapes, and another scale
+        train_ppo(policy, gym.make_vec("entityspec_envs:BestOfMany-v0", 1, num_candidates=8, num_picks=4), 1)
     with pytest.raises(es.SpecError, match="gamma = 2"):
         PPOSettings(gamma=2)
