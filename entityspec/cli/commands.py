@@ -1,9 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import os
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,75 +9,21 @@ from click.core import ParameterSource
 
 from entityspec.cli import terminal
 from entityspec.cli.failures import Commands
-
-
-class LocalPath(click.Path):
-    """A path that is refused if it is a URL."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from entityspec.recording.paths import local_path
-
-        local_path(value)  # messages go on showing the path as it was typed
-        return super().convert(value, param, ctx)
-
-
-PATH = LocalPath(path_type=Path)
-COUNT = click.IntRange(min=1)
-SEED = click.IntRange(min=0)
-
-dataset_argument = click.argument("folder", type=LocalPath(exists=True, path_type=Path))
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the facts as JSON.")
-salvage_option = click.option("--salvage", is_flag=True, help="Leave out what is damaged, and go on.")
-
-
-def _parse_options(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, object]:
-    import ast
-
-    options = {}
-    for option in given:
-        name, equals, text = option.partition("=")
-        if not equals or not name.isidentifier():
-            raise click.BadParameter(f"{option!r}: expected NAME=VALUE, such as num_snakes=3")
-        try:
-            options[name] = ast.literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
-        except (ValueError, SyntaxError):
-            options[name] = text
-    return options
-
-
-def _env_id(context: click.Context, parameter: click.Parameter, given: str) -> str:
-    sys.path.insert(0, os.getcwd())  # as `python -m` does, for the modules that envs and policies name
-    return given
-
-
-def env_arguments(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option(
-        "--option",
-        "-o",
-        "env_options",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=_parse_options,
-        help="A keyword for the env: a Python literal, or else text. Repeatable.",
-    )(command)
-    return click.argument("env_id", callback=_env_id)(command)
-
-
-def _policy(context: click.Context, parameter: click.Parameter, given: str | None) -> object:
-    if given in (None, "random", "scripted") or (":" in given and not os.path.isdir(given)):
-        return given
-    if not os.path.isdir(given):
-        raise click.BadParameter(f"{given!r}: expected random, scripted, module:function or a folder that train wrote")
-    from entityspec.nn import SavedPolicy
-
-    return SavedPolicy(given)
-
-
-policy_option = partial(click.option, "--policy", "-p", callback=_policy)
-
-
-def _parse_positions(context: click.Context, parameter: click.Parameter, given: str | None) -> list[int] | None:
-    return None if given is None else [click.INT(part, parameter, context) for part in given.split(",")]
+from entityspec.cli.parameters import (
+    COUNT,
+    PATH,
+    SEED,
+    LocalPath,
+    dataset_argument,
+    env_arguments,
+    json_option,
+    minari_root_option,
+    parse_options,
+    parse_policy,
+    parse_positions,
+    policy_option,
+    salvage_option,
+)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -162,8 +105,7 @@ def verify(folder: Path, sealed: bool, as_json: bool) -> None:
         damage = [{"path": str(each.path), "offset": each.offset, "problem": each.problem} for each in report.damage]
         terminal.json({"ok": ok, **counts, "unsealed": list(map(str, report.unsealed)), "damage": damage})
         sys.exit(0 if ok else 1)
-    rows = [(name, f"{count:,}") for name, count in counts.items()]
-    rows += [("unsealed", f"{path} (still being written, or its writer crashed)") for path in report.unsealed]
+    rows = [(name, f"{count:,}") for name, count in counts.items()] + terminal.unsealed_rows(report.unsealed)
     terminal.table(None, rows + [("damage", str(each)) for each in report.damage])
     if not report.ok:
         raise click.ClickException(f"{folder} is damaged (inspect, view and export read the rest with --salvage)")
@@ -176,7 +118,7 @@ def verify(folder: Path, sealed: bool, as_json: bool) -> None:
 @dataset_argument
 @click.option("--parquet", type=PATH, metavar="OUT", help="Write Parquet tables into the new folder OUT.")
 @click.option("--minari", metavar="ID", help="Write the Minari dataset ID, such as snake-v0.")
-@click.option("--minari-root", type=PATH, help="Minari's folder.  [default: $MINARI_DATASETS_PATH, or Minari's own]")
+@minari_root_option
 @click.option("--infos/--no-infos", default=True, help="Whether to export infos.")
 @click.option("--complete", is_flag=True, help="Leave out episodes that were cut short.")
 @salvage_option
@@ -210,8 +152,7 @@ def export(
     if as_json:
         terminal.json(result._asdict() | {"path": str(result.path)})
         return
-    written = f"{terminal.counted(result.episodes, 'episode')} and {terminal.counted(result.steps, 'step')}"
-    terminal.lines(f"Wrote {written} to {result.path}")
+    terminal.lines(f"Wrote {terminal.episodes_and_steps(result.episodes, result.steps)} to {result.path}")
     for note in result.notes:
         terminal.lines(f"Note: {note}")
 
@@ -219,7 +160,7 @@ def export(
 @main.command("import")
 @click.argument("folder", type=PATH)
 @click.option("--minari", required=True, metavar="ID", help="Read the local Minari dataset ID, such as snake-v0.")
-@click.option("--minari-root", type=PATH, help="Minari's folder.  [default: $MINARI_DATASETS_PATH, or Minari's own]")
+@minari_root_option
 @click.option("--infos/--no-infos", default=True, help="Whether to import infos.")
 @json_option
 def import_(folder: Path, minari: str, minari_root: Path | None, infos: bool, as_json: bool) -> None:
@@ -233,14 +174,14 @@ def import_(folder: Path, minari: str, minari_root: Path | None, infos: bool, as
     if as_json:
         terminal.json({"path": str(path), "episodes": episodes, "steps": steps})
     else:
-        terminal.lines(f"Wrote {terminal.counted(episodes, 'episode')} and {terminal.counted(steps, 'step')} to {path}")
+        terminal.lines(f"Wrote {terminal.episodes_and_steps(episodes, steps)} to {path}")
 
 
 @main.command()
 @dataset_argument
 @click.option("--out", type=PATH, help="The page to write.  [default: FOLDER's name and .html, here]")
 @click.option("--episodes", "-n", type=COUNT, default=50, help="The most to include, or the most games.")
-@click.option("--pick", metavar="N,N", callback=_parse_positions, help="Include these episodes, by position.")
+@click.option("--pick", metavar="N,N", callback=parse_positions, help="Include these episodes, by position.")
 @click.option("--megabytes", type=click.FloatRange(0, 400, min_open=True), default=20, help="The page's largest size.")
 @click.option("--position", metavar="X,Y", help="Two features, or one vector, that place an entity.")
 @click.option("--color", metavar="FEATURE", help="The category that colours an entity at first.")
@@ -281,7 +222,7 @@ def check(env_id: str, **options: Any) -> None:
 @click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
 @policy_option(help="Suggests actions.  [default: scripted if the env has one, or else random]")
 @click.option("--player", help="Your side in a game for several players.  [default: the first]")
-@click.option("--others", callback=_policy, help="The other players' policy.  [default: scripted, or else random]")
+@click.option("--others", callback=parse_policy, help="The other players' policy.  [default: scripted, or else random]")
 @click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
 @click.option("--infos/--no-infos", default=True, help="Whether to record infos.")
 def play(env_id: str, **options: Any) -> None:
@@ -305,7 +246,7 @@ def play(env_id: str, **options: Any) -> None:
     "settings",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_parse_options,
+    callback=parse_options,
     help="An option of EntityPolicy or PPOSettings, such as layers=2 or gamma=0.99. Repeatable.",
 )
 @click.option("--device", default="cpu", help="PyTorch's name for it, such as cuda.")

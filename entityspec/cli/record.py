@@ -33,7 +33,7 @@ def run(env_id: str, folder: Path, episodes: int, workers: int | None, on_ray: b
     else:
         earlier = f"It already had {terminal.counted(episodes - added, 'episode')} of this run. " * (added < episodes)
         terminal.lines(
-            f"Added {terminal.counted(added, 'episode')} and {terminal.counted(steps, 'step')} to {folder} "
+            f"Added {terminal.episodes_and_steps(added, steps)} to {folder} "
             f"in {seconds:.1f} s. {earlier}Mean return {terminal.number(mean_return)}, seed {result.seed}."
         )
 

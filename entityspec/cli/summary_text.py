@@ -9,11 +9,13 @@ from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import dotted, json_text
 
 _MOST_LABELS, _MOST_KEYS = 5, 60
-
-
-def _env_rows(spec: Facts) -> list[tuple[str, str]]:
-    names = {"kwargs": "keywords", "max_episode_steps": "time limit", "wrappers": "wrappers", "omitted": "not kept"}
-    return [(label, json_text(spec[key])) for key, label in (names | {"versions": "versions"}).items() if spec.get(key)]
+_ENV_LABELS = {
+    "kwargs": "keywords",
+    "max_episode_steps": "time limit",
+    "wrappers": "wrappers",
+    "omitted": "not kept",
+    "versions": "versions",
+}
 
 
 def print_summary(data: Dataset, facts: Facts) -> None:
@@ -24,8 +26,9 @@ def print_summary(data: Dataset, facts: Facts) -> None:
         ("steps", number(facts["steps"])),
         ("files", f"{facts['files']:,}, {terminal.size(facts['bytes'])}"),
     ]
-    rows += [("unsealed", f"{path} (still being written, or its writer crashed)") for path in facts["unsealed"]]
-    rows += _env_rows(facts["env_spec"]) if facts["env_spec"] else []
+    rows += terminal.unsealed_rows(facts["unsealed"])
+    env_spec = facts["env_spec"] or {}
+    rows += [(label, json_text(env_spec[key])) for key, label in _ENV_LABELS.items() if env_spec.get(key)]
     rows += [(name, facts[name]) for name in ("form", "observation_space", "action_space") if facts[name]]
     rows += [("metadata", json_text(facts["metadata"]))] if facts["metadata"] else []
     terminal.table(None, rows)

@@ -55,6 +55,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def episodes_and_steps(episodes: int, steps: int) -> str:
+    return f"{counted(episodes, 'episode')} and {counted(steps, 'step')}"
+
+
+def unsealed_rows(paths: Iterable[object]) -> list[tuple[str, str]]:
+    return [("unsealed", f"{path} (still being written, or its writer crashed)") for path in paths]
+
+
 def size(count: int) -> str:
     """Format a byte count, such as '1.2 MB'."""
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB" if count >= 1e3 else f"{count} B"
