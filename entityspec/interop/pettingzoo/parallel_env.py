@@ -9,11 +9,11 @@ from gymnasium import spaces
 
 from entityspec.env import flat_observation_space, observation_space
 from entityspec.env.context import ActionContext
-from entityspec.env.fixed_actions import value_space
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
+from entityspec.interop.pettingzoo.agent_type import AgentType
 from entityspec.spec import Spec
 from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_switch
@@ -26,72 +26,6 @@ ByAgent = dict[Any, Any]
 StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 
 MAX_STEPS_WITHOUT_AGENTS = 100_000
-
-
-class _AgentType:
-    """What the agents of one entity type, or the one agent of the global actions, have in common."""
-
-    def __init__(self, spec: Spec, entity: str | None, world: spaces.Dict | spaces.Box) -> None:
-        self.entity = entity
-        self.max_count = 1 if entity is None else spec.compile().padding.max_counts[entity]
-        self.actions = {name: each for name, each in spec.layout.actions.items() if entity in (each.actors or [None])}
-        self.discrete = {name: each for name, each in self.actions.items() if each.is_discrete}
-        self.action_space = self._joined_space([value_space(each) for each in self.actions.values()])
-        # Beside a Continuous action the mask must hold None, which no space does; then it goes in the info.
-        self.mask_is_observed = isinstance(world, spaces.Dict) and len(self.discrete) == len(self.actions)
-        self.observation_space = self._flat_space(world) if isinstance(world, spaces.Box) else self._dict_space(world)
-
-    def _dict_space(self, world: spaces.Dict) -> spaces.Space[Any]:
-        parts: list[tuple[str, spaces.Space[Any]]] = [("observation", world)]
-        parts.append(("row", spaces.Discrete(self.max_count + 1)))
-        if self.mask_is_observed:
-            masks = [spaces.MultiBinary(each.size) for each in self.actions.values()]
-            parts.append(("action_mask", self._joined_space(masks)))
-        return spaces.Dict(parts)
-
-    def _flat_space(self, world: spaces.Box) -> spaces.Space[Any]:
-        low = np.pad(world.low, (0, self.max_count), constant_values=0)
-        high = np.pad(world.high, (0, self.max_count), constant_values=1)
-        return spaces.Box(low, high, dtype=low.dtype.type)
-
-    def observe(self, world: dict[str, Array] | Array, row: int) -> Any:
-        """One agent's observation, without its mask, from the padded or the flat world."""
-        if isinstance(world, dict):
-            return {"observation": dict(world), "row": np.int64(row)}
-        return np.concatenate([world, np.arange(self.max_count) == row])
-
-    def _joined_space(self, parts: list[Any]) -> spaces.Space[Any]:
-        return parts[0] if len(parts) == 1 else spaces.Dict(list(zip(self.actions, parts, strict=True)))
-
-    def masks(self, context: ActionContext) -> dict[str, Array]:
-        """For each discrete action, a row for each slot and one more, for agents that have left."""
-        masks = {name: np.zeros((self.max_count + 1, each.size), np.int8) for name, each in self.discrete.items()}
-        counts = context.counts
-        for name, each in self.discrete.items():
-            first, count, legal = 0, 1, context.legal(each)
-            if self.entity:  # in a shared action, the rows of the earlier types come first
-                first = sum(counts[entity] for entity in each.actors[: each.actors.index(self.entity)])
-                count = counts[self.entity]
-            present = masks[name][:count]
-            present[:] = 1 if legal is None else legal.by_actor()[first : first + count]
-            if each.can_skip:  # as in padded masks: its entry is ignored, and a policy needs something to sample
-                present[:, 0] |= ~present.any(1)
-        return masks
-
-    def mask_of(self, masks: Mapping[str, Array], row: int) -> Any:
-        own = {name: masks[name][row] if name in masks else None for name in self.actions}
-        return own if len(own) > 1 else own.popitem()[1]
-
-    def gather(self, actions: Mapping[str, Any], agents: list[str]) -> dict[str, list[Any]]:
-        """For each of this type's actions, the value of each agent."""
-        if len(self.actions) == 1:
-            return {name: [actions[agent] for agent in agents] for name in self.actions}
-        for agent in agents:
-            if not isinstance(actions[agent], Mapping) or actions[agent].keys() != self.actions.keys():
-                raise ActionError(
-                    f"the action of {agent!r} = {show(actions[agent])}: expected a dict with {list(self.actions)}"
-                )
-        return {name: [actions[agent][name] for agent in agents] for name in self.actions}
 
 
 def _stacked(values: list[Any]) -> Any:
@@ -138,29 +72,32 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         space = getattr(env, "observation_space", None)
         if not isinstance(env, gymnasium.Env) or not isinstance(space, ObservationSpace):
             raise SpecError(f"ParallelEntityEnv({show(env)}): expected one ragged entity env (it pads by itself)")
-        self.env, self.entity_spec = env, space.entity_spec
-        if not self.entity_spec.actions:
+        if not space.entity_spec.actions:
             raise SpecError("the spec declares no actions, so there are no agents (give it actions=)")
-        self._flat = check_switch(flat, "flat")
+        self._wrap(env, space.entity_spec, flat)
         self.state_space = flat_observation_space(self.entity_spec)
         world = self.state_space if self._flat else observation_space(self.entity_spec, padded=True)
         acting = dict.fromkeys(
             name for each in self.entity_spec.layout.actions.values() for name in each.actors or [None]
         )
-        self._types = [_AgentType(self.entity_spec, entity, world) for entity in acting]
-        self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
-        self.render_mode = env.render_mode
-        self.agents: list[str] = []
+        self._types = [AgentType(self.entity_spec, entity, world) for entity in acting]
         if possible_agents is not None:
             self.possible_agents = list(possible_agents)
             self.observation_spaces = {agent: self.observation_space(agent) for agent in self.possible_agents}
             self.action_spaces = {agent: self.action_space(agent) for agent in self.possible_agents}
         self._split_reward = split_reward
-        self._encoder = self.entity_spec.compile()
-        self._observation: dict[str, Any] | None = None
-        self._known: dict[str, tuple[_AgentType, Any]] = {}  # the type and id of each agent of this episode
+        self._known: dict[str, tuple[AgentType, Any]] = {}  # the type and id of each agent of this episode
         self._rows: dict[str, int] = {}  # of the agents in the latest observation
         self._counts_without_ids: dict[str, int] = {}
+
+    def _wrap(self, env: Env, spec: Spec, flat: bool) -> None:
+        """The part of the constructor that is the same whether agents are rows or players."""
+        self.env, self.entity_spec = env, spec
+        self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
+        self.render_mode = env.render_mode
+        self.agents: list[str] = []
+        self._flat, self._encoder = check_switch(flat, "flat"), spec.compile()
+        self._observation: dict[str, Any] | None = None
         self._just_ended = False
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
@@ -171,7 +108,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         """The space of this agent's actions, whether or not it has joined."""
         return self._type_of(agent).action_space
 
-    def _type_of(self, agent: str) -> _AgentType:
+    def _type_of(self, agent: str) -> AgentType:
         """This goes by the name alone, so that it also works for agents that have yet to join."""
         for kind in sorted(self._types, key=lambda kind: -len(kind.entity or "")):
             if str(agent).startswith(f"{kind.entity}_") if kind.entity else agent == GLOBAL:
@@ -197,6 +134,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         if self._is_step_after_the_end(actions):
             return {}, {}, {}, {}, {}
         acted = self.agents
+        self._check_step(actions)
         self._check_agents(actions)
         rewards, terminated, truncated, info = self._advance(actions)
         self.agents = [] if terminated or truncated else list(self._rows)
@@ -218,11 +156,13 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
             return True
         return False
 
-    def _check_agents(self, actions: Mapping[str, Any]) -> None:
+    def _check_step(self, actions: Mapping[str, Any]) -> None:
         if not self.agents:
             raise gymnasium.error.ResetNeeded("there are no agents: call reset first, and after each episode")
         if not isinstance(actions, Mapping):
             raise ActionError(f"actions = {show(actions)}: expected a dict with an action for each of env.agents")
+
+    def _check_agents(self, actions: Mapping[str, Any]) -> None:
         for agent in actions:
             if agent not in self._known:
                 raise ActionError(f"unknown agent {show(agent)} ({suggest(agent, self.agents)})")
@@ -280,7 +220,8 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
             )
         return range(count)
 
-    def _admit(self, agent: str, kind: _AgentType, id: Any) -> bool:
+    def _admit(self, agent: str, kind: AgentType, id: Any) -> bool:
+        """Note an agent that joins. False means that its name was used before, or reads as another type's."""
         if hasattr(self, "possible_agents") and agent not in self.action_spaces:
             raise SpecError(f"the agent {agent!r} has joined, and is not in possible_agents (add it)")
         is_new = agent not in self._known and (len(self._types) == 1 or self._type_of(agent) is kind)

@@ -17,7 +17,6 @@ from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, SpecError, show, suggest
 from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
 from entityspec.spec.arrays import Array
-from entityspec.spec.checks import check_switch
 
 
 class ParallelPlayersEnv(ParallelEntityEnv):
@@ -31,14 +30,13 @@ class ParallelPlayersEnv(ParallelEntityEnv):
         split_reward: Callable[[Any, str, Any], float] | None = None,
         possible_agents: Iterable[str] | None = None,
     ) -> None:
-        self.env, self.possible_agents = env, list(players_of(env) or ())
+        self.possible_agents = list(players_of(env) or ())
         space = env.observation_space[self.possible_agents[0]]  # type: ignore[index]
         if not isinstance(space, ObservationSpace) or not space.entity_spec.actions:
             raise SpecError(f"ParallelEntityEnv({show(env)}): expected ragged views and a spec with actions")
         if split_reward is not None or possible_agents is not None:
             raise SpecError("each player is an agent with its own reward (drop split_reward and possible_agents)")
-        self.entity_spec = spec = space.entity_spec
-        self._flat, self._encoder = check_switch(flat, "flat"), spec.compile()
+        self._wrap(env, spec := space.entity_spec, flat)
         self._is_one_choice = [(each.is_discrete, each.actors) for each in spec.layout.actions.values()] == [(True, ())]
         self._actions = DiscreteAction(spec) if self._is_one_choice else FixedActions(spec)
         self._slot_sizes = [each.size for each in self._actions.discrete for _ in range(self._actions.slots(each))]
@@ -50,10 +48,6 @@ class ParallelPlayersEnv(ParallelEntityEnv):
         view = flat_observation_space(spec)
         low, high = (np.tile(end, len(self.possible_agents)) for end in (view.low, view.high))
         self.state_space = spaces.Box(low, high, dtype=low.dtype.type)
-        self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
-        self.render_mode = env.render_mode
-        self.agents = []
-        self._observation, self._just_ended = None, False
         self._contexts: dict[str, ActionContext] = {}
 
     def _view_space(self) -> spaces.Space[Any]:
@@ -89,10 +83,7 @@ class ParallelPlayersEnv(ParallelEntityEnv):
         """Step with an action for each player. That of a player who sits out is ignored, and may be missing."""
         if self._is_step_after_the_end(actions):
             return {}, {}, {}, {}, {}
-        if not self.agents:
-            raise gymnasium.error.ResetNeeded("there are no agents: call reset first, and after each episode")
-        if not isinstance(actions, Mapping):
-            raise ActionError(f"actions = {show(actions)}: expected a dict with an action for each of env.agents")
+        self._check_step(actions)
         joint = dict(actions)  # the game refuses a name that is unknown or missing
         for player in filter(joint.__contains__, self.env.get_wrapper_attr("last_acting")):
             try:
