@@ -273,7 +273,7 @@ def difference(
 
 
 def _is_plainly_same(actual: Any, expected: Any) -> bool:
-    """True only if there is no difference. Nearly all comparisons end here, with no paths spelt out."""
+    """A quick test that builds no paths. False means that the full comparison must still run."""
     kind = type(actual)
     if kind is not type(expected):
         return False

@@ -68,7 +68,7 @@ def run(
 
 
 def _one_side(game: Any, player: str, others: GivenPolicy) -> Env:
-    """A time limit from the game's registration goes around the one side."""
+    """The game as `player` sees it. `OnePlayer` needs a bare game, so a registered time limit moves outside it."""
     limit = game.spec.max_episode_steps if isinstance(game, TimeLimit) and game.spec else None
     env = es.OnePlayer(game.env if limit else game, player, others)
     return TimeLimit(env, limit) if limit else env

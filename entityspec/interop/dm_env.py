@@ -114,7 +114,7 @@ def _spec_of(space: spaces.Space[Any], name: str) -> Specs:
 
 
 def _conform(value: object, spec: specs.Array) -> object:
-    """Floats may be rounded, as in the time steps themselves. Nothing else may change."""
+    """Cast a reward or a discount to its spec. Raises if that changes it by more than a float's rounding."""
     given = np.asarray(value)
     if given.shape in ((), spec.shape):
         with np.errstate(all="ignore"):

@@ -27,7 +27,7 @@ with needs_extra("sb3"):
 
 
 class PadForSB3(gymnasium.ObservationWrapper[Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
-    """`PadEntities`, less what Stable-Baselines3 cannot take as it is.
+    """`PadEntities`, with the changes that Stable-Baselines3 needs for some specs.
 
     Arrays with no columns, as a featureless entity has, are left out, since `predict` fails on them. Arrays that
     it would take for images, and so transpose and rescale, become int16. `discrete` is that of `PadEntities`.

@@ -15,7 +15,7 @@ from entityspec.spec.checks import check_count
 
 MAX_LAYERS = 256
 
-_MOST_PADDING = 256  # rows in one group of envs; they cost about as much as the calls for one more group
+_MOST_PADDING = 256  # padding rows in one group of envs, which cost about as much as running one more group
 _FREQUENCIES = 0.8, 12.0  # radians for half the field: the lowest never wraps round, the highest tells cells apart
 
 
@@ -74,7 +74,7 @@ class EntityTransformer(nn.Module):
         return {name: self.norm(each) for name, each in output.items()}
 
     def _turns(self, positions: Tensor | None, count: int) -> Tensor:
-        """A complex number of size 1 for each row and pair of numbers."""
+        """The rotary position encoding: for each row and each pair of a vector's numbers, a unit complex number."""
         if positions is None:
             positions = self.frequencies.new_zeros((count, len(self.frequencies)))
         angles = positions.to(self.frequencies.dtype) @ self.frequencies
@@ -124,7 +124,7 @@ class _Groups:
 
 
 def _similar(lengths: Array) -> Iterator[Array]:
-    """The numbers of envs, in one or more groups that each need little padding."""
+    """Split envs with these numbers of rows into groups that each need little padding. Gives each group's envs."""
     order = np.argsort(-lengths, kind="stable")
     while True:
         padding = (lengths[order[:1]] - lengths[order]).cumsum()

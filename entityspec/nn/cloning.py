@@ -42,7 +42,7 @@ def clone_behaviour(
         loss_sum, counted = 0.0, 0
         for batch in data.batches(batch_size, rng):
             log_probs = policy(batch.observations, batch.actions).log_prob
-            sat_out = to_tensor(batch.infos.column(SITS_OUT).astype(bool).filled(False), log_probs.device)
+            sat_out = to_tensor(np.ma.filled(batch.infos.column(SITS_OUT).astype(bool), False), log_probs.device)
             kept = log_probs[~(log_probs.isneginf() | sat_out)]
             optimizer.step(-kept.sum() / batch_size, 1 - done / total)
             done, loss_sum, counted = done + len(batch), loss_sum - kept.sum().item(), counted + len(kept)

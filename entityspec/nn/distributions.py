@@ -14,8 +14,9 @@ _FARTHEST = 1e6  # in standard deviations
 
 
 class MaskedChoice:
-    """Column `j` of `logits` stands for the value `numbers[j]`, which rise. `allowed` has a bool for each logit.
+    """A categorical distribution for each actor, over some of the values from 0 to `size`.
 
+    Column `j` of `logits` stands for the value `numbers[j]`, in ascending order. `allowed` has a bool for each logit.
     An actor for whom nothing is allowed gets the value 0.
     """
 
@@ -69,7 +70,8 @@ class MaskedChoice:
 class ClippedNormal:
     """A normal distribution whose tails are moved to the bounds, which therefore have a probability of their own.
 
-    `mean` is (actors, elements). It and the deviation are on a scale where two bounds are -1 and 1, and one is 0.
+    `mean` is (actors, elements). It and the deviation are scaled so that the bounds are -1 and 1. An element with
+    only one bound is shifted so that this bound is 0.
     """
 
     def __init__(self, mean: Tensor, log_deviation: Tensor, low: Array, high: Array) -> None:

@@ -30,7 +30,7 @@ class ColumnEmbedding(nn.Module):
     def __init__(self, layout: RowLayout, dtype: DType, width: int) -> None:
         super().__init__()
         ranges: list[Range] = []
-        presence = np.full(layout.slots[-1].stop if layout.slots else 0, -1)  # for each column, that of its flag
+        presence = np.full(layout.slots[-1].stop if layout.slots else 0, -1)  # each column's presence column, or -1
         for slot in layout.slots:
             names = slot.column_names()[: slot.feature.width]
             ranges += ranges_of(slot, dtype, [(slot.name, name) for name in names])

@@ -27,6 +27,7 @@ def _actors(action: ActionLayout) -> tuple[str, ...]:
 
 
 def _quiet_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A linear layer whose first outputs are near zero."""
     linear = nn.Linear(inputs, outputs)
     linear.weight.data.mul_(_FIRST_SCALE)
     linear.bias.data.zero_()
@@ -47,7 +48,7 @@ class ChoiceHead(nn.Module):
         return MaskedChoice(logits, np.arange(self.action.size), legal and legal.by_actor(), self.action.size)
 
     def inherit(self, old: ChoiceHead) -> None:
-        """Take over the weights of the same module for an older spec, wherever names and labels match."""
+        """Copy the weights of each label from the head of an older spec."""
         places = self.action.numbers_from(old.action)
         self.weight[places], self.bias[places] = old.weight, old.bias
 

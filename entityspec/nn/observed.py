@@ -17,7 +17,10 @@ from entityspec.spec.spec import Spec
 
 
 class Observed:
-    """One observation or a batch. Its actions have the padded form if it is padded or flat, unless `padded` says."""
+    """One observation or a batch, as the ragged `batch`. It converts actions from and to the caller's form.
+
+    That form is padded if `padded` is true, and by default if the observations are padded or flat.
+    """
 
     def __init__(self, spec: Spec, observations: Batch | Array, padded: bool | None) -> None:
         self.layout = spec.layout
@@ -30,7 +33,7 @@ class Observed:
         self._fixed = FixedActions(spec) if padded else None
 
     def as_actions(self, values: Mapping[str, Array]) -> Actions | Array:
-        """In the form that `step` takes."""
+        """From a value for each actor to the form that `step` takes."""
         actions = {name: self._as_given.as_given(action, values[name]) for name, action in self.layout.actions.items()}
         return actions if self._fixed is None else self._fixed.pad(actions, self._as_given)
 
@@ -63,10 +66,10 @@ class Observed:
             )
         return values.reshape(shape)
 
-    def checked(self, action: ActionLayout, values: Array, counts: Array | None) -> Array:
-        """Entries that do not count may hold anything, and are replaced. The others must be in the action's space."""
-        if counts is not None:
-            values = np.where(counts.reshape(-1, *[1] * len(action.shape)), values, action.filler())
+    def checked(self, action: ActionLayout, values: Array, counted: Array | None) -> Array:
+        """Check the `counted` entries against the action's space. The others may hold anything, and are replaced."""
+        if counted is not None:
+            values = np.where(counted.reshape(-1, *[1] * len(action.shape)), values, action.filler())
         if not len(values):
             return values.astype(action.dtype)
         if (checked := action.check_all(values)) is not None:

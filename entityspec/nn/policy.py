@@ -125,14 +125,14 @@ class EntityPolicy(nn.Module):
         log_prob = entropy = torch.zeros_like(value)
         for name, action in self.spec.layout.conditions_first.items():
             distribution = self.heads[name](rows, batch, context.legal(action))
-            counts = _both(context.acting(action, values), distribution.has_choice())
+            counted = _both(context.acting(action, values), distribution.has_choice())
             if given is None:
                 values[name] = distribution.sample(None if deterministic else rng)
             else:
-                values[name] = observed.checked(action, given[name], counts)
+                values[name] = observed.checked(action, given[name], counted)
             each = [distribution.log_prob(values[name]), distribution.entropy()]
-            if counts is not None:
-                each = [torch.where(batch.tensor(counts), part, 0) for part in each]
+            if counted is not None:
+                each = [torch.where(batch.tensor(counted), part, 0) for part in each]
             by_actor[name] = scores = ActorScores(each[0], each[1], context.actor_offsets(action), distribution)
             owners = batch.tensor(owners_of(scores.offsets))
             log_prob, entropy = log_prob.index_add(0, owners, each[0]), entropy.index_add(0, owners, each[1])
@@ -149,7 +149,7 @@ class EntityPolicy(nn.Module):
     def _read(
         self, batch: PackedBatch, visible: Mapping[str, Tensor], actions: Collection[ActionLayout] = ()
     ) -> dict[str, Tensor]:
-        """The vectors of the globals, and of the actors and targets of `actions`."""
+        """Run the network up to the heads. Gives a vector for the globals, and each actor and target of `actions`."""
         rows = self.embedding(batch, visible)
         positions = self.positions(batch, visible) if self.positions else {}
         for name, embed in self.offsets.items():
@@ -184,7 +184,7 @@ class EntityPolicy(nn.Module):
         self.value_scale.fill_(scale)
 
     def inherit(self, old: EntityPolicy) -> None:
-        """Take over the weights of the same module for an older spec, wherever names and labels match."""
+        """Copy the scale of values from `old`. It is one step of `for_spec`, which carries all weights over."""
         self.value_scale.copy_(old.value_scale)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -222,5 +222,5 @@ def _hiding_columns(spec: Spec, hide: str | None) -> dict[str, int]:
 
 
 def _both(first: Array | None, second: Array | None) -> Array | None:
-    """Of two sets of bools, where None means all."""
+    """`first & second`, where None stands for all true."""
     return second if first is None else first if second is None else first & second

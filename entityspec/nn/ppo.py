@@ -87,7 +87,7 @@ def train_ppo(
 
 
 def _value_scale(policy: EntityPolicy, experience: Experience) -> float:
-    """Follows the size of the returns, so that the settings suit rewards of any scale."""
+    """A moving average of the targets' root mean square, so that the settings suit rewards of any scale."""
     size = float(np.sqrt(np.mean(experience.targets**2)))
     return max(0.9 * float(policy.value_scale) + 0.1 * size, 1e-6)
 

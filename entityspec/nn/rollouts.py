@@ -62,9 +62,9 @@ class Rollouts:
 
     @torch.no_grad()
     def play(self, steps: int, gamma: float, gae_lambda: float, novelty: float = 0) -> tuple[Experience, list[float]]:
-        """The real steps among so many of each env, and the returns of the episodes that ended.
+        """Step each env `steps` times. Returns the experience, and the returns of the episodes that ended.
 
-        Advantages and targets count a bonus of `novelty` times the rarity of each step's place.
+        Steps that only reset an env are left out. Advantages and targets count a bonus of `novelty` times `_rarity`.
         """
         returns: list[float] = []
         played = [self._step(returns) for _ in range(steps)]
@@ -117,7 +117,7 @@ class Rollouts:
 
 
 def _rarity(policy: EntityPolicy, observations: Batch) -> Array:
-    """For each step, how much less often than usual the center was at its place: a log ratio whose mean is 0."""
+    """For each step, minus the logarithm of how many of these steps have the center in its cell, less the mean."""
     batch = pack_ragged(policy.spec, observations, policy.value_scale.device)
     if not (policy.positions and policy.positions.center):
         return np.zeros(batch.size)

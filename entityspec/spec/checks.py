@@ -22,7 +22,7 @@ Bound: TypeAlias = float | tuple[Any, ...]  # one for all elements, or nested tu
 
 
 class BadValue(Exception):
-    """A value broke a rule. Whoever catches it knows the place, and words the public error."""
+    """A value broke a rule. The caller knows which entity and row it is in, and raises the public error."""
 
     def __init__(self, value: object, expected: str, remedy: str, element: str = "") -> None:
         super().__init__(f"{element} = {show(value)}: expected {expected} ({remedy})")

@@ -42,7 +42,7 @@ def _field_names(cls: Any) -> list[str]:
 
 
 def _annotation(cls: type, name: str) -> Any:
-    """Resolved one by one, so that an excluded field may have a type that cannot be resolved."""
+    """One field's type. Fields are resolved one by one, so that an excluded one may have a type that cannot be."""
     for owner in cls.__mro__:
         if name in (annotations := _own_annotations(owner)):
             namespace = {"__annotations__": {name: annotations[name]}, "__module__": owner.__module__}

@@ -16,7 +16,7 @@ def parameters_of(kind: type) -> Mapping[str, inspect.Parameter]:
 
 
 def declare_again(declaration: T, kinds: tuple[type[T], ...], **changes: object) -> T:
-    """With these arguments changed. A subclass becomes its base among `kinds`, as its JSON would read back."""
+    """A copy with these arguments changed. A user's subclass becomes its base among `kinds`, as in its JSON."""
     kind = next(kind for kind in kinds if isinstance(declaration, kind))
     if type(declaration) is kind and not changes:
         return declaration

@@ -49,7 +49,7 @@ class RowLayout:
 
 @frozen
 class Layout:
-    """A spec, worked out. `rows` has the entities and then the globals; `fields` has every key in order."""
+    """The arrays and columns of a spec. `rows` has the entities and then the globals; `fields` has every key."""
 
     rows: dict[str, RowLayout]
     actions: dict[str, ActionLayout]
@@ -71,7 +71,7 @@ class Layout:
 
 
 def lay_out(entities: Mapping[str, Entity], globals: Entity, actions: Mapping[str, Action], dtype: DType) -> Layout:
-    """Raises `SpecError` where the parts of a spec, each sound alone, do not go together."""
+    """Give everything its key and columns. Raises `SpecError` where the parts of a spec do not go together."""
     owners = {GLOBAL: "the globals"}
 
     def claim(key: str, owner: str) -> None:

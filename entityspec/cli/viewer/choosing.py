@@ -17,7 +17,7 @@ _MAX_LISTED = 12
 
 
 def game_of(episode: Episode) -> str | None:
-    """A key for the game of several players that it is one player's part in, if it is that."""
+    """If the episode is one player's part in a game, a key that all players of that game share."""
     return game_key(episode.metadata).hex() or None
 
 
@@ -96,7 +96,7 @@ def _cost(packed: Packed) -> int:
 
 
 def _spread(numbers: Array, count: int) -> list[int]:
-    """Up to `count` of the numbers, in an order of which every beginning is evenly spread."""
+    """Up to `count` of the numbers, evenly spread. They are ordered so that the first few are evenly spread too."""
     positions = np.linspace(0, len(numbers) - 1, max(0, min(len(numbers), count))).round().astype(int)
     return [int(numbers[positions[each]]) for each in sorted(range(len(positions)), key=lambda n: f"{n:032b}"[::-1])]
 

@@ -1,4 +1,4 @@
-"""What the page needs to know of a dataset's entities and actions. Lists stand where keys would be users' names."""
+"""What the page needs to know of a dataset's entities and actions. Users' names are never used as keys."""
 
 import math
 from collections.abc import Sequence

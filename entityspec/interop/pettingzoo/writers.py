@@ -44,10 +44,10 @@ class AgentWriters:
         return lambda agent: str(agent) if len(kinds.get(_stem(agent), ())) > 1 else _stem(agent)
 
     def _description(self, agent: Any) -> bytes:
-        """Gymnasium's own equality of spaces is approximate. The spaces are kept so that their ids stay theirs."""
+        """An agent's spaces as bytes, to compare exactly: Gymnasium's own equality of spaces is approximate."""
         pair = self.env.observation_space(agent), self.env.action_space(agent)
         if (key := (id(pair[0]), id(pair[1]))) not in self._descriptions:
-            self._descriptions[key] = Schema(*pair, None, None).packed, pair
+            self._descriptions[key] = Schema(*pair, None, None).packed, pair  # keeping them keeps their ids unique
         return self._descriptions[key][0]
 
     def writer_of(self, agent: Any) -> Writer:
