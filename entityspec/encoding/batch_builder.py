@@ -13,6 +13,7 @@ from entityspec.encoding.entity import EntityEncoder
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.encoding.references import Targets
 from entityspec.encoding.structure import offsets_in, too_many_rows
 from entityspec.encoding.tables import Table, count_of
 from entityspec.errors import EncodeError
@@ -39,6 +40,7 @@ class BatchBuilder:
         encoders: Mapping[str, EntityEncoder],
         masks: Sequence[MaskEncoder],
         check_keys: Callable[[object, str], None],
+        find_targets: Callable[[Mapping[str, Any]], tuple[Mapping[str, Any], Targets]] | None,
         prefix: Prefix,
         expected_size: int,
     ) -> None:
@@ -46,35 +48,41 @@ class BatchBuilder:
         self._rows = {name: _RowsBuilder(encoder, prefix, 2 * expected_size) for name, encoder in encoders.items()}
         self._globals = self._rows.get(GLOBAL)
         self._entities = [(name, rows) for name, rows in self._rows.items() if name != GLOBAL]
-        self._masks: list[tuple[MaskEncoder, list[bytes]]] = [(mask, []) for mask in masks]
+        self._masks: list[tuple[MaskEncoder, list[bytes | bytearray]]] = [(mask, []) for mask in masks]
         self._keys = frozenset([*encoders, *(mask.key for mask in masks)])
-        self._check_keys = check_keys
+        self._check_keys, self._find_targets = check_keys, find_targets
         self._prefix = prefix
 
     def add(self, raw: Mapping[str, Any]) -> None:
         """Add one raw observation."""
         if type(raw) is not dict or not self._keys.issuperset(raw):
             self._check_keys(raw, self._prefix(self._size))
+        targets = None
+        if self._find_targets is not None:
+            try:
+                raw, targets = self._find_targets(raw)
+            except EncodeError as error:
+                raise EncodeError(f"{self._prefix(self._size)}{error}") from None
         for name, rows in self._entities:
             given = raw.get(name, _NO_ROWS)
             if type(given) is list and (stop := rows.filled + (count := len(given))) <= rows.open_capacity:
                 try:  # the common case, a call sooner
                     if count:
-                        rows.packers[count](given, rows.buffers, rows.filled)
+                        rows.packers[count](given, rows.buffers, rows.filled, targets)
                         rows.filled = stop
                     rows.counts.append(count)
                     continue
                 except DECLINED:
                     pass
-            rows.add(given)
+            rows.add(given, targets)
         if (single := self._globals) is not None:
             try:
                 if self._size == single.capacity:
                     single.reserve(1)
-                single.packers[1]((raw[GLOBAL],), single.buffers, self._size)
+                single.packers[1]((raw[GLOBAL],), single.buffers, self._size, targets)
                 single.filled += 1
             except DECLINED:
-                single.fill_rows(self._values([raw], GLOBAL))
+                single.fill([self._values([raw], GLOBAL)], 1, targets)
         for mask, parts in self._masks:
             given = raw[mask.key] if mask.key in raw else self._values([raw], mask.key)[0]
             parts.append(self._raw_mask(mask, given, self._size))
@@ -82,6 +90,10 @@ class BatchBuilder:
 
     def extend(self, raws: Sequence[Mapping[str, Any]]) -> None:
         """Add observations that all exist already, which is quicker than adding each."""
+        if self._find_targets is not None:  # ids hold within one observation
+            for raw in raws:
+                self.add(raw)
+            return
         dicts: Sequence[Any] = raws
         if {dict} != set(map(type, raws)) or not self._keys.issuperset(chain.from_iterable(raws)):
             for number, raw in enumerate(raws, self._size):
@@ -90,12 +102,12 @@ class BatchBuilder:
         for name, rows in self._entities:
             rows.extend(list(map(dict.get, dicts, repeat(name), repeat(_NO_ROWS))))
         if self._globals is not None:
-            self._globals.fill_rows(self._values(dicts, GLOBAL))
+            self._globals.fill([self._values(dicts, GLOBAL)], len(dicts))
         for mask, parts in self._masks:
             parts += map(self._raw_mask, repeat(mask), self._values(dicts, mask.key), itertools.count(self._size))
         self._size += len(raws)
 
-    def _raw_mask(self, mask: MaskEncoder, given: object, number: int) -> bytes:
+    def _raw_mask(self, mask: MaskEncoder, given: object, number: int) -> bytes | bytearray:
         counts = {}
         for name in mask.entities:
             counts[name] = self._rows[name].counts[number]
@@ -146,7 +158,7 @@ class _RowsBuilder:
         self.least = least_capacity
         self.open_capacity = 0  # `capacity`, or 0 while deferred rows must be written first
 
-    def add(self, given: object) -> None:
+    def add(self, given: object, targets: Targets | None) -> None:
         table: Any = self._table(given, len(self.counts))
         count = count_of(table)
         if count > self.encoder.max_count:
@@ -155,7 +167,8 @@ class _RowsBuilder:
         if not count:
             return
         is_rows = type(table) is list or type(table) is tuple
-        if not is_rows and count < _MAX_DEFERRED_ROWS and (copy := _copy_of_arrays(given)) is not None:
+        may_wait = not is_rows and count < _MAX_DEFERRED_ROWS and not self.encoder.references
+        if may_wait and (copy := _copy_of_arrays(given)) is not None:
             self.deferred.append(copy)
             self.open_capacity = 0
             return
@@ -164,12 +177,12 @@ class _RowsBuilder:
         self.reserve(count)
         if is_rows and count in self.packers:
             try:
-                self.packers[count](table, self.buffers, self.filled)
+                self.packers[count](table, self.buffers, self.filled, targets)
                 self.filled += count
                 return
             except DECLINED:  # `fill` meets it again, and knows its place
                 pass
-        self._fill([table], count)
+        self.fill([table], count, targets)
 
     def extend(self, given: list[Any]) -> None:
         """Add each observation's rows."""
@@ -179,11 +192,7 @@ class _RowsBuilder:
         if self.encoder.layout.max_count and counts and (most := max(counts)) > max_count:
             raise too_many_rows(self.prefix(len(self.counts) + counts.index(most)) + name, most, max_count)
         self.counts += counts
-        self._fill(tables, sum(counts))
-
-    def fill_rows(self, rows: list[Any]) -> None:
-        """For the globals, which have one row in each observation and need no counts."""
-        self._fill([rows], len(rows))
+        self.fill(tables, sum(counts))
 
     def finish(self) -> Arrays:
         self._fill_deferred()
@@ -214,13 +223,16 @@ class _RowsBuilder:
         if self.deferred:
             tables, counts = self._joined(self.deferred)
             self.deferred = []
-            self._fill(tables, sum(counts))
+            self.fill(tables, sum(counts))
 
-    def _fill(self, tables: list[Table], count: int) -> None:
+    def fill(self, tables: list[Table], count: int, targets: Targets | None = None) -> None:
+        """Encode `count` rows after those that are there."""
         self.reserve(count)
         place = partial(_place, self.encoder.name, self.counts, self.prefix)
         for table in tables:
             self.encoder.fill(table, self.arrays, self.filled, place)
+            if targets:
+                self.encoder.resolve(table, self.arrays, self.filled, targets, place)
             self.filled += count_of(table)
 
     def reserve(self, count: int) -> None:

@@ -107,7 +107,7 @@ class ColumnBatch:
                 check_ids(tuple(rows.names[rows.rows_of(number)].tolist()), rows.counts[number], False)
             except BadValue as bad:
                 raise EncodeError(f"{self._prefix(number)}{name}{bad}") from None
-        for key, array in encoder.encode_table(self._tables[name], rows.total, partial(self._place, name)).items():
+        for key, array in encoder.encode_table(self._tables[name], rows.total, partial(self._place, name), {}).items():
             self.batch[key] = array if name == GLOBAL else rows.ragged(array)
 
     def _place(self, name: str, row: int) -> str:

@@ -11,11 +11,13 @@ import numpy as np
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.column_batch import ColumnBatch
 from entityspec.encoding.entity import EntityEncoder
+from entityspec.encoding.inputs import Rows
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
-from entityspec.encoding.references import StackingBuilder, encode_linked, references_of
+from entityspec.encoding.references import Targets
 from entityspec.encoding.structure import Conformed, Structure, in_observation
+from entityspec.encoding.tables import count_of
 from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.arrays import Array, Arrays, is_absent
 from entityspec.spec.categories import Categories
@@ -63,13 +65,10 @@ class Encoder:
             (name, self.entity_encoders[name], self.entity_encoders[name].packers) for name in spec.entities
         ]
         self._globals = self.entity_encoders.get(GLOBAL)
-        self._masks = list(map(MaskEncoder, layout.masked))
+        self._masks, self._involved = list(map(MaskEncoder, layout.masked)), layout.involved
         self._raw_keys = frozenset([*self.entity_encoders, *(mask.key for mask in self._masks)])
         self._structure = Structure(layout)
-        self.references = references_of(layout)
-        self._references_by_owner = {
-            name: [each for each in self.references if each.owner == name] for name in layout.rows
-        }
+        self.references = [each for entity in self.entity_encoders.values() for each in entity.references]
 
     def encode(self, raw: RawObservation) -> Observation:
         """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
@@ -79,30 +78,44 @@ class Encoder:
         """
         if type(raw) is not dict or not self._raw_keys.issuperset(raw):
             self._check_keys(raw, "")
+        targets = None
         if self.references:
-            if self._globals is not None:
-                self._required(raw, GLOBAL)
-            return self._with_masks(raw, encode_linked(self.entity_encoders, self._references_by_owner, raw))
+            raw, targets = self._find_targets(raw)
         observation: Arrays = {}
         for name, entity, packers in self._entities:
             rows = raw.get(name, _NO_ROWS)
             if type(rows) is list:  # the common case, a call sooner
                 try:
-                    packers[len(rows)](rows, observation)
+                    packers[len(rows)](rows, observation, None, targets)
                     continue
                 except DECLINED:
                     pass
-            entity.encode(rows, observation)
+            entity.encode(rows, observation, targets)
         if self._globals is not None:
             try:
-                self._globals.packers[1]((raw[GLOBAL],), observation)
+                self._globals.packers[1]((raw[GLOBAL],), observation, None, targets)
             except DECLINED:
-                self._globals.encode([self._required(raw, GLOBAL)], observation)
+                self._globals.encode([self._required(raw, GLOBAL)], observation, targets)
         return self._with_masks(raw, observation) if self._masks else observation
 
+    def _find_targets(self, raw: RawObservation) -> tuple[RawObservation, Targets]:
+        """Also gives `raw` with the targets' rows as tables, since a generator cannot be read again."""
+        read, targets = dict(raw), {}
+        for reference in self.references:
+            name = reference.target
+            given: Any = raw.get(name, _NO_ROWS)
+            if type(given) is not list:
+                read[name] = self.entity_encoders[name].table(read[name])
+            has_ids = type(given) is Rows and given.ids is not None
+            ids = given.ids if has_ids else range(count_of(read.get(name, _NO_ROWS)))
+            targets[reference.key] = reference.rows_by_id(ids), ids
+        return read, targets
+
     def _with_masks(self, raw: RawObservation, observation: Observation) -> Observation:
+        counts = {}
+        for name in self._involved:
+            counts[name] = len(observation[name])
         for mask in self._masks:
-            counts = {name: len(observation[name]) for name in mask.entities}
             observation[mask.key] = mask.encode(self._required(raw, mask.key), counts)
         return observation
 
@@ -135,11 +148,10 @@ class Encoder:
             self._check_keys(columns, "")
         return ColumnBatch(self.entity_encoders, self.references, self._masks, columns, size, prefix)
 
-    def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder | StackingBuilder:
+    def batch_builder(self, prefix: Prefix = in_observation, expected_size: int = 0) -> BatchBuilder:
         """An empty batch to add raw observations to. `prefix(i)` begins an error message about the i-th."""
-        if self.references:
-            return StackingBuilder(self.encode, self.fields, prefix)
-        return BatchBuilder(self.entity_encoders, self._masks, self._check_keys, prefix, expected_size)
+        find_targets = self._find_targets if self.references else None
+        return BatchBuilder(self.entity_encoders, self._masks, self._check_keys, find_targets, prefix, expected_size)
 
     def _check_keys(self, raw: Any, prefix: str) -> None:
         if not isinstance(raw, Mapping):
@@ -247,7 +259,7 @@ class Encoder:
 
     def pad(self, observation: Mapping[str, Any], *, out: Arrays | None = None) -> Arrays:
         """An observation or a batch with zero rows up to `max_count`, and "<entity>_mask" for the real ones."""
-        return self.padding.pad(self._structure.conform(observation), out)
+        return self.padding.pad(observation, out)
 
     def unpad(self, padded: Mapping[str, Any]) -> Batch:
         """The observation or batch that `pad` made this from. Only the rows in "<entity>_mask" are read."""
@@ -255,7 +267,7 @@ class Encoder:
 
     def flatten(self, observation: Mapping[str, Any], *, out: Array | None = None) -> Array:
         """The padded arrays end to end: one vector, or (batch, size) for a batch."""
-        return self.padding.flatten(self._structure.conform(observation), out)
+        return self.padding.flatten(observation, out)
 
     def unflatten(self, flat: Array) -> Batch:
         """The observation or batch that `flatten` made this from."""

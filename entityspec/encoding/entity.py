@@ -8,9 +8,10 @@ import numpy as np
 
 from entityspec.encoding.bulk import BulkReader
 from entityspec.encoding.inputs import InputReader
-from entityspec.encoding.packers import DECLINED, Packer, PackerMaker, Targets
+from entityspec.encoding.packers import DECLINED, Packer, PackerMaker
+from entityspec.encoding.references import Targets, references_of
 from entityspec.encoding.row_reader import RowReader
-from entityspec.encoding.structure import in_observation, too_many_rows
+from entityspec.encoding.structure import too_many_rows
 from entityspec.encoding.tables import Columns, Matrix, Row, Table, values_in
 from entityspec.errors import EncodeError
 from entityspec.spec.arrays import Array, Arrays, first_failing
@@ -21,7 +22,7 @@ from entityspec.spec.layout import GLOBAL, RowLayout
 
 Place: TypeAlias = Callable[[int], str]  # how a message refers to a row of the output
 
-_BLOCK_BYTES = 2**21  # of output: temporaries stay small, and every pass over a block finds it in the cache
+_BLOCK_BYTES = 2**22  # of output: temporaries stay small, and every pass over a block finds it in the cache
 _VALUES_A_STEP = 16  # a packer does about this many in the time of one column step's calls
 _BULK_VALUES_A_STEP = 256  # from here, one matrix beats the packers
 
@@ -38,6 +39,7 @@ class EntityEncoder:
         self.name = layout.name
         self.rows = RowReader(layout)
         self.inputs = InputReader(self.rows)
+        self.references = references_of(layout)
         self._steps = list(merge_scalars(layout.slots))
         self.max_count = math.inf if layout.max_count is None else layout.max_count
         self.packers: dict[int, Packer] = {}  # by number of rows: those made so far that max_count allows
@@ -61,11 +63,8 @@ class EntityEncoder:
     def place(self, row: int) -> str:
         return GLOBAL if self.name == GLOBAL else f"{self.name}[{row}]"
 
-    def encode(self, given: Any, observation: Arrays, targets: Targets | None = None) -> bool:
-        """Add this entity's arrays to `observation`. Those of the globals have no row axis.
-
-        Returns whether its references are stored too, which needs `targets`, and happens only for a few rows.
-        """
+    def encode(self, given: Any, observation: Arrays, targets: Targets | None) -> None:
+        """Add this entity's arrays to `observation`. Those of the globals have no row axis."""
         table: Any = given if type(given) is list else self.table(given)
         is_rows = type(table) is list or type(table) is tuple
         count = len(table) if is_rows else table.count
@@ -75,26 +74,28 @@ class EntityEncoder:
             packer = self.packers.get(count) or self._packer(count)
             try:
                 packer(table if is_rows else table.rows(self.layout.slots), observation, None, targets)
-                return targets is not None
+                return
             except DECLINED:  # whatever it was, the careful path meets it again and knows its place
                 pass
-        arrays = self.encode_table(table, count, self.place)
-        observation.update({key: array[0, ...] for key, array in arrays.items()} if self.name == GLOBAL else arrays)
-        return False
+        self.encode_table(table, count, self.place, observation)
+        if targets:
+            self.resolve(table, observation, 0, targets, self.place)
+        if self.name == GLOBAL:
+            observation |= {key: observation[key][0, ...] for key in self.layout.fields}
 
-    def encode_table(self, table: Table, count: int, place: Place) -> Arrays:
-        """New arrays for a table of `count` rows."""
-        arrays = self.allocate(count)
-        if isinstance(table, (list, tuple)) or not 0 < count <= self._block_rows or not self._write(table, arrays):
-            self.fill(table, arrays, 0, place)
-        return arrays
+    def encode_table(self, table: Table, count: int, place: Place, out: Arrays) -> Arrays:
+        """Put new arrays for a table of `count` rows into `out`, which may hold others too."""
+        for key, shape, dtype in self._fields:
+            out[key] = self._new((count, *shape), dtype)
+        if isinstance(table, (list, tuple)) or not 0 < count <= self._block_rows or not self._write(table, out):
+            self.fill(table, {key: out[key] for key in self.layout.fields}, 0, place)
+        return out
 
-    def table(self, given: Any, number: int | None = None) -> Table:
-        """`number` is the observation's place in its batch."""
+    def table(self, given: Any) -> Table:
         try:
             return self.inputs.table(given)
         except BadValue as bad:
-            raise EncodeError(f"{in_observation(number)}{self.name}{bad}") from None
+            raise EncodeError(f"{self.name}{bad}") from None
 
     def column(self, table: Table, position: int) -> list[object]:
         """One feature's raw values, from a table that has been encoded."""
@@ -102,11 +103,15 @@ class EntityEncoder:
             return self.rows.column(table, position)
         return values_in(table.column(position, ()), self.layout.slots[position])
 
+    def resolve(self, table: Table, arrays: Arrays, start: int, targets: Targets, place: Place) -> None:
+        """Store the references of a table that has been encoded from the row `start` on."""
+        for reference in self.references:
+            values, ids = self.column(table, reference.position), targets[reference.key][1]
+            rows = reference.resolve(values, ids, lambda row: place(start + row))
+            arrays[reference.key][start : start + len(rows)] = rows
+
     def allocate(self, count: int) -> Arrays:
-        arrays = {}
-        for key, shape, dtype in self._fields:
-            arrays[key] = self._new((count, *shape), dtype)
-        return arrays
+        return {key: self._new((count, *shape), dtype) for key, shape, dtype in self._fields}
 
     def fill(self, table: Table, arrays: Arrays, start: int, place: Place) -> None:
         """Encode `table` into arrays from `allocate`, from their row `start` on."""

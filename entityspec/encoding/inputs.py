@@ -83,9 +83,13 @@ class InputReader:
         elif kind is dict or (kind is np.ndarray and given.dtype.names):
             try:
                 columns = self.rows.all_by_key(given)
-                if _ONLY_ARRAYS.issuperset(map(type, columns)) and len(counts := {*map(len, columns)}) == 1:
-                    return Columns(columns, counts.pop())
-            except (KeyError, ValueError, TypeError):
+                count = len(columns[0])
+                for column in columns:
+                    if type(column) is not np.ndarray or len(column) != count:
+                        break
+                else:
+                    return Columns(columns, count)
+            except (LookupError, ValueError, TypeError):
                 pass
         elif kind is Rows:
             if given.is_batch:

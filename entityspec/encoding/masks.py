@@ -18,16 +18,20 @@ _SEQUENCES = frozenset({list, tuple})
 _BOOLS = NumberArray([bool_rule(np.dtype(np.uint8), "convert it with bool()")], ())
 
 
-def _plain_bytes(given: Any, shape: Shape) -> bytes | None:
+def _plain_bytes(given: Any, shape: Shape) -> bytearray | None:
     """Lists of bools of the right lengths as bytes, which is several times quicker than NumPy. Else None."""
     rows, width = given if len(shape) == 2 else (given,), shape[-1]
-    if type(rows) not in _SEQUENCES or not width or (len(shape) == 2 and len(rows) != shape[0]):
+    if type(rows) not in _SEQUENCES or (len(shape) == 2 and len(rows) != shape[0]):
         return None
+    data = bytearray()
     try:
-        data = b"".join([bytes(row) for row in rows if type(row) in _SEQUENCES and len(row) == width])
+        for row in rows:
+            if type(row) not in _SEQUENCES or len(row) != width:
+                return None
+            data += bytes(row)
     except (TypeError, ValueError):
         return None
-    return data if len(data) == len(rows) * width and not data.translate(None, b"\0\1") else None
+    return None if data.translate(None, b"\0\1") else data
 
 
 class MaskEncoder:
@@ -43,13 +47,14 @@ class MaskEncoder:
     def encode(self, given: object, counts: Mapping[str, int]) -> Array:
         shape = self._shape(counts)
         data = _plain_bytes(given, shape)
-        raw = self.as_bools(given, shape) if data is None else np.ndarray(shape, bool, bytearray(data))
+        raw = self.as_bools(given, shape) if data is None else np.ndarray(shape, bool, data)
         return self.layout.encode_mask(raw, counts)
 
-    def raw_bytes(self, given: object, counts: Mapping[str, int]) -> bytes:
+    def raw_bytes(self, given: object, counts: Mapping[str, int]) -> bytes | bytearray:
         """One observation's checked raw mask, a byte for each bool, for `from_raw`."""
         shape = self._shape(counts)
-        return _plain_bytes(given, shape) or self.as_bools(given, shape).tobytes()
+        data = _plain_bytes(given, shape)
+        return self.as_bools(given, shape).tobytes() if data is None else data
 
     def from_raw(self, raw: Array, counts: Counts) -> Array:
         """The rows of a batch's encoded masks, from all its raw ones as one flat array of bools."""

@@ -15,10 +15,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from string import Template
 from types import CodeType, FunctionType
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from entityspec.encoding.references import Targets
 from entityspec.encoding.row_reader import RowReader, attribute_or
 from entityspec.spec.arrays import REAL_TYPES, Arrays
 from entityspec.spec.checks import BadValue
@@ -26,7 +27,6 @@ from entityspec.spec.features.base import NO_DEFAULT, Recipe, Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 
 T = TypeVar("T")
-Targets: TypeAlias = dict[str, dict[object, int]]  # for each reference, the row that each id stands for
 
 # What unsuitable values make a packer raise. A warning is raised where the user has made warnings errors.
 DECLINED = (BadValue, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error, Warning)
@@ -197,7 +197,7 @@ class _PackerSource:
                 self.structs["pack_rows"] = struct.Struct(f"={self.count}i").pack_into
                 rows = ", ".join(f"row_of[{values[feature]}]" for values in self.values.values())
                 yield "if targets:"
-                yield f"    row_of = targets[name_{feature}]"
+                yield f"    row_of = targets[key{list(self.arrays).index(slot.key)}][0]"
                 yield f"    pack_rows({self.arrays[slot.key]}, 4 * start, {rows})"
 
     def _pack(self) -> Iterator[str]:

@@ -1,17 +1,18 @@
 """The two fixed-shape forms: padded to each entity's `max_count`, and flattened to one vector."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from entityspec.encoding.byte_padding import BytePadding
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.encoding.structure import Conformed, check_keys, in_dtype, wrong_shape
+from entityspec.encoding.structure import Conformed, Structure, check_keys, in_dtype, wrong_shape
 from entityspec.errors import EncodeError, SpecError, show
-from entityspec.spec.arrays import Array, Arrays, Counts, DType, Shape, row_count
+from entityspec.spec.arrays import Array, Arrays, Counts, DType, as_items, row_count
 from entityspec.spec.features.base import Field
 from entityspec.spec.layout import GLOBAL, Layout, mask_key
 from entityspec.spec.numbers import exact_integers
@@ -21,7 +22,7 @@ class Padding:
     """`fields` has each padded array's whole shape, and an entity's mask after its other arrays."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+        self.layout, self._structure = layout, Structure(layout)
         self.max_counts: dict[str, int] = {}
         self.fields: dict[str, Field] = {}
         for name, row in layout.rows.items():
@@ -38,8 +39,6 @@ class Padding:
         self._targets |= {slot.refers_to for row in layout.rows.values() for slot in row.slots if slot.refers_to}
         self._not_zero = {key: field.padding for key, field in self.fields.items() if field.padding}
         self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
-        # Whether each array's real rows come first, with zeros after them.
-        self._is_plain = not self._not_zero and len(self._groups) == len(self.max_counts)
 
     def _padded(self, field: Field) -> Field:
         return Field(field.dtype, self.slots(field.entities) + field.shape, field.entities, field.padding)
@@ -55,9 +54,13 @@ class Padding:
         parts = [first_slots(counts[entity], self.max_counts[entity]) for entity in entities]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def pad(self, given: Conformed, out: Arrays | None) -> Arrays:
-        if out is None and given.size is None and self._is_plain:
-            return self._pad_one(given)
+    def pad(self, observation: Mapping[str, Any], out: Arrays | None) -> Arrays:
+        if out is None and (data := self._as_record.join(observation)):
+            record, padded = np.ndarray((), self._as_record.record, data), {}
+            for key in self.fields:
+                padded[key] = record[key]
+            return padded
+        given = self._structure.conform(observation)
         batch = () if given.size is None else (given.size,)
         if out is None:
             out = {}
@@ -82,28 +85,13 @@ class Padding:
         for key, field in self.layout.fields.items():
             scatter_rows(given.arrays[key], real.get(field.entities, ...), zeros[key])
 
-    def _pad_one(self, given: Conformed) -> Arrays:
-        """`_fill` for one observation with the fewest NumPy calls, since trainers pad at every step."""
-        arrays, counts, _ = given
-        padded = {}
-        for key, shape, dtype, entity, masks in self._plan:
-            if masks is not None:
-                padded[key] = masks[counts[entity]].copy()
-            elif (rows := arrays[key]).shape == shape:
-                padded[key] = rows.copy()
-            else:
-                padded[key] = zeros = np.zeros(shape, dtype)
-                zeros[: len(rows)] = rows
-        return padded
+    @cached_property
+    def _as_record(self) -> BytePadding:
+        return BytePadding(self.fields, self.max_counts, None)
 
     @cached_property
-    def _plan(self) -> list[tuple[str, Shape, DType, str, Array | None]]:
-        """For each padded array; an entity's mask has a view whose row `n` is the mask for `n` rows."""
-        masks: dict[str, tuple[str, Array | None]] = {
-            mask_key(entity): (entity, sliding_window_view(np.arange(2 * most) < most, most)[::-1])
-            for entity, most in self.max_counts.items()
-        }
-        return [(key, field.shape, field.dtype, *masks.get(key, ("", None))) for key, field in self.fields.items()]
+    def _as_vector(self) -> BytePadding:
+        return BytePadding(self.fields, self.max_counts, self.flat_dtype)
 
     def unpad(self, padded: Any) -> dict[str, Any]:
         check_keys(padded, self.fields, "the padded observation", "give what pad returned")
@@ -157,7 +145,10 @@ class Padding:
     def flat_size(self) -> int:
         return sum(math.prod(field.shape) for field in self.fields.values())
 
-    def flatten(self, given: Conformed, out: Array | None) -> Array:
+    def flatten(self, observation: Mapping[str, Any], out: Array | None) -> Array:
+        if out is None and (data := self._as_vector.join(observation)):
+            return np.ndarray(self.flat_size, self.flat_dtype, data)
+        given = self._structure.conform(observation)
         shape = (self.flat_size,) if given.size is None else (given.size, self.flat_size)
         if out is None:
             out = np.zeros(shape, self.flat_dtype)
@@ -165,19 +156,7 @@ class Padding:
             _check_out("out", out, shape, self.flat_dtype)
             given = _apart_from(given, [out])
             out.fill(0)
-        if given.size is not None or not self._is_plain:
-            self._fill(given, self._split(out))
-            return out
-        # Real rows come first, so in one vector each array is a single run: no views are needed.
-        slices = self.flat_slices
-        for key, array in given.arrays.items():
-            if size := array.size:
-                start = slices[key].start
-                out[start : start + size] = array.ravel()
-        for entity, count in given.counts.items():
-            if count:
-                start = slices[self._mask_keys[entity]].start
-                out[start : start + count] = 1
+        self._fill(given, self._split(out))
         return out
 
     def unflatten(self, given: Any) -> dict[str, Any]:
@@ -190,11 +169,6 @@ class Padding:
         """Views: splitting the last axis never copies, whatever the strides."""
         batch = flat.shape[:-1]
         return {key: flat[..., part].reshape(batch + self.fields[key].shape) for key, part in self.flat_slices.items()}
-
-
-def _as_items(array: Array) -> Array:
-    """Each row as one opaque item, which NumPy moves several times faster than a short last axis."""
-    return array.view(f"V{array.shape[-1] * array.itemsize}")[..., 0]
 
 
 def _has_plain_rows(array: Array, leading_axes: int) -> bool:
@@ -210,14 +184,14 @@ def scatter_rows(rows: Array, real: Array | slice | EllipsisType, out: Array) ->
     """`out[real] = rows`."""
     is_mask = type(real) is np.ndarray
     if is_mask and rows.dtype == out.dtype and _has_plain_rows(rows, 1) and _has_plain_rows(out, real.ndim):  # type: ignore[union-attr]
-        rows, out = _as_items(rows), _as_items(out)
+        rows, out = as_items(rows), as_items(out)
     out[real] = rows
 
 
 def gather_rows(padded: Array, present: Array) -> Array:
     """`padded[present]`, C-contiguous."""
     if _has_plain_rows(padded, present.ndim):
-        return _as_items(padded)[present].view(padded.dtype).reshape(-1, padded.shape[-1])
+        return as_items(padded)[present].view(padded.dtype).reshape(-1, padded.shape[-1])
     return np.ascontiguousarray(padded[present])
 
 

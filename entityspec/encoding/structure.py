@@ -9,9 +9,7 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.errors import EncodeError, show, suggest
 from entityspec.spec.arrays import Array, Arrays, DType, as_array, is_numeric, row_count
 from entityspec.spec.features.base import Field
-from entityspec.spec.layout import Layout
-
-_ndarray = np.ndarray
+from entityspec.spec.layout import GLOBAL, Layout
 
 
 class Conformed(NamedTuple):
@@ -61,40 +59,13 @@ def wrong_shape(key: str, array: Array, *expected: int | str) -> EncodeError:
 
 class Structure:
     def __init__(self, layout: Layout) -> None:
-        self.fields = layout.fields
+        self.fields, self._first_key = layout.fields, next(iter(layout.fields))
         self._max_counts = {name: row.max_count for name, row in layout.rows.items()}
-        # An entity's own array comes first, and sets the count that its others must have.
-        self._plain = [
-            (key, field.dtype, field.shape, field.entities, self._max_counts.get(key, 0))
-            for key, field in layout.fields.items()
-        ]
 
     def conform(self, given: Any) -> Conformed:
-        # What `encode` returned is recognised in one pass, since padding it is in every step's path.
-        if type(given) is dict and len(given) == len(self._plain):
-            counts: dict[str, int] = {}
-            for key, dtype, shape, entities, max_count in self._plain:
-                array = given.get(key)
-                if type(array) is not _ndarray or array.dtype is not dtype:
-                    break
-                found = array.shape
-                if not entities:
-                    if found != shape:
-                        break
-                elif not found or found[1:] != shape:
-                    break
-                elif max_count != 0:
-                    counts[key] = found[0]
-                    if max_count and found[0] > max_count:
-                        break
-                elif found[0] != row_count(counts, entities):
-                    break
-            else:
-                return tuple.__new__(Conformed, (given.copy(), counts, None))
         check_keys(given, self.fields, "the observation", "give what encode or unpad returned")
-        key, field = next(iter(self.fields.items()))
-        first = given[key]
-        if type(first) is Ragged or (not field.entities and np.ndim(first) == 2):
+        first = given[self._first_key]
+        if type(first) is Ragged or (self._first_key == GLOBAL and np.ndim(first) == 2):
             return self._batch(given, len(first))
         return self._single(given)
 
@@ -102,18 +73,17 @@ class Structure:
         arrays: Arrays = {}
         counts: dict[str, int] = {}
         for key, field in self.fields.items():
-            array = in_dtype(key, given[key], field.dtype)
+            array = arrays[key] = in_dtype(key, given[key], field.dtype)
             if not field.entities:
                 if array.shape != field.shape:
                     raise wrong_shape(key, array, *field.shape)
-            else:
-                array = _rows(key, array, field)
-                if key in self._max_counts:
-                    counts[key] = len(array)
-                    self._check_count(key, len(array), None)
-                elif len(array) != row_count(counts, field.entities):
-                    raise wrong_shape(key, array, row_count(counts, field.entities), *field.shape)
-            arrays[key] = array
+                continue
+            array = arrays[key] = _rows(key, array, field)
+            if key in self._max_counts:  # an entity's own array comes first, and sets the count of its others
+                counts[key] = len(array)
+                self._check_count(key, len(array), None)
+            elif len(array) != row_count(counts, field.entities):
+                raise wrong_shape(key, array, row_count(counts, field.entities), *field.shape)
         return Conformed(arrays, counts, None)
 
     def _batch(self, given: Mapping[str, Any], size: int) -> Conformed:
@@ -164,8 +134,8 @@ def too_many_rows(place: str, count: int, max_count: float) -> EncodeError:
 
 
 def _rows(key: str, array: Array, field: Field) -> Array:
+    if array.ndim and array.shape[1:] == field.shape:
+        return array
     if array.shape == (0,):  # an empty list, as JSON gives it back
         return array.reshape(0, *field.shape)
-    if array.shape[1:] != field.shape or not array.ndim:
-        raise wrong_shape(key, array, "rows", *field.shape)
-    return array
+    raise wrong_shape(key, array, "rows", *field.shape)

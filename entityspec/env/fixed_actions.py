@@ -40,9 +40,10 @@ class FixedActions:
             self.size = self.slices[name].stop
         self.discrete = [action for action in self.layouts.values() if action.is_discrete]
         self.is_flat = bool(self.layouts) and len(self.discrete) in (0, len(self.layouts))
-        self._is_simple = self.is_flat and all(
-            each.is_discrete and len(each.actors) < 2 for each in self.layouts.values()
-        )
+        # Where all actions are discrete and none is shared, each one's real slots are a single run.
+        self._runs = [(name, self.slices[name].start, "".join(each.actors)) for name, each in self.layouts.items()]
+        is_simple = self.is_flat and all(each.is_discrete and len(each.actors) < 2 for each in self.layouts.values())
+        self._shape_of_runs = (self.size,) if is_simple else None
 
     def space(self) -> spaces.Space[Any]:
         parts: dict[str, Any] = {name: value_space(each, self.rows[name]) for name, each in self.layouts.items()}
@@ -58,13 +59,12 @@ class FixedActions:
 
     def unpad(self, given: Any, context: ActionContext) -> Actions:
         """The actions of the real rows. What the other slots hold is ignored."""
-        batch = () if context.size is None else (context.size,)
         parts: Actions = {}
-        if self._is_simple and not batch and type(given) is np.ndarray and given.shape == (self.size,):
-            for name, action in self.layouts.items():  # the usual step of a trainer, with one slice for each action
-                start = self.slices[name].start
-                parts[name] = given[start : start + context.actor_count(action)] if action.actors else given[start]
+        if type(given) is np.ndarray and given.shape == self._shape_of_runs and context.size is None:
+            for name, start, actor in self._runs:  # the usual step of a trainer
+                parts[name] = given[start : start + context.offsets[actor][1]] if actor else given[start]
             return parts
+        batch = () if context.size is None else (context.size,)
         if self.is_flat:
             flat = _with_shape("the action", given, (*batch, self.size))
             parts = {name: flat[..., part].reshape(batch + self.shapes[name]) for name, part in self.slices.items()}

@@ -169,6 +169,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         self.observation_space = observation_space(spec)
         self.on_illegal = on_illegal
         self.last_ids: Ids = {}
+        self._keeps_untouched = False  # as for an `EntityEnv`
         self._to_raw, self._to_action = observe, act
         self._action_reader = ActionReader(spec.layout)
 
@@ -180,7 +181,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         raw = self._raw(observation)
         encoded = self._encoder.encode(raw)
         self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
-        self._untouched = tree.copy(encoded) if self.last_ids else None
+        self._untouched = tree.copy(encoded) if self._keeps_untouched else None
         return encoded
 
     def step(self, action: object) -> Step:

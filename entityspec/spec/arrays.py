@@ -22,6 +22,8 @@ REAL_TYPES = frozenset({bool, int, float, *(np.dtype(code).type for code in NUME
 NARROW = 8
 FEW_ROWS = 128  # up to here, the number of NumPy calls matters more than the layout of memory
 
+_LARGE = 2**18  # bytes, from which `min` is the quicker of `min` and `argmin`
+_SHORT_ROWS = range(4, 25)  # the widths at which NumPy moves a row quickest as one opaque item
 _INT64 = np.dtype(np.int64)
 
 
@@ -111,7 +113,26 @@ def extremes(values: Array) -> tuple[float, float]:
     """The least and the greatest value, or NaN. `argmin` costs a fraction of what `min` does to call."""
     if values.ndim > 1:
         values = values.ravel("K")
+    if values.nbytes > _LARGE:
+        return values.min().item(), values.max().item()
     return values.item(values.argmin()), values.item(values.argmax())
+
+
+def as_items(array: Array) -> Array:
+    """Each row as one opaque item, which NumPy moves several times faster than a short last axis."""
+    return array.view(f"V{array.shape[-1] * array.itemsize}")[..., 0]
+
+
+def copy_columns(values: Array, out: Array) -> None:
+    """`out[:] = values`, for many rows that go into some of the columns of a C-contiguous array."""
+    width = values.shape[1]
+    if width in _SHORT_ROWS and values.strides[1] == values.itemsize:
+        as_items(out)[:] = as_items(values.astype(out.dtype, copy=False))
+    elif width <= NARROW:
+        for column in range(width):
+            out[:, column] = values[:, column]
+    else:
+        out[:] = values
 
 
 def is_whole(values: Array) -> bool:

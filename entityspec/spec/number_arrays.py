@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from entityspec.spec.arrays import (
     FEW_ROWS,
@@ -24,6 +25,7 @@ from entityspec.spec.checks import BadValue
 from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
 
 _CHUNK = 4096
+_MANY_ROWS = 2048
 _INTEGER_RANGES = {char: (np.iinfo(char).min, np.iinfo(char).max) for char in INTEGER_CHARS} | {"?": (0, 1)}
 
 
@@ -74,6 +76,8 @@ class NumberArray:
         self.stored = _Bounds([rule.stored_bounds for rule in rules])
         self.spans = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
         self._is_plain = not (self.rule.integer or self.rule.clip or self.rule.normalize)
+        is_unbounded = not any(rule.bounded for rule in rules)
+        self._takes_any_float = self._is_plain and is_unbounded and self.rule.dtype.char in "fd"
         low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
         # Input dtypes whose every value fits and is stored as it is.
         self.safe_chars = {
@@ -116,6 +120,8 @@ class NumberArray:
         if char in self.safe_chars:
             return values
         if char == "e" or len(values) > FEW_ROWS:
+            if self._takes_any_float and (rounded := self._finite_with_neighbours(values)) is not None:
+                return rounded
             values = _for_arithmetic(values)
         least, most = extremes(values)
         is_float = type(least) is float
@@ -135,6 +141,22 @@ class NumberArray:
         if not rule.integer and (least < -FLOAT64_EXACT or most > FLOAT64_EXACT):
             return values.astype(np.float64)  # round twice, as Python does for such an int
         return values
+
+    def _finite_with_neighbours(self, values: Array) -> Array | None:
+        """Rounded floats that are most of the columns of a matrix, if all of the matrix stays finite. Else None.
+
+        NumPy rounds and checks one long run several times faster than many short ones, even if it has more values.
+        """
+        if values.ndim != 2 or values.dtype.char not in "fd" or values.strides[1] != values.itemsize:
+            return None
+        (count, width), (step, rest) = values.shape, divmod(values.strides[0], values.itemsize)
+        if rest or not width < step <= 2 * width or count < _MANY_ROWS:
+            return None
+        with np.errstate(all="ignore"):
+            run = as_strided(values, [(count - 1) * step + width], [values.itemsize]).astype(self.rule.dtype)
+        if not self.stored.hold(run, *extremes(run)):
+            return None
+        return np.ndarray(values.shape, run.dtype, run, 0, (step * run.itemsize, run.itemsize))
 
     def _normalized(self, values: Array) -> Array:
         scaled: Array = np.subtract(values, self.clamps.lows, dtype=np.float64)

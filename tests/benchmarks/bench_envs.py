@@ -171,9 +171,10 @@ def wrappers():
         return our_snake(wrap(gym.make(SNAKE)), lambda moves: moves)
 
     for wrapper in (es.PadEntities, es.FlattenEntities):
-        times = race(fixed(wrapper), fixed(partial(PadByHand, flat=wrapper is es.FlattenEntities)))
+        times = race(fixed(wrapper), our_snake(), fixed(partial(PadByHand, flat=wrapper is es.FlattenEntities)))
+        ours, bare, by_hand = (time / STEPS for time in times)
         work = f"MultiSnake, a step through `{wrapper.__name__}`"
-        yield Result(work, "an unchecked wrapper by hand", *(time / STEPS for time in times), 1 / 1.5)
+        yield Result(work, "no wrapper", ours, bare, 1 / 1.4, others=(("an unchecked wrapper by hand", by_hand),))
     times = race(our_snake(es.FilterEntities(gym.make(SNAKE), {"head": None, "food": ["x", "y"]})), our_snake())
     yield Result("the same, `FilterEntities`", "no wrapper", *(time / STEPS for time in times))
 

@@ -50,4 +50,5 @@ def results():
         given, read = zip(*(scripted_episode(env, seed) for seed in range(count)), strict=True)
         rounds = [(replay(env, env.step, given), replay(env, env.act, read)) for _ in range(ROUNDS)]
         whole, game = map(min, zip(*rounds, strict=True))
-        yield Result(f"{title}, a whole step: the library's share is {1 - game / whole:.0%}", "its `act`", whole, game)
+        work = f"{title}, a whole step: the library's share is {1 - game / whole:.0%}"
+        yield Result(work, "its `act`", whole, game, 0.6 if name == "Skirmish" else None)

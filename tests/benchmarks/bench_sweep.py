@@ -1,10 +1,11 @@
 """Every interface of the encoder over small and large inputs, beside NumPy by hand and a plain copy.
 
-The target is to take at most 1.5x the time of unchecked code, and no longer than checked code.
+Unless a case has its own, the target is 0.8x the speed of checked code.
 """
 
 import types
 from functools import partial
+from time import process_time
 
 import numpy as np
 import pandas as pd
@@ -47,14 +48,14 @@ class Case:
         return {"columns": columns, "data frame": frame, "structured": np.asarray(frame.to_records(index=False))}[form]
 
 
-def compare(work, ours, ways, output):
+def compare(work, ours, ways, output, target=0.8):
     """`ways` take `checked`. `output` is the arrays whose copy is the limit."""
     contenders = [partial(way, checked) for checked in (False, True) for way in ways]
     time, copy, *times = race(
         ours, lambda: [array.copy() for array in output], *contenders, rounds=5, round_seconds=0.004
     )
     unchecked, checked = min(times[: len(ways)]), min(times[len(ways) :])
-    return Result(work, "unchecked", time, unchecked, 1 / 1.5, others=(("checked", checked), ("a copy", copy)))
+    return Result(work, "checked", time, checked, target, others=(("unchecked", unchecked), ("a copy", copy)))
 
 
 def encode(case, form):
@@ -85,7 +86,8 @@ def encode_batch(case, form, size=64):
 
     ways = [partial(by_hand, way) for way in case.by_hand.ways(form)]
     work = f"`encode_batch` {form}, {size} of {case.size}"
-    return compare(work, lambda: case.encoder.encode_batch(raws), ways, [batch["unit"].values])
+    target = 1.5 if form in ("matrix", "columns") else 0.8
+    return compare(work, lambda: case.encoder.encode_batch(raws), ways, [batch["unit"].values], target)
 
 
 def conversions(case):
@@ -186,7 +188,28 @@ def from_nothing(case, form):
     return lambda: es.Encoder(case.encoder.spec).encode(raw)
 
 
+def wide_matrix():
+    case = Case(20_000, features=10, categories=33)
+    matrix = case.given("matrix")
+    times = race(lambda: case.encoder.encode({"unit": matrix}), lambda: case.by_hand.from_matrix(matrix, False))
+    return Result("`encode`, 20,000 rows of 9 floats and 33 kinds as one array", "unchecked", *times, 1)
+
+
+def longest_pause(features):
+    """The most that a call takes when it first meets its number of rows, beyond what the next such call takes."""
+    encoder, pauses = es.Spec({"unit": es.Entity(*(f"f{n}" for n in range(features)))}).compile(), []
+    for count in range(34):
+        raw, marks = {"unit": [(0.5,) * features] * count}, [process_time()]
+        for _ in range(2):
+            encoder.encode(raw)
+            marks.append(process_time())
+        pauses.append(2 * marks[1] - marks[0] - marks[2])
+    return Result(f"The longest pause at a new number of rows, {features:,} features", "a budget", max(pauses), 0.01, 1)
+
+
 def results():
+    yield from map(longest_pause, (5, 50, 2000))
+    yield wide_matrix()
     yield from growth()
     for rows in ROWS:
         narrow = Case(rows)

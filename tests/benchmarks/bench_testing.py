@@ -39,5 +39,5 @@ def results():
         yield Result(f"100 examples of `observations`, {name}", "a budget", seconds(draw_observations, spec), 1.0, 1)
     yield Result("`check_env`, MultiSnake", "a budget", seconds(testing.check_env, ids["MultiSnake"]), 5.0, 1)
     for name in ENVS[1:]:
-        yield Result(f"`check_env`, {name}", "a budget", seconds(testing.check_env, ids[name], runs=1), 30.0)
+        yield Result(f"`check_env`, {name}", "a budget", seconds(testing.check_env, ids[name], runs=1), 10.0, 1)
     yield Result("`check_spec`, MultiSnake", "a budget", seconds(testing.check_spec, specs["MultiSnake"], runs=1), 30.0)

@@ -413,3 +413,18 @@ def test_tags_are_not_taken_from_an_iterator():
     encoder = es.Spec({"e": es.Entity(es.Tags("tags", ["a"]), es.Vector("v", 30))}).compile()
     with pytest.raises(es.EncodeError, match=r"e\[0\].tags = .*expected a set of tags"):
         encoder.encode({"e": [(iter(["a"]), [fractions.Fraction(1, 2)] * 30)]})
+
+
+@pytest.mark.parametrize("count", [1, 40])
+@pytest.mark.parametrize("form", [list, iter, lambda rows: {"to": np.array(rows)[:, 0]}])
+def test_references_in_a_batch_hold_within_each_observation(count, form):
+    encoder = es.Spec({"edge": es.Entity(es.Ref("to", "node")), "node": es.Entity("x")}).compile()
+
+    def raws(*ids):
+        return [{"edge": form([(7,)] * count), "node": es.Rows(iter([(0,), (1,)]), each)} for each in ids]
+
+    assert encoder.encode_batch(raws([7, 8], [8, 7]))["edge_to"].values.tolist() == [0] * count + [1] * count
+    with pytest.raises(es.EncodeError, match=re.escape("observation 1: edge[0].to = 7: expected an id of 'node'")):
+        encoder.encode_batch(raws([7, 8], [8, 9]))
+    with pytest.raises(es.EncodeError, match="observation 1: node ids"):
+        encoder.encode_batch(raws([7, 8], [7, 7]))

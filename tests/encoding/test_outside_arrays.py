@@ -62,3 +62,15 @@ def test_matrices_in_arrow_and_polars_columns(shape):
     encoder = es.Spec({"unit": es.Entity(es.Vector("view", shape))}).compile()
     for table in (pa.table({"view": values.tolist()}), pl.DataFrame({"view": values.tolist()})):
         assert encoder.encode({"unit": table})["unit"].tolist() == values.reshape(2, -1).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("beside", [0.0, np.nan, np.inf])
+def test_the_columns_beside_a_slice_of_a_matrix_do_not_count(dtype, beside):
+    encoder = es.Spec({"unit": es.Entity(es.Vector("v", 5), es.Flag("on"))}).compile()
+    matrix = np.random.default_rng(0).normal(size=(3000, 7)).astype(dtype)
+    matrix[:, 0], matrix[:, 6] = beside, 1
+    np.testing.assert_array_equal(encoder.encode({"unit": matrix[:, 1:]})["unit"], matrix[:, 1:].astype("f4"))
+    matrix[-1, 5] = 1e39 if dtype == "f8" else np.nan
+    with pytest.raises(es.EncodeError, match=r"unit\[2999\].v\[4\]"):
+        encoder.encode({"unit": matrix[:, 1:]})

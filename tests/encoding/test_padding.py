@@ -1,3 +1,6 @@
+import pickle
+
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -85,3 +88,37 @@ def test_pad_refuses_what_it_would_change(change, message):
 def test_unpad_refuses_a_gap_among_targets():
     with refuses("food_mask has a gap"):
         ENCODER.unpad(ENCODER.pad(EXAMPLES[0]) | {"food_mask": np.array([False, True, True])})
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("count", range(4))
+def test_one_observation_is_padded_as_in_a_batch(dtype, count):
+    unit = es.Entity("x", es.Ref("friend", "unit", optional=True), es.Grid("view", (3,), dtype="u1"), max_count=3)
+    spec = es.Spec(
+        {"unit": unit, "mark": es.Entity(max_count=1)},
+        globals=[es.Ref("chosen", "unit", optional=True)],
+        actions={"move": es.Choice(3, actors="unit", masked=True)},
+        dtype=dtype,
+    )
+    encoder = spec.compile()
+    rows = [(row + 0.5, 0, [1, 2, row]) for row in range(count)]
+    raw = {"unit": rows, "mark": [()] * (count % 2), "global": [None], "move_mask": [[True, False, True]] * count}
+    observation, batch = encoder.encode(raw), encoder.encode_batch([raw])
+    strided = {key: np.stack([array, array], -1)[..., 0] for key, array in observation.items()}
+    for given in observation, strided:
+        padded, flat = encoder.pad(given), encoder.flatten(given)
+        assert_same(padded, {key: array[0, ...] for key, array in encoder.pad(batch).items()})
+        np.testing.assert_array_equal(flat, encoder.flatten(batch)[0], strict=True)
+        for array in *padded.values(), flat:
+            assert (array.flags.aligned, array.flags.writeable, array.flags.c_contiguous) == (True, True, True)
+            array[...] = 1  # which the next call must not see
+    with refuses("move_mask has shape"):
+        encoder.pad(observation | {"move_mask": np.ones(((count + 1) % 4, 3), bool)})
+
+
+@pytest.mark.parametrize("wrapper", [es.PadEntities, es.FlattenEntities])
+def test_a_wrapper_that_has_padded_can_be_pickled(wrapper):
+    env = wrapper(gym.make("entityspec_envs:MultiSnake-v0"))
+    env.reset(seed=0)
+    twin = pickle.loads(pickle.dumps(env))
+    np.testing.assert_equal(twin.step(np.array([0, 1])), env.step(np.array([0, 1])))

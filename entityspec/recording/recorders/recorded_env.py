@@ -186,6 +186,8 @@ class RecordedEnv:
                 self._with_ids = self._with_ids or layer
                 if not isinstance(layer, entity_env.FilterEntities):  # which only hands them on
                     self._origin = layer
+                    if self._doubted is not None and hasattr(layer, "_keeps_untouched"):
+                        layer._keeps_untouched = True
                     return
             if not (vouched or _is_known(layer)):
                 self._doubted = layer

@@ -73,7 +73,7 @@ class SelectAction(Decision):
         return only(self.targets)
 
     def __iter__(self) -> Iterator[tuple[Id, Target]]:
-        return zip(self.actors, self.targets, strict=True)
+        return zip(self.actors, self.targets)  # noqa: B905 - they are equally long, and a keyword doubles the cost
 
     def __len__(self) -> int:
         return len(self.actors)
@@ -99,6 +99,7 @@ class SelectLayout(DiscreteLayout):
             not (action.optional or action.can_idle),
         )
         self.size += action.optional
+        self._no_targets = np.arange(self.size)[None] >= self.size - action.optional  # a mask that allows none
         self.mask_columns = f"each {' and '.join(self.targets)} present"
 
     def decode(self, actors: Sequence[Id], values: list[int], ids: Ids) -> SelectAction:
@@ -121,16 +122,14 @@ class SelectLayout(DiscreteLayout):
         return np.frombuffer(present + b"\1" * is_optional, bool)
 
     def mask_width(self, counts: Mapping[str, int]) -> int:
-        return sum([counts[target] for target in self.targets])
+        return sum(map(counts.__getitem__, self.targets))
 
     def encode_mask(self, raw: Array, counts: Mapping[str, int]) -> Array:
-        mask, start = np.zeros((*raw.shape[:-1], self.size), bool), 0
-        for target, first in self.targets.items():
+        mask, start = self._no_targets.repeat(len(raw), 0) if self.actors else self._no_targets[0].copy(), 0
+        for target, first, _ in self.spans:
             count = counts[target]
-            mask[..., first : first + count] = raw[..., start : start + count]
+            mask[..., first : first + count] = raw if count == raw.shape[-1] else raw[..., start : start + count]
             start += count
-        if self.no_target is not None:
-            mask[..., -1] = True
         return mask
 
     def decode_mask(self, mask: Array, counts: Mapping[str, int]) -> Array:

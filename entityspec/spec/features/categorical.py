@@ -101,16 +101,22 @@ class CategorySlot(Slot):
 
     def recipe(self) -> Recipe:
         lookup, labels, size = self.categories.lookup, self.categories.labels, len(self.positions) * self.dtype.itemsize
+        # A plain Enum's hash is a call into Python, so its members are looked up by their names, which are the labels.
+        kinds = set(map(type, self.categories.members or ()))
+        enum = kinds.pop() if len(kinds) == 1 and labels == tuple(self.categories.names()) else None
+        key = "$value._name_ if type($value) is $enum else $value" if enum else "$value"
         if not self.own and len(labels) <= _MAX_READY_BLOCKS and type(lookup) is dict:
-            blocks = list(map(bytes, np.eye(len(labels), dtype=self.dtype)))
-            return Recipe([(f"{size}s", "$blocks[$value]")], {"blocks": {key: blocks[lookup[key]] for key in lookup}})
-        position = "$positions[$value]"
+            eye = list(map(bytes, np.eye(len(labels), dtype=self.dtype)))
+            blocks = {label: eye[position] for label, position in lookup.items()}
+            return Recipe([(f"{size}s", f"$blocks[{key}]")], {"blocks": blocks, "enum": enum})
+        position = f"$positions[{key}]"
+        constants: dict[str, object] = {"positions": lookup, "enum": enum}
         if isinstance(labels, range):
             plain = f"type($value) is int and {labels.start} <= $value < {labels.stop}"
             position = f"($value{f' - {labels.start}' if labels.start else ''} if {plain} else {position})"
         if self.own:
-            return Recipe([(struct_code(self.dtype), position)], {"positions": lookup})
-        return Recipe([(f"{size}x", None)], {"positions": lookup}, after=[f"$out[$row, {self.start} + {position}] = 1"])
+            return Recipe([(struct_code(self.dtype), position)], constants)
+        return Recipe([(f"{size}x", None)], constants, after=[f"$out[$row, {self.start} + {position}] = 1"])
 
     def read(self, arrays: Arrays) -> Array | None:
         stored = arrays[self.key][self.where]

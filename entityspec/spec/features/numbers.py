@@ -11,12 +11,12 @@ from attrs import evolve, frozen
 from entityspec.errors import SpecError
 from entityspec.spec.arrays import (
     FEW_ROWS,
-    NARROW,
     NUMERIC_CHARS,
     Array,
     Arrays,
     DType,
     Shape,
+    copy_columns,
     element_name,
     has_elements,
     nested,
@@ -184,14 +184,13 @@ class NumberSlot(Slot):
     def write(self, column: Column, arrays: Arrays) -> bool:
         if type(column) is not np.ndarray or column.dtype.char not in NUMERIC_CHARS or column.shape[1:] != self.shape:
             return False
-        if (values := self.numbers.convert(self._block(column))) is None:
+        if (values := self.numbers.convert(column if column.ndim < 3 else self._block(column))) is None:
             return False
         out = arrays[self.key]
         if self.own:
             out[:] = values.reshape(out.shape)
-        elif self.shape and len(values) > FEW_ROWS and values.shape[1] <= min(NARROW, out.shape[1] - 1):
-            for element in range(values.shape[1]):
-                out[:, self.start + element] = values[:, element]
+        elif self.shape and len(values) > FEW_ROWS and values.shape[1] < out.shape[1]:
+            copy_columns(values, out[self.where])
         else:
             out[self.where] = values
         return True

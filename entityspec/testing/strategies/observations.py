@@ -10,7 +10,6 @@ from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike, NDArray
 
 from entityspec.encoding import Batch, Observation
-from entityspec.encoding.references import references_of
 from entityspec.errors import show
 from entityspec.spec.actions.base import DiscreteLayout
 from entityspec.spec.arrays import row_count
@@ -189,7 +188,7 @@ class ObservationDrawer:
         self.spec = spec
         self.playable = playable
         self.references = [
-            each for each in references_of(spec.layout) if each.name not in (features.get(each.owner) or ())
+            each for each in spec.compile().references if each.name not in (features.get(each.owner) or ())
         ]
         self.drawers = {
             name: RowDrawer(layout, counts.get(name), features.get(name), *draws)
