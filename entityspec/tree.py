@@ -17,6 +17,7 @@ import numpy as np
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.errors import EncodeError, show
 from entityspec.spec.arrays import Array, DType, element_name, has_masked_values, is_tensor
+from entityspec.spec.numbers import FLOAT64_EXACT
 
 Tree: TypeAlias = Any  # a leaf, or a dict or tuple of trees
 KeyPath: TypeAlias = tuple[Hashable, ...]
@@ -25,7 +26,6 @@ _Value = TypeVar("_Value")
 
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64})
-EXACT_IN_FLOAT64 = 2**53
 
 
 class Leaf(Protocol):
@@ -196,7 +196,7 @@ def too_big_for_floats(array: Array) -> bool:
     """Whether it holds an integer that float64 may round."""
     if array.dtype.kind not in "iu" or not array.size:
         return False
-    return max(-int(array.min()), int(array.max())) > EXACT_IN_FLOAT64
+    return max(-int(array.min()), int(array.max())) > FLOAT64_EXACT
 
 
 def copy(value: _Value, *, deep: bool = False) -> _Value:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from entityspec.encoding.forms import unpadded
 from entityspec.encoding.ragged import Ragged, matching_rows
 from entityspec.encoding.structure import Structure, in_observation
 from entityspec.spec.actions.base import ActionLayout, Ids
 from entityspec.spec.arrays import Array, Counts, row_count
-from entityspec.spec.layout import Layout, mask_key
+from entityspec.spec.layout import Layout
 from entityspec.spec.spec import Spec
 
 
@@ -55,10 +56,7 @@ class ActionContext:
     @classmethod
     def of_any_form(cls, spec: Spec, observation: Any) -> tuple[ActionContext, bool]:
         """For an observation or a batch that may not fit the spec; and whether its form is padded or flat."""
-        is_flat = not isinstance(observation, Mapping)
-        is_fixed = is_flat or any(mask_key(name) in observation for name in spec.entities)
-        if is_fixed:
-            observation = spec.compile().unflatten(observation) if is_flat else spec.compile().unpad(observation)
+        observation, is_fixed = unpadded(spec, observation)
         arrays, _, size = Structure(spec.layout).conform(observation)
         entities = {} if size is None else {name: observation[name] for name in spec.entities}
         return cls(spec.layout, arrays | entities, size), is_fixed

@@ -96,7 +96,7 @@ def _loss(policy: EntityPolicy, minibatch: Experience, settings: PPOSettings, sh
     out = policy(minibatch.observations, minibatch.actions)
     device, dtype = out.value.device, out.value.dtype
     centered = minibatch.advantages - minibatch.advantages.mean()
-    advantages = centered / (centered.std() + 1e-8)
+    advantages = minibatch.acted * centered / (centered.std() + 1e-8)
     # Each actor's ratio is clipped apart. That of a whole step would leave the range at once if there are many.
     gain, entries = settings.entropy_weight * share_left * out.entropy.sum(), 0
     for name, scores in out.by_actor.items():

@@ -31,6 +31,7 @@ class Experience(NamedTuple):
     log_probs: dict[str, Ragged]
     advantages: Array
     targets: Array
+    acted: Array  # false where a player sat out, so that its actions had no effect
 
 
 class _Step(NamedTuple):
@@ -45,6 +46,7 @@ class _Step(NamedTuple):
     final_values: Array  # of the last observation, where the episode was truncated
     ended: Array
     is_real: Array  # false where the env only reset
+    acted: Array
 
 
 class Rollouts:
@@ -77,13 +79,14 @@ class Rollouts:
             advantages[time] = step.rewards + bonuses[time] + gamma * step.discounts * future - step.values
             next_values = step.values
         flat = advantages[:-1].ravel()
-        experience = Experience(whole.observations, whole.actions, whole.log_probs, flat, flat + whole.values)
+        targets = flat + whole.values
+        experience = Experience(whole.observations, whole.actions, whole.log_probs, flat, targets, whole.acted)
         return experience if whole.is_real.all() else tree.take(experience, whole.is_real), returns
 
     def _step(self, returns: list[float]) -> _Step:
         observed, is_real = Observed(self.policy.spec, self._observations, self.core.padded), self._is_real
         out = self.policy(observed.batch, rng=self.rng)
-        chosen = dict(out.actions)
+        chosen, acted = dict(out.actions), ~self.core._not_acting()
         actions = observed.as_actions({name: getattr(each, "values", each) for name, each in chosen.items()})
         self._observations, rewards, terminated, truncated, info = self.envs.step(actions)
         if rewards.ndim > 1:
@@ -101,7 +104,7 @@ class Rollouts:
         log_probs = {
             name: Ragged.unchecked(to_array(each.log_prob), each.offsets) for name, each in out.by_actor.items()
         }
-        outcome = rewards.astype(float), discounts, final_values, ended, is_real
+        outcome = rewards.astype(float), discounts, final_values, ended, is_real, acted
         return _Step(observed.batch, chosen, log_probs, to_array(out.value), *outcome)
 
     def _final_values(self, cut_short: Array, info: Mapping[str, Any]) -> Array:

@@ -428,3 +428,8 @@ def test_references_in_a_batch_hold_within_each_observation(count, form):
         encoder.encode_batch(raws([7, 8], [8, 9]))
     with pytest.raises(es.EncodeError, match="observation 1: node ids"):
         encoder.encode_batch(raws([7, 8], [7, 7]))
+
+
+def test_labels_with_the_same_text_have_different_column_names():
+    encoder = es.Spec({"unit": es.Entity(es.Categorical("kind", [1, "1"]))}).compile()
+    assert encoder.columns("unit") == ("kind=1", "kind='1'")

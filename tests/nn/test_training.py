@@ -10,6 +10,7 @@ from entityspec.collect import collect
 torch = pytest.importorskip("torch")
 
 from entityspec.nn import EntityPolicy, PPOSettings, SavedPolicy, clone_behaviour, train_ppo  # noqa: E402
+from entityspec.nn.ppo import _loss  # noqa: E402
 from entityspec.nn.rollouts import Rollouts  # noqa: E402
 
 
@@ -144,6 +145,22 @@ class Turns(es.MultiPlayerEnv):
     def act(self, actions):
         self.steps += 1
         return (es.transition if self.steps < 4 else es.termination)([0, 0], self.views, shape=2)
+
+
+def test_ppo_does_not_learn_from_what_a_player_gave_while_it_sat_out():
+    envs = es.EntityVectorEnv(Turns, 1, autoreset_mode="SameStep")
+    policy = EntityPolicy(envs.entity_spec)
+    played, _ = Rollouts(policy, envs, np.random.default_rng(0)).play(4, 0.9, 1)
+    assert played.acted.tolist() == [True, False, False, True] * 2
+    with torch.no_grad():
+        for weights in policy.parameters():
+            weights += torch.linspace(-0.1, 0.1, weights.numel()).view_as(weights)
+
+    def loss(flipped):
+        actions = {"say": played.actions["say"] ^ flipped}
+        return _loss(policy, played._replace(actions=actions, advantages=np.arange(8.0) ** 2), PPOSettings(), 1).item()
+
+    assert loss(0) == loss(~played.acted) != loss(played.acted)
 
 
 def test_cloning_leaves_out_what_a_player_gave_while_it_sat_out(tmp_path):

@@ -15,7 +15,8 @@ from entityspec.recording.format.description import Schema
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.checks import InfoCheck
 from entityspec.spec.arrays import Array
-from entityspec.tree import EXACT_IN_FLOAT64, too_big_for_floats
+from entityspec.spec.numbers import FLOAT64_EXACT
+from entityspec.tree import too_big_for_floats
 
 # A row is a state (observation, info, ids) and then the move that led to it (action, reward, discount, extras).
 Row = tuple[Any, ...]
@@ -82,7 +83,7 @@ class Numbers:
         if not self.shape and isinstance(value, float | np.floating):
             self.shape, self.usual_type = (), type(value)
             return value
-        if not self.shape and isinstance(value, int | np.integer) and abs(int(value)) <= EXACT_IN_FLOAT64:
+        if not self.shape and isinstance(value, int | np.integer) and abs(int(value)) <= FLOAT64_EXACT:
             self.shape = ()
             return float(value) if isinstance(value, int) else value
         array = values.as_numbers(value, self.field).copy()

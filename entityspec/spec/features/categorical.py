@@ -145,7 +145,7 @@ class CategorySlot(Slot):
         return f"{'index' if self.own else 'one-hot'} of {self.categories}"
 
     def column_names(self) -> list[str]:
-        return [] if self.own else [f"{self.name}={label}" for label in self.categories.names()]
+        return [] if self.own else [f"{self.name}={label}" for label in self.categories.texts()]
 
     def table_columns(self) -> list[TableColumn]:
         return [TableColumn(self.name, self.shape, self.categories)]
