@@ -187,8 +187,11 @@ class Job:
         if self.make_batch_env:
             envs = stack.enter_context(closing(self.make_batch_env()))
             envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
-            policy_for, writer = self.policy.for_env(envs), VectorRecorder(envs, path, **self.recorder_options).writer
-            return writer, lambda seed, ids: play_round(envs, writer, policy_for(seed), seed, ids, self.max_steps)
+            policy_for, vector = self.policy.for_env(envs), VectorRecorder(envs, path, **self.recorder_options)
+            # The lambda holds on to the recorder: before Gymnasium 1.3, a vector env closes when it is dropped.
+            return vector.writer, lambda seed, ids: play_round(
+                envs, vector.writer, policy_for(seed), seed, ids, self.max_steps
+            )
         env: Any = stack.enter_context(closing(self.make_env()))
         env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
         kind = MultiPlayerRecorder if players_of(env) else Recorder
