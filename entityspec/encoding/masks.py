@@ -29,7 +29,7 @@ def _plain_bytes(given: Any, shape: Shape) -> bytearray | None:
             if type(row) not in _SEQUENCES or len(row) != width:
                 return None
             data += bytes(row)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, DeprecationWarning):  # older NumPy only warns of its bools, which -W error raises
         return None
     return None if data.translate(None, b"\0\1") else data
 
