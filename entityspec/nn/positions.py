@@ -82,7 +82,9 @@ class Positions(nn.Module):
         self.units = ByName((name, Scaling(each, spec.dtype)) for name, each in zip(placed, ranges, strict=True))
 
     def _raw(self, batch: PackedBatch, entity: str) -> Tensor:
-        return self.units[entity].raw(batch.tensors[entity][:, self.columns[entity]])
+        # Older PyTorch cannot index unsigned integers of more than 8 bits, so the conversion comes first.
+        units = self.units[entity]
+        return units.raw(batch.tensors[entity].to(units.unit.dtype)[:, self.columns[entity]])
 
     def _scaled(self, batch: PackedBatch, entity: str) -> Tensor:
         scaled: Tensor = self.scaling(self._raw(batch, entity))
