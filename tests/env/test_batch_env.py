@@ -294,6 +294,7 @@ def test_a_seed_or_a_copy_plays_the_same(clone):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_gymnasiums_wrappers_take_it(mode):
+    pytest.importorskip("gymnasium", "1.2.2")  # before that, DictInfoToList fails on RecordEpisodeStatistics
     envs, vector = gym.make_vec(SNAKES, 8, padded=True, autoreset_mode=mode, max_episode_steps=2), gym.wrappers.vector
     envs = vector.FlattenObservation(envs) if mode == "NextStep" else envs
     envs = vector.DictInfoToList(vector.RecordEpisodeStatistics(vector.NormalizeReward(envs)))

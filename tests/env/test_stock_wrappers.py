@@ -66,6 +66,9 @@ def test_a_stock_wrapper_does_what_the_manual_says(name, form, verdict):
     if name == "NumpyToTorch":
         pytest.importorskip("array_api_compat")
         pytest.importorskip("torch")
+        pytest.importorskip("numpy", "2.1")
+    if name in ("NormalizeObservation", "DtypeObservation") and verdict == "no":
+        pytest.importorskip("gymnasium", "1.4")  # before that, they refuse with a bare assert
     wrapper = getattr(gym.wrappers.vector if "vector" in form else gym.wrappers, name, None)
     if verdict == "-":
         assert wrapper is None

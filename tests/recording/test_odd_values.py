@@ -27,15 +27,21 @@ def test_a_charset_keeps_its_order_and_an_integer_box_its_missing_bounds(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("space", "value"),
+    ("make_space", "value"),
     [
-        (spaces.Graph(BOX, EMPTY), spaces.GraphInstance(NODES, {}, LINKS)),
-        (spaces.Graph(spaces.Dict(inner=EMPTY), TWO), spaces.GraphInstance({"inner": {}}, np.int64([0, 1]), LINKS)),
-        (spaces.Sequence(EMPTY, stack=True), {}),
-        (spaces.Sequence(spaces.Tuple([]), stack=True), ()),
+        (lambda: spaces.Graph(BOX, EMPTY), spaces.GraphInstance(NODES, {}, LINKS)),
+        (
+            lambda: spaces.Graph(spaces.Dict(inner=EMPTY), TWO),
+            spaces.GraphInstance({"inner": {}}, np.int64([0, 1]), LINKS),
+        ),
+        (lambda: spaces.Sequence(EMPTY, stack=True), {}),
+        (lambda: spaces.Sequence(spaces.Tuple([]), stack=True), ()),
     ],
 )
-def test_batches_of_empty_dicts_and_tuples_are_stored(tmp_path, space, value):
+def test_batches_of_empty_dicts_and_tuples_are_stored(tmp_path, make_space, value):
+    if isinstance(value, spaces.GraphInstance):
+        pytest.importorskip("gymnasium", "1.4")  # before that, a Graph takes no Dict
+    space = make_space()
     with es.Writer(tmp_path, space, TWO) as writer:
         writer.begin(value).step(0, value, 0.0, True)
     assert_identical(es.open_dataset(tmp_path)[0].observations, [value, value])
