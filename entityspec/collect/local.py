@@ -25,14 +25,14 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from entityspec.collect import runs
-from entityspec.collect.batch import DEFAULT_NUM_ENVS, play_round
+from entityspec.collect.batch import DEFAULT_NUM_ENVS, RoundRecorder
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.multi_player import players_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, WithExtras
 from entityspec.env.processes import CONTEXT, Worker, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
-from entityspec.recording import MultiPlayerRecorder, Recorder, VectorRecorder, Writer
+from entityspec.recording import MultiPlayerRecorder, Recorder, Writer
 from entityspec.recording.paths import local_path
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
@@ -187,11 +187,9 @@ class Job:
         if self.make_batch_env:
             envs = stack.enter_context(closing(self.make_batch_env()))
             envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
-            policy_for, vector = self.policy.for_env(envs), VectorRecorder(envs, path, **self.recorder_options)
-            # The lambda holds on to the recorder: before Gymnasium 1.3, a vector env closes when it is dropped.
-            return vector.writer, lambda seed, ids: play_round(
-                envs, vector.writer, policy_for(seed), seed, ids, self.max_steps
-            )
+            envs.max_episode_steps = min(filter(None, (envs.max_episode_steps, self.max_steps)), default=None)
+            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **self.recorder_options)
+            return rounds.writer, lambda seed, ids: rounds.play_round(policy_for(seed), seed, ids)
         env: Any = stack.enter_context(closing(self.make_env()))
         env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
         kind = MultiPlayerRecorder if players_of(env) else Recorder

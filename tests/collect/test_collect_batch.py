@@ -76,3 +76,31 @@ def test_a_policy_may_give_nothing_for_a_game_that_has_ended(tmp_path):
 
     collect(Walk, tmp_path, 2, policy=policy, env_options={"num_envs": 2})
     assert [each.actions["go"].values.tolist() for each in es.open_dataset(tmp_path)] == [[2, 0], [1, 0, 1, 0]]
+
+
+def test_a_round_that_failed_is_finished_by_resuming(tmp_path):
+    steps_left = [3]
+
+    def policy(batch):
+        steps_left[0] -= 1
+        if not steps_left[0]:
+            raise ZeroDivisionError
+        return {"move": [[0, 1]] * 16}
+
+    options = {"run": "a", "policy": policy, "env_options": {"num_envs": 16}}
+    with pytest.raises(ZeroDivisionError):
+        collect(SNAKES, tmp_path / "parts", 16, **options)
+    finished = es.open_dataset(tmp_path / "parts").complete
+    assert 0 < finished.sum() < 16
+    assert collect(SNAKES, tmp_path / "parts", 16, **options).new.tolist() == (~finished).tolist()
+    collect(SNAKES, tmp_path / "whole", 16, **options)
+    assert es.tree.difference(contents(tmp_path / "whole"), contents(tmp_path / "parts")) is None
+
+
+def test_steps_after_a_transform_has_ended_an_episode_are_kept(tmp_path):
+    def cut(step):
+        step.truncated = step.action is not None
+        return step
+
+    result = collect(SNAKES, tmp_path, 3, seed=0, transform=cut, env_options={"num_envs": 4})
+    assert es.open_dataset(tmp_path).lengths.tolist() == [1] * result.lengths.sum()

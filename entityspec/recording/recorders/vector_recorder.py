@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
@@ -30,6 +30,18 @@ from entityspec.spec import Spec
 from entityspec.spec.arrays import Array
 
 _SEEDS_COUNT_UP = EntityVectorEnv, SyncVectorEnv, AsyncVectorEnv
+
+
+class Start(NamedTuple):
+    """What is known of an episode as it begins."""
+
+    id: str | None = None
+    seed: object = None
+    options: object = None
+    metadata: Mapping[str, object] | None = None
+
+
+_NO_START = Start()
 
 
 class VectorRecorder(VectorWrapper):
@@ -98,7 +110,7 @@ class VectorRecorder(VectorWrapper):
             self._never_reset, self._waiting = self._never_reset & ~starting, self._waiting & ~starting
             starts = {}
             if seeds is not None or kept_options is not None:
-                starts = {number: (seeds and seeds[number], kept_options) for number in asked.nonzero()[0].tolist()}
+                starts = {env: Start(None, seeds and seeds[env], kept_options) for env in asked.nonzero()[0].tolist()}
             with self.writer.lock:
                 self.writer.require_open()
                 states = None
@@ -276,8 +288,8 @@ class VectorRecorder(VectorWrapper):
             self._episodes.end(np.array([number]))
             self._unseen[number] = not isinstance(error, RecordingError)  # a refused episode waits for its env's reset
 
-    def _begin(self, chosen: Array, is_reset: Array, states: Array | list[State], starts: dict[int, Any]) -> None:
-        """Start episodes from positions in the log, or from each env's state. `starts` has seeds and options."""
+    def _begin(self, chosen: Array, is_reset: Array, states: Array | list[State], starts: dict[int, Start]) -> None:
+        """Start episodes from positions in the log, or from each env's state."""
         envs, episodes, games, snapshots = chosen.nonzero()[0], self._episodes, self._games, self.writer.snapshots
         episodes.end(envs)
         if games:
@@ -285,7 +297,7 @@ class VectorRecorder(VectorWrapper):
         packed, rows = {}, []
         for number in envs.tolist() if starts or games or isinstance(states, list) else ():
             with self._for_env(number):
-                seed, options = starts.get(number, (None, None))
+                id, seed, options, metadata = starts.get(number, _NO_START)
                 row: Row = ()
                 if isinstance(states, list):
                     observation, info, ids = states[number]
@@ -295,13 +307,15 @@ class VectorRecorder(VectorWrapper):
                         )
                         observation, info, ids, options = step.observation, step.info, step.ids, step.options
                     row = snapshots.state(observation, info, ids)
-                packed[number] = snapshots.start(None, seed, options, games and games.metadata(number))
+                packed[number] = snapshots.start(id, seed, options, games.metadata(number) if games else metadata)
                 rows.append(row)
         if starts or games or isinstance(states, list):
             envs = np.array(list(packed), np.int64)
         if len(envs):
             positions = self._add_states(rows) if isinstance(states, list) else states[envs]
             episodes.begin(envs, positions, list(packed.values()) or None, games.keys_of(envs) if games else None)
+            if starts and (ids := {env: id for env in packed if (id := starts.get(env, _NO_START).id)}):
+                episodes.name(ids)
         episodes.tidy()
 
     def close(self, **keywords: object) -> None:

@@ -51,10 +51,11 @@ class BatchWriter:
         self.is_open = np.zeros(size, bool)  # False once an episode has ended or was refused
         self._steps, self._written, self._ordinals, self._numbers = np.zeros((4, size), np.int64)
         self._flags, self._starts = np.zeros(size, np.uint8), np.full(size, b"", object)
-        self._games = np.zeros((size, 2), np.uint64)
+        self._keys, self._games = np.zeros((2, size, 2), "<u8")
+        self._given_ids: dict[bytes, str] = {}  # by key
         # The positions in the logs of the steps that wait, by step and env. Rows take memory only once they are used.
         self._state_slots, self._move_slots = np.empty((2, MAX_STEPS + 1, size), np.int64)
-        self._key = secrets.randbits(64), secrets.randbits(62)  # an episode's key is this, plus its number
+        self._key = secrets.randbits(64), secrets.randbits(62)  # a made-up key is this, plus the episode's number
         file.open_episodes[self] = None
 
     def begin(self, envs: Array, states: Array, starts: Sequence[bytes] | None, games: Array | None) -> None:
@@ -66,6 +67,13 @@ class BatchWriter:
         if games is not None:
             self._games[envs] = games
         self.is_open[envs] = True
+
+    def name(self, ids: dict[int, str]) -> None:
+        """Give episodes that have just begun the ids that their starts hold, and this order in the dataset."""
+        envs, keys = np.array([*ids]), list(map(index.key_of, ids.values()))
+        self._numbered(envs)
+        self._keys[envs] = np.frombuffer(b"".join(keys), "<u8").reshape(-1, 2)
+        self._given_ids = dict(zip(keys, ids.values(), strict=True))
 
     def step(self, envs: Array, states: Array, moves: Array, flags: Array) -> None:
         """Add a step to these open episodes, and write those that it ends or that have filled a piece."""
@@ -216,8 +224,7 @@ class BatchWriter:
         ids = self._ids(states[-1], total + len(envs)) if self.checks_ids else None
         found = file.check(states[:-2], ids, stored_moves[:-3], counts.tolist())
         table = np.zeros(len(envs), PIECE)
-        table["episode"] = numbers = self._numbered(envs)
-        table["key"][:, 0], table["key"][:, 1] = self._key[0], numbers + self._key[1]
+        table["episode"], table["key"] = self._numbered(envs), self._keys.take(envs, 0)
         table["game"], table["ordinal"], table["steps"] = self._games[envs], self._ordinals[envs], counts
         table["flags"] = flags | index.VECTOR_REWARDS if rewards.ndim > 1 else flags
         if rewards.ndim == 1:
@@ -241,11 +248,13 @@ class BatchWriter:
         return stored and self._file.schema.ids.records(stored, count)
 
     def _numbered(self, envs: Array) -> Array:
-        """The episodes' numbers in the file, which they get when they are first needed."""
+        """The episodes' numbers in the file. They get those, and their keys, when they are first needed."""
         file, new = self._file, envs[self._numbers[envs] < 0]
         file.episode_count += len(new)
-        self._numbers[new] = np.arange(file.episode_count - len(new), file.episode_count)
+        numbers = np.arange(file.episode_count - len(new), file.episode_count)
+        self._keys[new, 0], self._keys[new, 1], self._numbers[new] = self._key[0], numbers + self._key[1], numbers
         return self._numbers[envs]
 
     def _id_of(self, env: int) -> str:
-        return np.array([self._key[0], self._key[1] + self._numbered(np.array([env])).item()], "<u8").tobytes().hex()
+        self._numbered(np.array([env]))
+        return self._given_ids.get(key := self._keys[env].tobytes(), key.hex())
