@@ -3,7 +3,7 @@
 import os
 import struct
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
@@ -119,6 +119,17 @@ def read_at(location: Location, offset: int, size: int) -> bytes:
         return bytes(location.read_at(offset, size))
     with location.open("rb") as file:
         return read_from(file, offset, size)
+
+
+def read_each(location: Location, places: Sequence[tuple[int, int]]) -> Generator[bytes, None, None]:
+    """The bytes at each offset and size. The file is opened once, and its buffer joins the reads of neighbours."""
+    if len(places) == 1:
+        yield read_at(location, *places[0])
+        return
+    with location.open("rb") as file:
+        for offset, size in places:
+            file.seek(offset)
+            yield file.read(size)
 
 
 def read_from(file: BinaryIO, offset: int, size: int) -> bytes:

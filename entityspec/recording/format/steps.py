@@ -107,28 +107,13 @@ class Frame:
     def size_of(self, positions: Iterable[int]) -> int:
         """About how many bytes these columns take, decoded."""
         size = 64 * len(self.pieces)
-        for position in positions:
-            match self.columns[position]:
-                case [_, [int(length), *_], _]:
-                    size += length
-                case [_, bytes() | PagedColumn() as data, _]:
-                    size += len(data)
+        try:
+            for position in positions:
+                if column := self.columns[position]:
+                    size += column[1][0] if type(column[1]) is list else len(column[1])
+        except values.MALFORMED:
+            pass  # reading the column will say what is wrong
         return size
-
-    def all_of(self, leaf: Leaf) -> Array | list[bytes] | None:
-        """All of a small column, as `LeafReader` gives it but sooner; or None if it is not that plain."""
-        column, count = self.columns[leaf.position], self.counts[leaf.unit]
-        if column is None:
-            return [EMPTY] * count if leaf.is_optional else None
-        form, data, counts = column
-        if type(data) is not bytes:
-            return None
-        if not leaf.is_ragged:
-            dtype, shape, width = leaf.parse(form)
-            return np.ndarray((count, *shape), dtype, bytearray(data)) if len(data) == count * width else None
-        if leaf.is_records and type(counts) is bytes and (len(counts), sum(counts)) == (count, len(data)):
-            return [record or EMPTY for record in map(BytesIO(data).read, counts)]
-        return None
 
     def check_pages(self) -> None:
         for part in (part for column in self.columns if column for part in column[1:]):
@@ -163,6 +148,53 @@ class Frame:
                 raise ValueError(f"{leaf.field} has impossible row counts")
             known = self._offsets[leaf.position] = counts, offsets
         return known
+
+
+def read_inline(leaf: Leaf, sources: Iterable[Frame], rows: Array | None = None) -> Array | Ragged | list[bytes] | None:
+    """A leaf's values in these frames, end to end, or only those at `rows`, as `LeafReader` would give them.
+
+    It is quicker to join small columns whole than to cut each into runs. The result is None if a column is paged,
+    has another form than the others or is malformed. `LeafReader` must then read them, or say what is wrong.
+    """
+    form, width = None, leaf.row_bytes
+    data, lengths, total = bytearray(), bytearray(), 0
+    try:
+        for frame in sources:
+            count = frame.counts[leaf.unit]
+            total += count
+            if (column := frame.columns[leaf.position]) is None and leaf.is_optional:
+                lengths += bytes(count)
+                continue
+            own_form, part, counts = column or frame.stored(leaf)  # type: ignore[misc]
+            if own_form != form and total == count:  # the first frame sets the form
+                form, width = own_form, leaf.parse(own_form)[2]
+            if type(part) is not bytes or own_form != form:
+                return None
+            if leaf.is_ragged:
+                if type(counts) is not bytes or len(counts) != count:
+                    return None
+                lengths += counts
+                count = sum(counts)
+            if len(part) != count * width:
+                return None
+            data += part
+        if leaf.is_records:
+            return _records(bytes(data), lengths, rows)
+        found = leaf.view([form, data, lengths], total)
+    except values.MALFORMED:
+        return None
+    return found if rows is None else tree.take(found, rows)
+
+
+def _records(data: bytes, lengths: bytearray, rows: Array | None) -> list[bytes]:
+    if not data:
+        return [EMPTY] * len(lengths if rows is None else rows)
+    if rows is None:
+        records = list(map(BytesIO(data).read, lengths))
+    else:
+        offsets = offsets_of(np.frombuffer(lengths, np.uint8))
+        records = [data[start:stop] for start, stop in zip(offsets[rows].data, offsets[rows + 1].data, strict=True)]
+    return [record or EMPTY for record in records] if 0 in lengths else records
 
 
 class LeafReader:

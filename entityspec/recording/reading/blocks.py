@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.recording.format.columns import STEP
 from entityspec.recording.format.description import FIELDS
-from entityspec.recording.format.steps import Frame
+from entityspec.recording.format.steps import Frame, read_inline
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
 
 
@@ -29,8 +30,9 @@ class Block:
         self.steps: Positions = rows["steps"] - first if counts is None else counts
         reaches_end = first + self.steps == rows["steps"]
         self.flags = rows["flags"] * reaches_end
-        self.frames: dict[int, Frame] = {}  # those that have been read
+        self.frames: dict[int, Frame] = {}  # all that it lies in, once they have been read
         self._fields: dict[str, Any] = {}
+        self._rows: dict[int, Positions | None] = {}
         # Spans that lie end to end in a frame are read as one run.
         frames, slots, starts = places.frames[numbers], places.slots[numbers], places.firsts[numbers] + first
         is_break = np.ones(len(numbers) + 1, bool)
@@ -47,14 +49,24 @@ class Block:
 
     def read_leaves(self, name: str, keys: Keys = None) -> list[Any]:
         """The values of each leaf of one of `FIELDS`."""
-        runs = self._runs[FIELDS[name]]
-        for number in self._frame_numbers:
-            if number not in self.frames:
-                self.frames[number] = self.catalog.frame(number)
-        each_run = zip(
-            self._frame_numbers, map(self.frames.__getitem__, self._frame_numbers), *runs.tolist(), strict=True
-        )
-        return self.catalog.read_leaves(self.catalog.column(name, keys), each_run, int((runs[1] - runs[0]).sum()), {})
+        catalog, unit, numbers = self.catalog, FIELDS[name], self._frame_numbers
+        frames = self.frames = self.frames or catalog.read_frames(dict.fromkeys(numbers))
+        if unit not in self._rows:
+            self._rows[unit] = self._rows_in_frames(unit)
+        leaves, (starts, stops) = catalog.column(name, keys).leaves, self._runs[unit]
+        found = [read_inline(leaf, frames.values(), self._rows[unit]) for leaf in leaves]
+        if others := [leaf for leaf, values in zip(leaves, found, strict=True) if values is None]:
+            runs = zip(numbers, map(frames.__getitem__, numbers), starts.tolist(), stops.tolist(), strict=True)
+            rest = iter(catalog.read_leaves(others, runs, int((stops - starts).sum()), {}))
+            found = [next(rest) if values is None else values for values in found]
+        return found
+
+    def _rows_in_frames(self, unit: int) -> Positions | None:
+        """Where its values lie among those of its frames, end to end. None stands for all of those, in order."""
+        offsets, (starts, stops) = offsets_of([frame.counts[unit] for frame in self.frames.values()]), self._runs[unit]
+        first_rows = dict(zip(self.frames, offsets.tolist(), strict=False))
+        rows = ranges(starts + np.array([first_rows[number] for number in self._frame_numbers]), stops - starts)
+        return None if len(rows) == offsets[-1] and (rows[1:] > rows[:-1]).all() else rows
 
     def unpack(self, name: str, keys: Keys = None) -> Any:
         """One of `FIELDS` as a new batch. Observations have only `keys`, and no byte of the others is read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,7 +16,7 @@ from entityspec import tree
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.errors import RecordingError
 from entityspec.recording.format import frames, index, version1
-from entityspec.recording.format.columns import START, STATE, STEP, Column, GroupColumn
+from entityspec.recording.format.columns import START, STATE, STEP, Column, GroupColumn, Leaf
 from entityspec.recording.format.description import (
     FIELDS,
     Description,
@@ -27,7 +28,7 @@ from entityspec.recording.format.description import (
 from entityspec.recording.format.frames import HEADER_BYTES_BY_VERSION, Damage
 from entityspec.recording.format.index import FRAME, PIECE, Listing
 from entityspec.recording.format.pages import LastPages
-from entityspec.recording.format.steps import Frame, LeafReader, unpack_start
+from entityspec.recording.format.steps import Frame, LeafReader, read_inline, unpack_start
 from entityspec.recording.format.values import MALFORMED, Unstorable
 from entityspec.recording.reading import listing
 from entityspec.recording.reading.infos import Infos
@@ -38,6 +39,7 @@ Keys = Sequence[Hashable] | None  # some top-level keys of a Dict observation, o
 Run = tuple[int, Frame, int, int]  # a frame and its number, and the start and stop of some of its values
 
 _DICTS = ("infos", "ids", "extras", "starts")
+_READ_AHEAD = 32  # frames. Those of version 1 hold even their large columns, so they are read one by one.
 
 
 class _File(NamedTuple):
@@ -91,12 +93,12 @@ class Catalog:
         self.lengths: Positions = np.diff(self.step_offsets[self.bounds])
         self.flags = self._pieces["flags"][self._rows[self.bounds[1:] - 1]]
         # Episodes are mostly read field by field, and one after another, so the latest reads are kept.
-        self._last_frame: tuple[int, Frame] | None = None
+        self._last_frames: dict[int, Frame] = {}
         self._last_pages: LastPages = {}
         self._intact_frames: set[int] = set()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_last_frame": None, "_last_pages": {}, "_intact_frames": set()}
+        return vars(self) | {"_last_frames": {}, "_last_pages": {}, "_intact_frames": set()}
 
     def cut_down(self, episodes: Positions) -> Catalog:
         """A catalog of only these episodes, whose tables keep only the frames that they lie in."""
@@ -222,21 +224,34 @@ class Catalog:
         return Places(numbers, self._rows - first_rows, firsts, frame_rows, np.diff(row_steps[frame_rows]))
 
     def frame(self, number: int) -> Frame:
-        """Read a frame of steps, but not its pages."""
-        if (last := self._last_frame) is not None and last[0] == number:
-            return last[1]
-        offset, size, checksum, count, _ = self._frames.item(number)
-        file, places = self._frame_files.item(number), self.places
-        path, version, first = self.files[file][0], self._versions.item(file), places.frame_rows.item(number)
-        header_bytes = HEADER_BYTES_BY_VERSION[version]
-        try:
-            payload = frames.payload_of(frames.read_at(path, offset, header_bytes + size), checksum, header_bytes)
-            pieces, steps = self._pieces[first : first + count], places.frame_steps.item(number)
-            frame = listing.open_frame(self.schema, path, version, offset, frames.decompress(payload), pieces, steps)
-        except (*MALFORMED, OSError) as error:
-            raise self._unreadable(number, error) from None
-        self._last_frame = number, frame
-        return frame
+        """Read a frame of steps, but not its pages. While frames are asked for in order, more are read at a time."""
+        last = self._last_frames
+        if number not in last:
+            count = min(2 * len(last), _READ_AHEAD) if number - 1 in last and not self.has_version_1 else 1
+            try:
+                last = self.read_frames(range(number, min(number + count, len(self._frames))))
+            except RecordingError:  # damage further on must not fail this frame
+                last = self.read_frames([number])
+            self._last_frames = last
+        return last[number]
+
+    def read_frames(self, numbers: Iterable[int]) -> dict[int, Frame]:
+        """Read several frames of steps, with each file opened once."""
+        found, schema, places = {}, self.schema, self.places
+        for file, in_file in groupby(numbers, self._frame_files.item):
+            path, version = self.files[file][0], self._versions.item(file)
+            header_bytes, rows = HEADER_BYTES_BY_VERSION[version], {each: self._frames.item(each) for each in in_file}
+            stored = frames.read_each(path, [(row[0], header_bytes + row[1]) for row in rows.values()])
+            for number, (offset, _, checksum, count, _) in rows.items():
+                try:
+                    content = frames.decompress(frames.payload_of(next(stored), checksum, header_bytes))
+                    first, steps = places.frame_rows.item(number), places.frame_steps.item(number)
+                    pieces = self._pieces[first : first + count]
+                    found[number] = listing.open_frame(schema, path, version, offset, content, pieces, steps)
+                except (*MALFORMED, OSError) as error:
+                    stored.close()
+                    raise self._unreadable(number, error) from None
+        return found
 
     def _unreadable(self, number: int, error: Exception) -> RecordingError:
         path = self.files[self._frame_files[number]][0]
@@ -251,9 +266,9 @@ class Catalog:
             return column
         return GroupColumn(column.field, {key: column.children[key] for key in keys}, column.kind)
 
-    def read_leaves(self, column: Column, runs: Iterable[Run], count: int, last_pages: LastPages) -> list[Any]:
-        """The `count` values in one or more runs, for each leaf of the column."""
-        readers, number = [LeafReader(leaf, count, last_pages) for leaf in column.leaves], 0
+    def read_leaves(self, leaves: list[Leaf], runs: Iterable[Run], count: int, last_pages: LastPages) -> list[Any]:
+        """The `count` values in one or more runs, for each leaf."""
+        readers, number = [LeafReader(leaf, count, last_pages) for leaf in leaves], 0
         try:
             for number, frame, start, stop in runs:  # noqa: B007 (the error names it)
                 for reader in readers:
@@ -273,15 +288,16 @@ class Catalog:
 
     def read_episode(self, episode: int, name: str, keys: Keys = None) -> tree.Tree:
         """One field of an episode as a new batch, without the states that two pieces share."""
-        column, unit = self.column(name, keys), FIELDS[name]
-        first, stop, count = self.bounds.item(episode), self.bounds.item(episode + 1), self.lengths.item(episode)
-        if stop == first + 1 and len(column.leaves) == 1:  # short episodes are many, so each call counts
-            frame = self.frame(self.places.frames.item(first))
-            try:
-                if frame.counts[START] == 1 and (found := frame.all_of(column.leaves[0])) is not None:
-                    return self.assemble(name, column, [found])
-            except MALFORMED:
-                pass  # the general way says where
+        column, first, stop = self.column(name, keys), self.bounds.item(episode), self.bounds.item(episode + 1)
+        if stop == first + 1 and (frame := self.frame(self.places.frames.item(first))).counts[START] == 1:
+            leaves = []
+            for leaf in column.leaves:  # short episodes are many, so each call counts
+                if (found := read_inline(leaf, (frame,))) is None:
+                    break
+                leaves.append(found)
+            else:
+                return self.assemble(name, column, leaves)
+        unit, count = FIELDS[name], self.lengths.item(episode)
         if unit not in (STATE, STEP):
             stop, count = first + 1, 1
         runs = (
@@ -289,7 +305,7 @@ class Catalog:
             if stop == first + 1
             else (self._run(n, unit, n > first) for n in range(first, stop))
         )
-        leaves = self.read_leaves(column, runs, count + (unit == STATE), self._last_pages)
+        leaves = self.read_leaves(column.leaves, runs, count + (unit == STATE), self._last_pages)
         return self.assemble(name, column, leaves)
 
     def _run(self, piece: int, unit: int, continues: bool = False) -> Run:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, overload
 
 import numpy as np
@@ -38,7 +37,7 @@ class InfoStream:
         Numbers, and arrays of one shape, are stacked in a dtype that holds them all exactly. Anything else
         gives a column of objects.
         """
-        if not path or not all(isinstance(key, Hashable) for key in path):
+        if not path or not all(map(isinstance, path, repeat(Hashable))):
             raise TypeError('column() needs a key, or one for each level: column("episode", "r")')
         found = self._looked_up(path)
         values = [value for value in found if value is not ABSENT]
@@ -92,10 +91,17 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return self._decoded() if self.packed.ndim == 1 else map(Infos, self.packed)
 
     def _decoded(self) -> Iterator[Any]:
-        return _guarded(unpack_each, self.packed.ravel().tolist())
+        try:
+            yield from unpack_each(self.packed.ravel().tolist())
+        except MALFORMED as error:
+            raise _malformed(error) from None
 
     def _looked_up(self, path: tree.KeyPath) -> list[Any]:
-        return next(_guarded(lambda packed: [look_up_each(path, packed)], self.packed.ravel().tolist()))  # type: ignore[no-any-return]
+        packed = self.packed.ravel().tolist()
+        try:
+            return look_up_each(path, packed)
+        except MALFORMED as error:
+            raise _malformed(error) from None
 
     def column(self, *path: Hashable) -> np.ma.MaskedArray[Any, Any]:
         """As `InfoStream.column`, with the leading axes of these infos."""
@@ -118,7 +124,10 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         if isinstance(index, str):
             raise TypeError(f"these are indexed by step (for a key in every step, call column({index!r}))")
         packed = self.packed[index]
-        return Infos(packed) if isinstance(packed, np.ndarray) else next(_guarded(partial(map, unpack), [packed]))
+        try:
+            return Infos(packed) if isinstance(packed, np.ndarray) else unpack(packed)
+        except MALFORMED as error:
+            raise _malformed(error) from None
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Infos):
@@ -129,13 +138,8 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return f"Infos({len(self)} dicts)"
 
 
-def _guarded(decode: Callable[[list[bytes]], Iterable[Any]], packed: list[bytes]) -> Iterator[Any]:
-    try:
-        yield from decode(packed)
-    except MALFORMED as error:
-        raise RecordingError(
-            f"a stored dict is malformed: {error!r} (salvage=True, or --salvage, reads what is intact)"
-        ) from None
+def _malformed(error: Exception) -> RecordingError:
+    return RecordingError(f"a stored dict is malformed: {error!r} (salvage=True, or --salvage, reads what is intact)")
 
 
 def _stack(values: list[Any]) -> Array:
