@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from entityspec.recording.format.values import Unstorable, as_numbers
 # "if exact": where that changes nothing. "never": arrays keep their dtype. Lists have none to keep.
 Convert = Literal["exact", "if exact", "never"]
 
-_TILE_SIZE = 512
+_TILE_SIZE = 2048
 _ndarray = np.ndarray  # looked up once: this is in every step
 
 
@@ -37,12 +38,15 @@ class ArrayColumn(Leaf):
         super().__init__(field, np.dtype(low.dtype.str), low.shape)  # the one object that NumPy keeps for the dtype
         self.low, self.high, self.convert = low, high, convert
         self.most_bytes = low.nbytes
-        copies = _TILE_SIZE // max(low.size, 1)
-        self._tiled_low, self._tiled_high = np.tile(low.ravel(), copies), np.tile(high.ravel(), copies)
         self._any_value_fits = self.dtype.kind == "b" and not low.any() and high.all()
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
             self._any_value_fits = (low == limits.min).all() and (high == limits.max).all()
+
+    @cached_property
+    def _tiled_bounds(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        copies = _TILE_SIZE // max(self.low.size, 1)
+        return np.tile(self.low.ravel(), copies), np.tile(self.high.ravel(), copies)
 
     def snapshot(self, value: Any) -> Any:
         if type(value) is _ndarray and value.dtype is self.dtype and value.shape == self.shape:
@@ -98,9 +102,10 @@ class ArrayColumn(Leaf):
         found: list[SpaceWarning] = []
         if not data or (name is None and self._any_value_fits):
             return found
-        if name is None and len(data) <= self._tiled_low.nbytes:  # broadcasting would take longer than this
+        low, high = self._tiled_bounds
+        if name is None and len(data) <= low.nbytes:  # broadcasting would take longer than this
             flat = np.frombuffer(data, self.dtype)
-            above, below = flat >= self._tiled_low[: len(flat)], flat <= self._tiled_high[: len(flat)]
+            above, below = flat >= low[: len(flat)], flat <= high[: len(flat)]
             if b"\0" not in above.tobytes() + below.tobytes():
                 return found
         values = np.frombuffer(data, name or self.dtype).reshape(-1, *self.shape)

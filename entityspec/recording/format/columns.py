@@ -10,7 +10,8 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise, repeat
+from io import BytesIO
+from itertools import accumulate, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -70,8 +71,21 @@ def unpack_counts(data: bytes | memoryview, count: int) -> memoryview:
     return memoryview(data) if len(data) == count else np.frombuffer(data, "<u4").astype(np.int64).data
 
 
+def unpack_offsets(data: bytes | memoryview, count: int) -> Array:
+    """Where the rows of each of `count` values start, and where the last ones end."""
+    if len(data) == count < 64:  # a short episode, for which NumPy's calls would take longer than the sums
+        return np.fromiter(accumulate(data, initial=0), np.int64, count + 1)
+    return offsets_of(np.asarray(unpack_counts(data, count)))
+
+
 def pack_records(records: Sequence[bytes]) -> Stored:
     return [None, b"".join(records), pack_counts([*map(len, records)])]
+
+
+def split_records(data: bytes, lengths: Iterable[int]) -> list[bytes]:
+    """The records that lie end to end in `data`. One of no bytes stands for {}."""
+    records = list(map(BytesIO(data).read, lengths))
+    return records if all(records) else [record or EMPTY for record in records]
 
 
 def as_records(packed: Sequence[bytes]) -> Ragged:
@@ -154,11 +168,12 @@ class Leaf(Column):
         return self.parse(stored[0])[2]
 
     def view(self, stored: Stored, count: int) -> Values:
-        dtype, shape, _ = self.parse(stored[0])
+        form, data, counts = stored
+        dtype, shape, _ = self._own_form if form is None else self.parse(form)
         if not self.is_ragged:
-            return np.ndarray((count, *shape), dtype, stored[1])
-        offsets = offsets_of(np.asarray(unpack_counts(stored[2], count)))
-        return Ragged.unchecked(np.ndarray((offsets[-1], *shape), dtype, stored[1]), offsets)
+            return np.ndarray((count, *shape), dtype, data)
+        offsets = unpack_offsets(counts, count)
+        return Ragged.unchecked(np.ndarray((offsets.item(-1), *shape), dtype, data), offsets)
 
     def store(self, values: Values) -> Stored:
         """The stored form of a batch of this leaf."""
@@ -313,8 +328,7 @@ class RecordsColumn(Leaf):
 
     def records(self, stored: Stored, count: int) -> list[bytes]:
         """The bytes of each value in what `pack` gave."""
-        data, offsets = bytes(stored[1]), accumulate(unpack_counts(stored[2], count), initial=0)
-        return [data[start:stop] or EMPTY for start, stop in pairwise(offsets)]
+        return split_records(bytes(stored[1]), unpack_counts(stored[2], count))
 
 
 class PlainColumn(RecordsColumn):

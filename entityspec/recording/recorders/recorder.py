@@ -120,7 +120,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise
         try:
             if self._knows_more:
-                episode.record(snapshots, frozen_action, packed_extras, *self._more(*result))
+                episode.record(snapshots, frozen_action, packed_extras, *self._more(result))
             else:
                 episode.record(snapshots, frozen_action, packed_extras, result, None, None)
         except BaseException as error:
@@ -143,17 +143,17 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._is_behind = False
             raise
 
-    def _more(self, observation: Any, reward: Any, terminated: Any, *rest: Any) -> tuple[Any, Any, Any]:
+    def _more(self, result: StepResult) -> tuple[StepResult, Any, Any]:
         """The result, discount and ids, with the env's own reward and discount unless a wrapper overruled them."""
-        source = self._recorded
+        source, (observation, reward, terminated, truncated, info) = self._recorded, result
         if source.entities is None or (time_step := source.entities.last_time_step) is None:
-            return (observation, reward, terminated, *rest), None, source.ids(observation)
+            return result, None, source.ids(observation)
         _, typed, discount, _, _, _ = time_step
         if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
-            reward = typed
+            result = observation, typed, terminated, truncated, info
         if not source.is_plain and not np.array_equal(terminated, time_step.terminated):
             discount = None
-        return (observation, reward, terminated, *rest), discount, source.ids(observation)
+        return result, discount, source.ids(observation)
 
     def _step_carefully(self, action: Any, extras: Any) -> StepResult:
         if not self._was_reset:
@@ -184,7 +184,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise
         try:
             if not was_refused:
-                (_, reward, *_), discount, ids = self._more(*result)
+                (_, reward, *_), discount, ids = self._more(result)
                 episode.step(kept_action, observation, reward, terminated, truncated, info, discount, ids, kept_extras)
         except BaseException as error:
             self._abandon(error)

@@ -1,8 +1,8 @@
 """The checks of values that wait for the end of a frame, and the check of infos against a declared space."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from operator import length_hint
 from typing import Any
 
@@ -14,7 +14,7 @@ from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.errors import EncodeError, RecordingError, show, suggest
-from entityspec.recording.format.columns import Column, SpaceWarning, Stored
+from entityspec.recording.format.columns import Column, SpaceWarning, Stored, unpack_counts
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.spaces import inspect_snapshots, walk
 from entityspec.recording.format.values import Unstorable, unpack
@@ -77,6 +77,8 @@ class _EntityCheck:
         self._schema, self._spec, self._encoder = schema, spec, spec.compile()
         self._layouts = spec.layout.actions if schema.has_declared_actions else {}
         self._actors = {name: each.actors for name, each in self._layouts.items() if each.actors}
+        # In the ragged form each action has one column, and these are their places.
+        self._places = schema.actions.assemble(itertools.count()) if self._actors and schema.form == "ragged" else {}
 
     def states(self, observations: list[Stored], ids: Ids, count: int) -> Any:
         """Returns the observations as a ragged batch."""
@@ -84,13 +86,17 @@ class _EntityCheck:
         if count == 1:  # so that a message has no position in a batch
             self._validated(tree.map(lambda leaf: leaf[0], batch))
         batch = self._validated(batch)
-        counts = {name: batch[name].lengths.tolist() for name in self._spec.entities} if ids else {}
-        unpacked = {packed: unpack(packed) for packed in set(ids or ())}
-        for step, packed in enumerate(ids or ()):
+        if ids:
+            self._check_ids(ids, batch)
+        return batch
+
+    def _check_ids(self, ids: Sequence[bytes], batch: Any) -> None:
+        counts = {name: batch[name].lengths.tolist() for name in self._spec.entities}
+        unpacked = {packed: unpack(packed) for packed in set(ids)}
+        for step, packed in enumerate(ids):
             for name, given in unpacked[packed].items():
                 if name in counts and length_hint(given, -1) != (rows := counts[name][step]):
                     raise Unstorable(f"ids[{name!r}] = {show(given)}: expected {rows} ids (give one for each row)")
-        return batch
 
     def _validated(self, observations: Any) -> Any:
         try:
@@ -104,20 +110,23 @@ class _EntityCheck:
         column, steps = self._schema.actions, sum(counts)
         # The states that the steps leave, which are all but the last of each piece.
         before = slice(steps) if len(counts) == 1 else np.arange(steps) + np.arange(len(counts)).repeat(counts)
-        if self._actors and self._schema.form == "ragged":
-            self._check_counts(_batch_of(column, stored, steps), observations, before)
+        if self._places:
+            self._check_counts(stored, steps, observations, before)
         if self._layouts:
-            with suppress(Unstorable):
+            try:
                 if not column.check(stored, steps):
                     return []
+            except Unstorable:
+                pass  # the env may have excused the value
             context = ActionContext(self._spec.layout, tree.take(observations, before), steps)
             stored = column.pack(column.split(self._without_excused(_batch_of(column, stored, steps), context)))
         return column.check(stored, steps)
 
-    def _check_counts(self, actions: tree.Tree, observations: tree.Tree, before: tree.Index) -> None:
+    def _check_counts(self, stored: list[Stored], steps: int, observations: tree.Tree, before: tree.Index) -> None:
         for name, actors in self._actors.items():
             offsets = offsets_in(observations, actors)
-            given, expected = actions[name].lengths, (offsets[1:] - offsets[:-1])[before]
+            given = np.array(unpack_counts(stored[self._places[name]][2], steps), np.int64)
+            expected = (offsets[1:] - offsets[:-1])[before]
             if given.tobytes() != expected.tobytes():
                 step = (given != expected).argmax()
                 raise Unstorable(
