@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 import entityspec as es
+from entityspec.recording.format import steps
 
 SNAKE = "entityspec_envs:MultiSnake-v0"
 BOX = gym.spaces.Box(-1000, 1000, (2,))
@@ -154,6 +155,12 @@ def contents(dataset):
         }
         for each in dataset
     ]
+
+
+def page_columns_past(size, patch):
+    """Make writers put even small columns into pages."""
+    patch.setattr(steps, "PAGE_BYTES", 0)
+    patch.setattr(steps, "inline_limit", lambda sizes: size)
 
 
 def only_file(folder):

@@ -127,7 +127,7 @@ def test_the_players_of_a_game_share_its_id_and_its_side_of_a_split(tmp_path, mo
     assert list(games.values()) == [["red", "blue"]] * 12
     assert [episode.seed for episode in data[:6]] == [0, 0, 1, 1, 2, 2]
     with monkeypatch.context() as patch:
-        patch.setattr(frames, "read_at", None)
+        patch.setattr(frames, "read_each", None)
         sides = es.open_dataset(tmp_path).split(0.5, 0.5)
     first, second = ({episode.metadata["game"] for episode in side} for side in sides)
     assert not first & second
@@ -163,10 +163,10 @@ def test_images_read_back_whole_and_step_by_step(tmp_path, kind):
 
 def test_a_field_is_read_without_the_others_and_in_little_more_than_its_size(tmp_path, monkeypatch):
     pixels = images("noise", 2000)
-    episode, sizes, read_at = write_images(tmp_path, pixels)[0], [], frames.read_at
-    monkeypatch.setattr(frames, "read_at", lambda *place: sizes.append(place[2]) or read_at(*place))
+    episode, sizes, payload_of = write_images(tmp_path, pixels)[0], [], frames.payload_of
+    monkeypatch.setattr(frames, "payload_of", lambda frame, *rest: sizes.append(len(frame)) or payload_of(frame, *rest))
     assert episode.rewards.sum() == 1999
-    assert sum(sizes) < only_file(tmp_path).stat().st_size / 1000
+    assert 0 < sum(sizes) < only_file(tmp_path).stat().st_size / 1000
     tracemalloc.start()
     assert len(episode.observations["pixels"]) == 2000
     peak = tracemalloc.get_traced_memory()[1]

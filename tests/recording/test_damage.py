@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
-from entityspec.recording.format import frames, index, pages, steps
+from entityspec.recording.format import frames, index
 from entityspec.recording.reading import listing
-from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, write_counted
+from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file, page_columns_past, write_counted
 from tests.recording.test_golden import GOLDEN
 
 pytestmark = pytest.mark.filterwarnings("ignore:salvaged")
@@ -29,7 +29,8 @@ class Small:
         space = gym.spaces.Dict(rows=gym.spaces.Sequence(TWO, stack=True), text=gym.spaces.Text(3))
         with pytest.MonkeyPatch.context() as patch, es.Writer(folder, space, BOX) as writer:
             patch.setattr(index, "MAX_STEPS", 1)
-            patch.setattr(steps, "INLINE_BYTES", 35 if paged else pages.INLINE_BYTES)
+            if paged:
+                page_columns_past(35, patch)
             for number, length in enumerate([1, 2, 1]):
                 writer.first_room = 1
                 episode = writer.begin({"rows": [1], "text": "a"}, id=number, seed=number)

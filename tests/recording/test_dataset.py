@@ -108,7 +108,7 @@ def test_callers_own_their_arrays(data):
 
 
 def test_summaries_decode_nothing(counted, monkeypatch):
-    monkeypatch.setattr(frames, "read_at", None)
+    monkeypatch.setattr(frames, "read_each", None)
     assert counted.lengths.tolist() == [len(each) for each in counted] == LENGTHS
     expected = [number * length + length * (length - 1) / 8 for number, length in enumerate(LENGTHS)]
     assert counted.returns.tolist() == [each.total_reward for each in counted] == expected

@@ -1,5 +1,7 @@
 """Large columns lie outside their frame of steps, in pages that are compressed and read one by one."""
 
+import struct
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any
 from zlib import crc32
@@ -16,11 +18,21 @@ Page = tuple[bytes, int]  # a payload and its checksum
 # The page that was last read in part, for each of some columns: where it is, and its decoded bytes.
 LastPages = dict[int, tuple[object, bytes]]
 
-INLINE_BYTES = 1 << 12  # a column up to this size stays in its frame, as a page of its own would cost more
 PLAIN, TRANSPOSED, CHANGES = range(3)  # the encodings of a page
-_PAGE_BYTES = 1 << 16  # small, as sampling decodes a whole page to get one step
+PAGE_BYTES = 1 << 16  # small, as sampling decodes a whole page to get one step
+_MIN_PAGED_BYTES = 1 << 12  # a column up to this size stays in its frame, as a page of its own would cost more
 _MAX_PAGE_BYTES = 1 << 20
 _MIN_IMAGE_BYTES = 1 << 12
+
+
+def inline_limit(sizes: Iterable[int]) -> int:
+    """The size past which a frame's columns go into pages. The smallest stay, until they would fill one page.
+
+    Each page costs a read, and decoding all that stay costs no more than decoding one page.
+    """
+    sizes = sorted(sizes)
+    too_many = (size for size, total in zip(sizes, accumulate(sizes), strict=True) if total > PAGE_BYTES)
+    return max(next(too_many, PAGE_BYTES + 1) - 1, _MIN_PAGED_BYTES)
 
 
 def paginate(data: Buffer, width: int, are_records: bool, pages: list[Page]) -> list[object]:
@@ -30,7 +42,7 @@ def paginate(data: Buffer, width: int, are_records: bool, pages: list[Page]) -> 
     """
     data, encoding = memoryview(data), TRANSPOSED if are_records and 1 < width < _MIN_IMAGE_BYTES else PLAIN
     # Images need several to a page, since each is mostly a repeat of the one before it.
-    items = max(_PAGE_BYTES // width, min(8, _MAX_PAGE_BYTES // width))
+    items = max(PAGE_BYTES // width, min(8, _MAX_PAGE_BYTES // width))
     if _MIN_IMAGE_BYTES <= width <= len(data) // 4 and width % 8 == 0:
         words = np.frombuffer(data, "<u8").reshape(-1, width // 8)
         changed = words[1:] != words[:-1]
@@ -65,10 +77,11 @@ class PagedColumn:
 
     def __init__(self, location: Location, start: int, reference: list[Any]) -> None:
         self._size, self._encoding, self._width, self._page_bytes, place, table = reference
-        sizes, self._checksums = np.frombuffer(table, "<u4").reshape(2, -1).tolist()
+        numbers = struct.unpack(f"<{len(table) // 8 * 2}I", table)
+        sizes, self._checksums = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
         is_plain = self._encoding == PLAIN
         if not (
-            all(type(number) is int and number >= 0 for number in reference[:5])
+            self._size | self._encoding | self._width | self._page_bytes | place >= 0  # and raises for other types
             and self._encoding <= CHANGES
             and 0 < self._page_bytes <= frames.MAX_FRAME_BYTES >= max(self._size, sum(sizes) // 2)
             and len(sizes) == -(-self._size // self._page_bytes)
@@ -76,7 +89,9 @@ class PagedColumn:
         ):
             raise ValueError("a column's list of pages is impossible")
         self._location = location
-        self._offsets = list(accumulate((size + HEADER_BYTES for size in sizes), initial=start + place))
+        self._offsets = [start + place]
+        for size in sizes:
+            self._offsets.append(self._offsets[-1] + HEADER_BYTES + size)
 
     def __len__(self) -> int:
         return int(self._size)

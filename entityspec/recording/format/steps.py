@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
-from io import BytesIO
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 from zlib import crc32
 
@@ -14,11 +13,11 @@ from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.array_columns import ArrayColumn
-from entityspec.recording.format.columns import STEP, Leaf, NumbersColumn, Stored, unpack_counts
+from entityspec.recording.format.columns import STEP, Leaf, NumbersColumn, Stored, split_records, unpack_counts
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import HEADER_BYTES, Location
 from entityspec.recording.format.index import PIECE, TERMINATED
-from entityspec.recording.format.pages import INLINE_BYTES, LastPages, Page, PagedColumn, paginate
+from entityspec.recording.format.pages import PAGE_BYTES, LastPages, Page, PagedColumn, inline_limit, paginate
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.spec.arrays import Array
 
@@ -44,24 +43,26 @@ def too_large(size: int) -> Unstorable:
 
 def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[bytes, list[Page], int]:
     """A frame's content, in which references stand for the large columns; the pages of those; and `dtypes_digest`."""
-    size = dtypes = 0
+    size = count_bytes = dtypes = 0
     for column in columns:
         if column:
             size += len(column[1])
+            count_bytes += len(column[2] or b"")
             if column[0] and not dtypes:
                 dtypes = dtypes_digest(columns)
-    if size <= INLINE_BYTES >= len(table) and size <= frames.MAX_FRAME_BYTES:
-        return _packers.pack([0, table, *columns]), [], dtypes
     if size > frames.MAX_FRAME_BYTES:
         raise too_large(size)
+    if size + count_bytes + len(table) <= PAGE_BYTES:
+        return _packers.pack([0, table, *columns]), [], dtypes
+    limit = inline_limit([len(table), *(len(blob) for column in columns if column for blob in column[1:] if blob)])
     pages: list[Page] = []
-    content: list[object] = [table if len(table) <= INLINE_BYTES else paginate(table, PIECE.itemsize, True, pages)]
+    content: list[object] = [table if len(table) <= limit else paginate(table, PIECE.itemsize, True, pages)]
     for leaf, column in zip(schema.leaves, columns, strict=True):
         if column is not None:
             form, data, counts = column
-            if len(data) > INLINE_BYTES:
+            if len(data) > limit:
                 data = paginate(data, leaf.width_of(column), leaf.is_records, pages)
-            if counts and len(counts) > INLINE_BYTES:
+            if counts and len(counts) > limit:
                 counts = paginate(counts, 1, False, pages)
             column = [form, data, counts]
         content.append(column)
@@ -91,16 +92,27 @@ def whole(data: bytes | list[Any], location: Location, pages_start: int) -> byte
     return out
 
 
+def default_discounts(steps: Array, flags: Array) -> Array:
+    """The discounts of spans of so many steps, which end with these flags: 1, but 0 at a termination."""
+    ends = steps.cumsum(dtype=np.int64)
+    discounts = np.ones(ends[-1])
+    discounts[ends[flags & TERMINATED != 0] - 1] = 0.0
+    return discounts
+
+
 class Frame:
     """A frame of steps whose own content has been read. Its pages are read as they are needed.
 
     Its methods raise one of `values.MALFORMED` for content that makes no sense.
     """
 
-    __slots__ = ("_location", "_offsets", "_pages_start", "columns", "counts", "pieces")
+    __slots__ = ("_location", "_offsets", "_pages_start", "columns", "content_bytes", "counts", "pieces")
 
-    def __init__(self, location: Location, pages_start: int, columns: list[Any], pieces: Array, steps: int) -> None:
+    def __init__(
+        self, location: Location, pages_start: int, columns: list[Any], content_bytes: int, pieces: Array, steps: int
+    ) -> None:
         self._location, self._pages_start, self.columns, self.pieces = location, pages_start, columns, pieces
+        self.content_bytes = content_bytes  # about what it takes in memory
         self.counts = steps + len(pieces), steps, len(pieces)  # by `Leaf.unit`
         self._offsets: dict[int, tuple[Sequence[int], Sequence[int]]] = {}
 
@@ -133,9 +145,7 @@ class Frame:
     def _default_discounts(self) -> bytes:
         if len(self.pieces) == 1:  # the usual frame of one env, for which NumPy would take longer
             return _ONE * (self.counts[STEP] - 1) + (_ZERO if self.pieces["flags"].item() & TERMINATED else _ONE)
-        discounts = np.ones(self.counts[STEP])
-        discounts[self.pieces["steps"].cumsum()[self.pieces["flags"] & TERMINATED != 0] - 1] = 0.0
-        return discounts.tobytes()
+        return default_discounts(self.pieces["steps"], self.pieces["flags"]).tobytes()
 
     def rows(self, leaf: Leaf) -> tuple[Sequence[int], Sequence[int]]:
         """How many rows each value of a ragged column has, and where they start."""
@@ -190,11 +200,9 @@ def _records(data: bytes, lengths: bytearray, rows: Array | None) -> list[bytes]
     if not data:
         return [EMPTY] * len(lengths if rows is None else rows)
     if rows is None:
-        records = list(map(BytesIO(data).read, lengths))
-    else:
-        offsets = offsets_of(np.frombuffer(lengths, np.uint8))
-        records = [data[start:stop] for start, stop in zip(offsets[rows].data, offsets[rows + 1].data, strict=True)]
-    return [record or EMPTY for record in records] if 0 in lengths else records
+        return split_records(data, lengths)
+    offsets = offsets_of(np.frombuffer(lengths, np.uint8))
+    return [data[start:stop] or EMPTY for start, stop in zip(offsets[rows].data, offsets[rows + 1].data, strict=True)]
 
 
 class LeafReader:
@@ -216,17 +224,19 @@ class LeafReader:
         leaf = self._leaf
         if (stored := frame.columns[leaf.position]) is None and leaf.is_optional:
             self._records += [EMPTY] * (stop - start)
-            return None
+            return
         form, data, _ = stored if stored and type(stored[1]) is bytes else frame.stored(leaf)  # type: ignore[misc]
         width, rows = leaf.row_bytes if form is None else leaf.parse(form)[2], frame.counts[leaf.unit]
         if leaf.is_ragged:
             counts, offsets = frame.rows(leaf)
-            if leaf.is_records:
-                return self._add_records(data, offsets[start : stop + 1], offsets[-1])
-            self._lengths += counts[start:stop]
-            start, stop, rows = offsets[start], offsets[stop], offsets[-1]
+            lengths, start, stop, rows = counts[start:stop], offsets[start], offsets[stop], offsets[-1]
         if len(data) != rows * width or stop > rows:
             raise ValueError(f"{leaf.field} has the wrong number of values")
+        if leaf.is_records:
+            self._records += split_records(bytes(self._read(data, start, stop)), lengths)
+            return
+        if leaf.is_ragged:
+            self._lengths += lengths
         if self._out is None or (form != self._form and stop > start):
             self._begin(form, width)
         if type(data) is bytes and type(self._out) is bytearray:  # most runs of a sample, so it makes no call
@@ -234,7 +244,6 @@ class LeafReader:
         else:
             self._append(data, start * width, stop * width, self._done * width)
         self._done += stop - start
-        return None
 
     def _begin(self, form: str | None, width: int) -> None:
         leaf, is_first = self._leaf, self._out is None
@@ -259,13 +268,6 @@ class LeafReader:
         if stop > start:
             data.read_into(out, start, self._last_pages, self._leaf.position)
         return out
-
-    def _add_records(self, data: bytes | PagedColumn, offsets: Sequence[int], size: int) -> None:
-        if len(data) != size:
-            raise ValueError(f"{self._leaf.field} has the wrong size")
-        first = offsets[0]
-        part = bytes(self._read(data, first, offsets[-1]))
-        self._records += [part[start - first : stop - first] or EMPTY for start, stop in pairwise(offsets)]
 
     def _values(self) -> Array:
         dtype, shape, _ = self._leaf.parse(self._form)

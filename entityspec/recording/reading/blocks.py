@@ -10,8 +10,10 @@ import numpy as np
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.recording.format.columns import STEP
 from entityspec.recording.format.description import FIELDS
-from entityspec.recording.format.steps import Frame, read_inline
+from entityspec.recording.format.steps import Frame, default_discounts, read_inline
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
+
+HELD_BYTES = 1 << 25  # in the frames of one block, which also hold fields and episodes that it does not want
 
 
 class Block:
@@ -51,9 +53,11 @@ class Block:
         """The values of each leaf of one of `FIELDS`."""
         catalog, unit, numbers = self.catalog, FIELDS[name], self._frame_numbers
         frames = self.frames = self.frames or catalog.read_frames(dict.fromkeys(numbers))
+        leaves, (starts, stops) = catalog.column(name, keys).leaves, self._runs[unit]
+        if name == "discounts" and all(frame.columns[leaves[0].position] is None for frame in frames.values()):
+            return [default_discounts(self.steps, self.flags)]
         if unit not in self._rows:
             self._rows[unit] = self._rows_in_frames(unit)
-        leaves, (starts, stops) = catalog.column(name, keys).leaves, self._runs[unit]
         found = [read_inline(leaf, frames.values(), self._rows[unit]) for leaf in leaves]
         if others := [leaf for leaf, values in zip(leaves, found, strict=True) if values is None]:
             runs = zip(numbers, map(frames.__getitem__, numbers), starts.tolist(), stops.tolist(), strict=True)
@@ -86,13 +90,14 @@ def blocks_of(catalog: Catalog, numbers: Positions, most_bytes: int, keys: Keys 
     counts = catalog.step_offsets[numbers + 1] - catalog.step_offsets[numbers]
     frames: dict[int, Frame] = {}
     step_bytes: dict[int, float] = {}
-    start, size = 0, 0.0
+    start, size, held = 0, 0.0, 0
     for stop, (number, count) in enumerate(zip(catalog.places.frames[numbers].data, counts.data, strict=True), 1):
         if number not in frames:
             frame = frames[number] = catalog.frame(number)
             step_bytes[number] = frame.size_of(positions) / frame.counts[STEP]
+            held += frame.content_bytes
         size += step_bytes[number] * count
-        if size >= most_bytes or stop == len(numbers):
+        if size >= most_bytes or held >= HELD_BYTES or stop == len(numbers):
             block = Block(catalog, numbers[start:stop])
-            block.frames, frames, step_bytes, start, size = frames, {}, {}, stop, 0.0
+            block.frames, frames, step_bytes, start, size, held = frames, {}, {}, stop, 0.0, 0
             yield block

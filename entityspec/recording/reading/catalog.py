@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -224,16 +225,19 @@ class Catalog:
         return Places(numbers, self._rows - first_rows, firsts, frame_rows, np.diff(row_steps[frame_rows]))
 
     def frame(self, number: int) -> Frame:
-        """Read a frame of steps, but not its pages. While frames are asked for in order, more are read at a time."""
-        last = self._last_frames
-        if number not in last:
-            count = min(2 * len(last), _READ_AHEAD) if number - 1 in last and not self.has_version_1 else 1
-            try:
-                last = self.read_frames(range(number, min(number + count, len(self._frames))))
-            except RecordingError:  # damage further on must not fail this frame
-                last = self.read_frames([number])
-            self._last_frames = last
-        return last[number]
+        """Read a frame of steps, but not its pages.
+
+        While frames are asked for in order, ever more are read at a time, and the latest are kept for other fields.
+        """
+        if (frame := (last := self._last_frames).get(number)) is not None:
+            return frame
+        kept = list(last.items())[-_READ_AHEAD:] if number - 1 in last and not self.has_version_1 else []
+        try:
+            found = self.read_frames(range(number, min(number + max(len(kept), 1), len(self._frames))))
+        except RecordingError:  # damage further on must not fail this frame
+            found = self.read_frames([number])
+        self._last_frames = dict(kept) | found
+        return found[number]
 
     def read_frames(self, numbers: Iterable[int]) -> dict[int, Frame]:
         """Read several frames of steps, with each file opened once."""
@@ -241,16 +245,15 @@ class Catalog:
         for file, in_file in groupby(numbers, self._frame_files.item):
             path, version = self.files[file][0], self._versions.item(file)
             header_bytes, rows = HEADER_BYTES_BY_VERSION[version], {each: self._frames.item(each) for each in in_file}
-            stored = frames.read_each(path, [(row[0], header_bytes + row[1]) for row in rows.values()])
-            for number, (offset, _, checksum, count, _) in rows.items():
-                try:
-                    content = frames.decompress(frames.payload_of(next(stored), checksum, header_bytes))
+            with closing(frames.read_each(path, [(row[0], header_bytes + row[1]) for row in rows.values()])) as stored:
+                for number, (offset, _, checksum, count, _) in rows.items():
                     first, steps = places.frame_rows.item(number), places.frame_steps.item(number)
-                    pieces = self._pieces[first : first + count]
-                    found[number] = listing.open_frame(schema, path, version, offset, content, pieces, steps)
-                except (*MALFORMED, OSError) as error:
-                    stored.close()
-                    raise self._unreadable(number, error) from None
+                    try:
+                        content = frames.decompress(frames.payload_of(next(stored), checksum, header_bytes))
+                        pieces = self._pieces[first : first + count]
+                        found[number] = listing.open_frame(schema, path, version, offset, content, pieces, steps)
+                    except (*MALFORMED, OSError) as error:
+                        raise self._unreadable(number, error) from None
         return found
 
     def _unreadable(self, number: int, error: Exception) -> RecordingError:

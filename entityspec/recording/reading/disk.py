@@ -9,14 +9,16 @@ import numpy as np
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import RecordingError
+from entityspec.recording.format.pages import PAGE_BYTES
 from entityspec.recording.format.steps import UNEVEN_REWARDS
-from entityspec.recording.reading.blocks import Block
+from entityspec.recording.reading.blocks import HELD_BYTES, Block
 from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.sources import DTypes, Sources
 from entityspec.spec.arrays import Array
 
 STATE_FIELDS = frozenset({"observations", "infos"})  # an episode has one more of these than it has steps
-_OLD_SPANS = 32  # are read at a time from files of version 1, whose frames can only be decoded whole
+_SPANS = HELD_BYTES // PAGE_BYTES  # are read at a time, as each may lie in another frame
+_OLD_SPANS = 32  # the same for files of version 1, whose frames can only be decoded whole
 
 
 class Request(NamedTuple):
@@ -88,7 +90,7 @@ def _read_steps(
         begins_span.append(np.diff(overall + pieces, prepend=-2) > 1)
         starts = np.flatnonzero(begins_span[-1])
         firsts, counts = overall[starts] - catalog.step_offsets[pieces[starts]], np.diff(starts, append=len(overall))
-        size = _OLD_SPANS if catalog.has_version_1 else len(starts)
+        size = _OLD_SPANS if catalog.has_version_1 else _SPANS
         for here in (slice(start, start + size) for start in range(0, len(starts), size)):
             block = Block(catalog, pieces[starts[here]], firsts[here], counts[here])
             parts.append({name: source.read_block(block, name) for name in names})

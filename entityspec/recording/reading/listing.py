@@ -24,13 +24,13 @@ def open_frame(
     parsed = steps.parse(content)
     if version == 1:
         assert pieces is not None
-        return steps.Frame(location, offset, version1.columns_of(schema, parsed), pieces, count)
+        return steps.Frame(location, offset, version1.columns_of(schema, parsed), len(content), pieces, count)
     page_bytes, table, *columns = parsed
     if len(columns) != len(schema.leaves) or not 0 <= page_bytes <= offset:
         raise ValueError("it does not have the columns of its spaces")
     if pieces is None:
         pieces = np.frombuffer(steps.whole(table, location, offset - page_bytes), PIECE)
-    return steps.Frame(location, offset - page_bytes, columns, pieces, count)
+    return steps.Frame(location, offset - page_bytes, columns, len(content), pieces, count)
 
 
 def scan(file: BinaryIO, path: Path, schema: Schema, thorough: bool, report: Report) -> tuple[Listing, bool]:
