@@ -1,6 +1,5 @@
 """The checks of values that wait for the end of a frame, and the check of infos against a declared space."""
 
-import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from operator import length_hint
@@ -77,8 +76,9 @@ class _EntityCheck:
         self._schema, self._spec, self._encoder = schema, spec, spec.compile()
         self._layouts = spec.layout.actions if schema.has_declared_actions else {}
         self._actors = {name: each.actors for name, each in self._layouts.items() if each.actors}
-        # In the ragged form each action has one column, and these are their places.
-        self._places = schema.actions.assemble(itertools.count()) if self._actors and schema.form == "ragged" else {}
+        actions: Any = schema.actions  # in the ragged form, a group with one leaf for each action that has actors
+        names = self._actors if schema.form == "ragged" else ()
+        self._places = {name: actions.leaves.index(actions.children[name]) for name in names}
 
     def states(self, observations: list[Stored], ids: Ids, count: int) -> Any:
         """Returns the observations as a ragged batch."""
