@@ -1,7 +1,7 @@
 """The base class of environments: a spec and two methods make a Gymnasium env."""
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, Literal, TypeAlias
 
 import gymnasium
@@ -64,7 +64,6 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         self.entity_spec = spec
         self.on_illegal = on_illegal
         self.render_mode = render_mode
-        self.observation_space = observation_space(spec)
         self.action_space = sampling_with(action_space(spec), self._sample_actions)
         self.last_time_step: TimeStep | None = None
         self.last_ids: Ids = {}
@@ -74,6 +73,11 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
         self._keeps_untouched = False  # until such a recorder asks for it
         self._untouched: Observation | None = None
+
+    @cached_property
+    def observation_space(self) -> gymnasium.Space[Any]:  # type: ignore[override]
+        """The space of the encoded observations. It is made on first use, which the envs of a vector env never see."""
+        return observation_space(self.entity_spec)
 
     def begin(self, options: Options) -> TimeStep:
         """Start an episode, drawing from `self.np_random`, and return `restart(raw observation)`."""

@@ -1,6 +1,7 @@
 """The base class of games in which each of several players has its own view, actions and reward."""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -56,11 +57,15 @@ class MultiPlayerEnv(EntityEnv):
         self._names = frozenset(self.players)
         if not self.players or len(self._names) < len(self.players):
             raise SpecError(f"players = {show(players)}: expected one or more different names")
-        self.observation_space = views_space(spec, self.players)
         joint_space = spaces.Dict([(player, action_space(spec)) for player in self.players])
         self.action_space = sampling_with(joint_space, self._sample_actions)
         self.last_acting: Collection[str] = ()  # what `acting_players` said after the latest step
         self._contexts: dict[str, ActionContext] = {}
+
+    @cached_property
+    def observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
+        """A `Dict` with each player's view."""
+        return views_space(self.entity_spec, self.players)
 
     def acting_players(self) -> Iterable[str]:
         """The players who act in the next step; by default all. It is asked after each `begin` and `act`.
