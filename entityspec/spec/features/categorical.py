@@ -1,6 +1,6 @@
 """`Categorical`: one of some labels, stored one-hot or as its position."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -79,6 +79,12 @@ class CategorySlot(Slot):
         self.dtype = place.dtype if feature.width else np.dtype(np.int32 if len(self.positions) <= 2**31 else np.int64)
         super().__init__(feature, place, None if feature.width else Field(self.dtype, ()))
 
+    @cached_property
+    def one_hots(self) -> Array | None:
+        """The block of each position, where there are few."""
+        count = len(self.positions)
+        return None if self.own or count > _MAX_READY_BLOCKS else np.eye(count, dtype=self.dtype)
+
     def check(self, value: object) -> int:
         return self.categories.position(value, self.feature.title())
 
@@ -105,9 +111,8 @@ class CategorySlot(Slot):
         kinds = set(map(type, self.categories.members or ()))
         enum = kinds.pop() if len(kinds) == 1 and labels == tuple(self.categories.names()) else None
         key = "$value._name_ if type($value) is $enum else $value" if enum else "$value"
-        if not self.own and len(labels) <= _MAX_READY_BLOCKS and type(lookup) is dict:
-            eye = list(map(bytes, np.eye(len(labels), dtype=self.dtype)))
-            blocks = {label: eye[position] for label, position in lookup.items()}
+        if self.one_hots is not None and type(lookup) is dict:
+            blocks = {label: self.one_hots[position].tobytes() for label, position in lookup.items()}
             return Recipe([(f"{size}s", f"$blocks[{key}]")], {"blocks": blocks, "enum": enum})
         position = f"$positions[{key}]"
         constants: dict[str, object] = {"positions": lookup, "enum": enum}
@@ -122,6 +127,10 @@ class CategorySlot(Slot):
         stored = arrays[self.key][self.where]
         if self.own:
             return positions_in(self.positions, stored)
+        if len(stored) <= FEW_ROWS and self.one_hots is not None:  # fewer calls, though more work for each row
+            positions: Array = stored.argmax(1)
+            if self.one_hots.take(positions, 0).tobytes() == stored.tobytes():
+                return positions
         if stored.shape[1] <= NARROW or stored.dtype.char == "e":
             stored = np.ascontiguousarray(stored)
         ones = (stored == 1).ravel().nonzero()[0]

@@ -32,8 +32,6 @@ from entityspec.spec.numbers import exact_integers, number_rule
 
 MAX_GRID_SIZE = 2**26  # stored values of one grid, one-hot columns included
 
-_MAX_READY_ONE_HOTS = 64  # they take space quadratic in the number of categories
-
 
 @frozen(init=False, repr=False)
 class Grid(Feature):
@@ -151,15 +149,13 @@ class CategoryGridSlot(Slot):
         assert grid.categories
         self.categories, self.is_one_hot = grid.categories, grid.encoding == "one_hot"
         feature = Categorical(grid.name, grid.categories, encoding=grid.encoding)
-        self._cell = CategorySlot(feature, place._replace(start=0))
+        self._cell = CategorySlot(feature, place._replace(start=0, dtype=np.dtype(grid.dtype or place.dtype)))
         self.dtype: DType = np.dtype(grid.dtype or self._cell.dtype)
         if not self.is_one_hot and (
             self.dtype.kind not in "iu" or exact_integers(self.dtype)[1] < len(self.categories) - 1
         ):
             raise SpecError(f"{grid.title()}: {self.dtype} cannot index {len(self.categories):,} categories (widen it)")
         self._cell_shape = (len(self.categories),) if self.is_one_hot else ()
-        is_small = self.is_one_hot and len(self.categories) <= _MAX_READY_ONE_HOTS
-        self._one_hots = np.eye(len(self.categories), dtype=self.dtype) if is_small else None
         super().__init__(grid, place, Field(self.dtype, grid.shape + self._cell_shape))
 
     def _cells(self, arrays: Arrays, cells: slice = slice(None)) -> Arrays:
@@ -202,8 +198,8 @@ class CategoryGridSlot(Slot):
         return positions is not None
 
     def _store(self, positions: Array, cells: Array) -> None:
-        if self._one_hots is not None:
-            self._one_hots.take(positions, 0, cells, "clip")  # they are checked, and "raise" would buffer the output
+        if (one_hots := self._cell.one_hots) is not None:
+            one_hots.take(positions, 0, cells, "clip")  # they are checked, and "raise" would buffer the output
         elif self.is_one_hot:
             cells.fill(0)
             cells[np.arange(len(cells)), positions] = 1
