@@ -127,7 +127,8 @@ def copy_columns(values: Array, out: Array) -> None:
     """`out[:] = values`, for many rows that go into some of the columns of a C-contiguous array."""
     width = values.shape[1]
     if width in _SHORT_ROWS and values.strides[1] == values.itemsize:
-        as_items(out)[:] = as_items(values.astype(out.dtype, copy=False))
+        # Without "C", rows that are broadcast would be converted into column-major order.
+        as_items(out)[:] = as_items(values if values.dtype == out.dtype else values.astype(out.dtype, "C"))
     elif width <= NARROW:
         for column in range(width):
             out[:, column] = values[:, column]

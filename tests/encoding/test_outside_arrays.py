@@ -74,3 +74,10 @@ def test_the_columns_beside_a_slice_of_a_matrix_do_not_count(dtype, beside):
     matrix[-1, 5] = 1e39 if dtype == "f8" else np.nan
     with pytest.raises(es.EncodeError, match=r"unit\[2999\].v\[4\]"):
         encoder.encode({"unit": matrix[:, 1:]})
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32])
+def test_one_vector_may_be_broadcast_to_many_rows(dtype):
+    encoder = es.Spec({"unit": es.Entity("x", es.Vector("color", 4))}).compile()
+    columns = {"x": np.arange(200), "color": np.broadcast_to(np.array([1, 0, 0, 1], dtype), (200, 4))}
+    assert encoder.encode({"unit": columns})["unit"].tolist() == [[x, 1, 0, 0, 1] for x in range(200)]
