@@ -1,7 +1,9 @@
 """Padding one observation by joining bytes. Trainers pad at every step, and NumPy's calls would cost as much again."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,42 +16,26 @@ _MAX_ROWS = 1024
 
 _ndarray = np.ndarray
 
+# For each shape that an array may have, the bytes that follow it up to the next array that is given.
+_Tails: TypeAlias = dict[Shape, tuple[memoryview, ...]]
+
 
 class BytePadding:
     """Lays the padded `fields` end to end, as `record` describes: all in one `dtype`, or else each in its own."""
 
     def __init__(self, fields: Mapping[str, Field], max_counts: Mapping[str, int], dtype: DType | None) -> None:
         self._arguments = fields, max_counts, dtype
-        formats = [(field.dtype if dtype is None else dtype, field.shape) for field in fields.values()]
+        stored = {key: field.dtype if dtype is None else dtype for key, field in fields.items()}
+        if not _is_joinable(fields, max_counts, stored):
+            fields = {}  # so that `join` declines everything
+        formats = [(stored[key], field.shape) for key, field in fields.items()]
         self.record = np.dtype({"names": list(fields), "formats": formats}, align=True)
-        self._plan: list[tuple[str, DType, DType | None, str, dict[Shape, tuple[memoryview, ...]]]] = []
-        is_plain = all(len(field.entities) < 2 for field in fields.values())
-        if not is_plain or self.record.itemsize > _MAX_BYTES or max(max_counts.values(), default=0) > _MAX_ROWS:
-            return
-        # For each array and each shape that it may have, the bytes that follow it up to the next array.
-        masks = set(map(mask_key, max_counts))
-        empty, full = self._filled(fields, set()), self._filled(fields, masks)
-        starts = [self.record.fields[key][1] for key in fields] + [self.record.itemsize]  # type: ignore[index]
-        for (key, field), (stored, _), start, stop in zip(fields.items(), formats, starts, starts[1:], strict=False):
-            size = self.record[key].itemsize
-            if key in masks:
-                tails = self._plan[-1][-1]
-                for shape in tails:
-                    middle = start + shape[0] * stored.itemsize
-                    tails[shape] += full[start:middle], empty[middle:stop]
-                continue
-            ends = {field.shape: size}
-            if field.entities:
-                ends = {(rows, *field.shape[1:]): rows * size // field.shape[0] for rows in range(field.shape[0] + 1)}
-            owner = field.entities[0] if field.entities and key not in max_counts else ""
-            tails = {shape: (empty[start + end : stop],) for shape, end in ends.items()}
-            self._plan.append((key, field.dtype, None if stored == field.dtype else stored, owner, tails))
-
-    def _filled(self, fields: Mapping[str, Field], ones: set[str]) -> memoryview:
-        record = np.zeros((), self.record)
-        for key, field in fields.items():
-            record[key] = 1 if key in ones else field.padding
-        return memoryview(record.tobytes())
+        # For each given array: its key, its dtype, any other dtype to store, the entity that it must be as long as.
+        self._plan: list[tuple[str, DType, DType | None, str | None, _Tails]] = []
+        for key, tails in _tails_of(self.record, fields, set(map(mask_key, max_counts))).items():
+            field = fields[key]
+            owner = field.entities[0] if field.entities and key not in max_counts else None
+            self._plan.append((key, field.dtype, None if stored[key] == field.dtype else stored[key], owner, tails))
 
     def join(self, given: Any) -> bytearray | None:
         """None unless `given` is one small observation with the very types and shapes that `encode` returns."""
@@ -69,3 +55,36 @@ class BytePadding:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BytePadding, self._arguments  # a memoryview cannot be pickled
+
+
+def _is_joinable(fields: Mapping[str, Field], max_counts: Mapping[str, int], stored: Mapping[str, DType]) -> bool:
+    """Whether the observation is small, and each array's real rows come first, which they do for one entity."""
+    size = sum(math.prod(field.shape) * stored[key].itemsize for key, field in fields.items())
+    is_small = size <= _MAX_BYTES and max(max_counts.values(), default=0) <= _MAX_ROWS
+    return is_small and all(len(field.entities) < 2 for field in fields.values())
+
+
+def _tails_of(record: DType, fields: Mapping[str, Field], masks: set[str]) -> dict[str, _Tails]:
+    """The tails of all `fields` but the entities' `masks`, as views of a record with no rows and a full one."""
+    empty, full = _filled(record, fields, set()), _filled(record, fields, masks)
+    starts = [record.fields[key][1] for key in fields]  # type: ignore[index]
+    found: dict[str, _Tails] = {}
+    tails: _Tails = {}
+    for (key, field), (start, stop) in zip(fields.items(), pairwise([*starts, record.itemsize]), strict=True):
+        itemsize = record[key].base.itemsize
+        if key in masks:  # it follows its entity's last array, whose number of rows tells how much of it is true
+            for shape in tails:
+                middle = start + shape[0] * itemsize
+                tails[shape] += full[start:middle], empty[middle:stop]
+            continue
+        shapes = [(rows, *field.shape[1:]) for rows in range(field.shape[0] + 1)] if field.entities else [field.shape]
+        tails = found[key] = {shape: (empty[start + math.prod(shape) * itemsize : stop],) for shape in shapes}
+    return found
+
+
+def _filled(record: DType, fields: Mapping[str, Field], ones: set[str]) -> memoryview:
+    """The bytes of a record that holds only padding, but for 1 in the fields `ones`."""
+    filled = np.zeros((), record)
+    for key, field in fields.items():
+        filled[key] = 1 if key in ones else field.padding
+    return memoryview(filled.tobytes())

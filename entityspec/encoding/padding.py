@@ -203,8 +203,15 @@ def _check_out(what: str, out: Any, shape: tuple[int, ...], dtype: DType) -> Non
 
 def _apart_from(given: Conformed, outs: list[Array]) -> Conformed:
     """Copy any input that is a view of `out`, before `out` is cleared."""
-    owners = {id(out if out.base is None else out.base) for out in outs}
+    owners = {id(_owner(out)) for out in outs}
     for key, array in given.arrays.items():
-        if id(array if array.base is None else array.base) in owners:
+        if id(_owner(array)) in owners:
             given.arrays[key] = array.copy()
     return given
+
+
+def _owner(array: Any) -> object:
+    """What holds its memory. The `base` of a view is not that where an array was made over a buffer."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array

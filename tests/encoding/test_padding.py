@@ -45,6 +45,18 @@ def test_out_may_hold_the_input():
     assert POINTS.pad({"food": out["food"][1:2]}, out=out)["food"].tolist() == [[3, 4], [0, 0], [0, 0]]
 
 
+def test_a_flat_out_may_hold_the_input():
+    out = POINTS.flatten(POINTS.encode({"food": [(1, 2), (3, 4)]}))
+    assert POINTS.flatten({"food": out[2:4].reshape(1, 2)}, out=out).tolist() == [3, 4, 0, 0, 0, 0, 1, 0, 0]
+
+
+def test_an_observation_may_be_larger_than_a_structured_dtype():
+    encoder = es.Spec({"map": es.Entity(es.Grid("cells", (1024, 1024)), max_count=512)}).compile()
+    padded = encoder.pad(encoder.encode_batch([]))  # with no observation, so that it takes no memory
+    assert padded["map_cells"].shape == (0, 512, 1024, 1024)
+    assert encoder.flatten(encoder.encode_batch([])).shape == (0, 2**29 + 512)
+
+
 def test_a_refused_call_leaves_out_alone():
     out = POINTS.flatten(POINTS.encode({"food": [(1, 2)]}))
     with refuses("food has 4 rows"):
