@@ -18,14 +18,15 @@ DEFAULT_NUM_ENVS = 256
 class RoundRecorder(VectorRecorder):
     """Records only the first episode after a reset, since taking whichever end first would favour short ones."""
 
-    _wanted: dict[int, Start]  # by game: the episodes that the next reset begins
+    _wanted: dict[int, str]  # by game: the ids of the episodes that the next reset begins
+    _seed: int  # of the round
 
     def play_round(self, policy: Callable[[Any], Any], seed: int, ids: dict[int, str]) -> list[tuple[int, Any]]:
         """Reset all games, and write the first episode of each game in `ids`. Returns their lengths and returns.
 
         The other games play too, so that an episode does not depend on which others are wanted.
         """
-        self._wanted = {game: Start(id, metadata={"round_seed": seed, "game": game}) for game, id in ids.items()}
+        self._wanted, self._seed = ids, seed
         games, lengths, step = np.array([*ids]), np.zeros(self.num_envs, np.int64), 0
         playing, returns = games, None
         try:
@@ -50,4 +51,8 @@ class RoundRecorder(VectorRecorder):
         wanted, self._wanted = self._wanted, {}
         chosen = chosen & ~is_reset  # these go on where a `transform` has ended an episode early
         chosen[[*wanted]] = True
-        super()._begin(chosen, is_reset, states, wanted)
+        starts = {
+            game: Start(wanted.get(game), metadata={"round_seed": self._seed, "game": game})
+            for game in chosen.nonzero()[0].tolist()
+        }
+        super()._begin(chosen, is_reset, states, starts)

@@ -187,8 +187,9 @@ class Job:
         if self.make_batch_env:
             envs = stack.enter_context(closing(self.make_batch_env()))
             envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
-            envs.max_episode_steps = min(filter(None, (envs.max_episode_steps, self.max_steps)), default=None)
-            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **self.recorder_options)
+            envs._time_limit = min(filter(None, (envs._time_limit, self.max_steps)), default=None)
+            options: dict[str, Any] = self.recorder_options | {"autoreset_mode": envs.autoreset_mode}
+            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **options)
             return rounds.writer, lambda seed, ids: rounds.play_round(policy_for(seed), seed, ids)
         env: Any = stack.enter_context(closing(self.make_env()))
         env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)

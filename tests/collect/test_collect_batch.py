@@ -36,7 +36,7 @@ def test_each_episode_is_the_first_of_its_game(tmp_path):
             assert np.array_equal(episode.actions["move"][step], actions["move"][game])
             assert (episode.rewards[step], episode.infos[step + 1]) == (rewards[game], envs.last_infos[game])
         assert es.tree.difference(es.tree.take(episode.observations, len(episode)), es.tree.take(batch, game)) is None
-        assert (episode.terminated, episode.truncated) == (terminated[game], truncated[game] > terminated[game])
+        assert (episode.terminated, episode.truncated) == (terminated[game], truncated[game])
 
 
 def test_episodes_depend_neither_on_workers_nor_on_resuming(tmp_path):
@@ -104,3 +104,34 @@ def test_steps_after_a_transform_has_ended_an_episode_are_kept(tmp_path):
 
     result = collect(SNAKES, tmp_path, 3, seed=0, transform=cut, env_options={"num_envs": 4})
     assert es.open_dataset(tmp_path).lengths.tolist() == [1] * result.lengths.sum()
+    games = [episode.metadata["game"] for episode in es.open_dataset(tmp_path)]
+    assert np.bincount(games).tolist() == result.lengths.tolist()
+
+
+class Countdown(es.BatchEnv):
+    def __init__(self, num_envs, **options):
+        super().__init__(es.Spec({}, globals=["left"], actions={"wait": es.Choice(2)}), num_envs, **options)
+        self.max_episode_steps, self.steps = 5, np.zeros(num_envs, int)
+
+    def begin(self, games, options):
+        self.steps[games] = 0
+
+    def act(self, actions):
+        self.steps += 1
+        return es.BatchStep(reward=0, terminated=self.steps >= self.max_episode_steps)
+
+    def observe(self, games):
+        return {"global": {"left": self.max_episode_steps - self.steps[games]}}
+
+
+def test_max_steps_leaves_the_attributes_of_a_game_alone(tmp_path):
+    collect(Countdown, tmp_path, 1, max_steps=2, env_options={"num_envs": 2})
+    (episode,) = es.open_dataset(tmp_path)
+    assert episode.observations["global"].ravel().tolist() == [5, 4, 3]
+    assert (episode.terminated, episode.truncated) == (False, True)
+
+
+def test_the_recorder_follows_the_autoreset_mode_of_the_round(tmp_path):
+    mode = {"autoreset_mode": "SameStep"}
+    collect(Countdown, tmp_path, 2, env_options={"num_envs": 2} | mode, **mode)
+    assert es.open_dataset(tmp_path).lengths.tolist() == [5, 5]

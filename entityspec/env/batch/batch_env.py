@@ -82,7 +82,7 @@ class BatchEnv(BaseVectorEnv):
             raise SpecError(f"{type(self).__name__} holds many games (use gymnasium.make_vec, or give num_envs)")
         super().__init__(spec, num_envs, padded=padded, autoreset_mode=autoreset_mode)
         self.on_illegal, self.render_mode = on_illegal, render_mode
-        self.max_episode_steps = check_time_limit(max_episode_steps)
+        self._time_limit = check_time_limit(max_episode_steps)  # a game may have its own `max_episode_steps`
         self._episode_steps = np.zeros(self.num_envs, np.int64)
         self._reward_shape: Shape | None = None
         self._latest_rows: dict[str, BatchRows] = {}  # whose each row is, in the latest observation of all games
@@ -140,8 +140,8 @@ class BatchEnv(BaseVectorEnv):
         terminated = as_flags(step.terminated, size, "terminated") > waiting
         truncated = as_flags(step.truncated, size, "truncated") > terminated
         self._episode_steps += 1
-        if self.max_episode_steps is not None:
-            truncated |= self._episode_steps >= self.max_episode_steps
+        if self._time_limit is not None:
+            truncated |= self._episode_steps >= self._time_limit
         truncated &= ~waiting
         rewards, discounts = self._checked_rewards(step, terminated)
         given = [] if step.info is None else [step.info]
