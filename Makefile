@@ -24,7 +24,7 @@ docs: .venv/docs-installed
 install-all: .venv/installed
 	$(BIN)/pip install -q torch==2.13.0 -e '.[dev-all]'
 
-# `make bench SUITES="encoding envs"` runs a part.
+# `make bench SUITES="encoding envs"` runs a part. It needs Linux, to keep the work on one core.
 bench: .venv-bench/installed
 	$(BENCH)/python -m tests.benchmarks $(SUITES)
 
@@ -40,7 +40,7 @@ bench: .venv-bench/installed
 # The metadata of entity-gym and enn-trainer refuses Python 3.11 and NumPy 2, though their code runs on both.
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	$(BENCH)/pip install -q -e '.[testing,minari,parquet,torch]' 'minari[arrow]' pandas tqdm jumanji dm-tree torch==2.13.0 torchrl cpprb ale-py pettingzoo supersuit
+	$(BENCH)/pip install -q -e '.[testing,minari,parquet,torch]' 'minari[arrow]' pandas tqdm jumanji dm-tree torch==2.13.0 torchrl cpprb ale-py pettingzoo supersuit playwright
 	$(BENCH)/pip install -q --no-deps --ignore-requires-python entity-gym==0.1.10 ragged-buffer msgpack-numpy
 	$(BENCH)/pip install -q tensorboard dill orjson docstring-parser
 	$(BENCH)/pip install -q --no-deps --ignore-requires-python enn-trainer==0.1.16 rogue-net==0.1.9 hyperstate==0.4.4

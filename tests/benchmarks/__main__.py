@@ -4,6 +4,8 @@ import importlib
 import sys
 from pathlib import Path
 
+from tests.benchmarks.timing import ALL_CORES, on_cores
+
 UNITS = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")], "B": [(1e6, "MB"), (1e3, "kB"), (1, "B")]}
 
 
@@ -25,5 +27,6 @@ def print_table(suite):
 
 if __name__ == "__main__":
     every_suite = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
-    for name in sys.argv[1:] or every_suite:
-        print_table(name)
+    with on_cores({max(ALL_CORES)}):
+        for name in sys.argv[1:] or every_suite:
+            print_table(name)

@@ -10,7 +10,7 @@ import numpy as np
 
 import entityspec as es
 from tests.benchmarks import peers  # noqa: F401
-from tests.benchmarks.timing import Result, race
+from tests.benchmarks.timing import ALL_CORES, Result, on_cores, race
 
 SNAKE = "entityspec_envs:MultiSnake-v0"
 STEPS = 100
@@ -198,8 +198,9 @@ def contains():
 def results():
     yield from snakes()
     yield from many_envs()
-    yield from workers()
-    yield from workers_on_a_slower_game()
+    with on_cores(ALL_CORES):
+        yield from workers()
+        yield from workers_on_a_slower_game()
     yield from beside_stock_vector_envs()
     yield from wrappers()
     yield from contains()

@@ -1,8 +1,12 @@
 """Side-by-side timing. Machines are noisy, so only ratios from one interleaved run mean much."""
 
+import os
 import time
 import tracemalloc
+from contextlib import contextmanager
 from typing import NamedTuple
+
+ALL_CORES = os.sched_getaffinity(0)
 
 
 class Result(NamedTuple):
@@ -34,6 +38,20 @@ def race(*functions, rounds=9, round_seconds=0.02, clock=time.process_time):
         for position, function in enumerate(functions):
             best[position] = min(best[position], _time(function, repeats[position], clock))
     return best
+
+
+@contextmanager
+def on_cores(cores):
+    """Keep this thread, and the threads and processes that it starts, on these cores.
+
+    On more than one, the idle threads of JAX and PyArrow spin, and that would count as their CPU time.
+    """
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def peak_memory(function):
