@@ -556,6 +556,14 @@ def test_images_of_every_layout(view):
     box = camera.bounding_box()
     camera.hover(position={"x": box["width"] * 2.5 / 9, "y": box["height"] * 1.5 / 7})
     assert page.inner_text("#tip") == "first[1, 2]: 10, 200, 30"
+    page.focus("[aria-label='first row']")
+    for key in "1", "Tab", "2":
+        page.keyboard.press(key)
+    cell = page.locator("figure", has=camera).locator("output")
+    assert cell.inner_text() == "first[1, 2]: 10, 200, 30"
+    page.keyboard.press("ArrowLeft")
+    assert cell.inner_text() == "first[1, 2]: 0, 0, 0"
+    page.keyboard.press("ArrowRight")
     page.click("#split")
     assert [panel.evaluate(PIXELS, [[2, 1]])[0][0] for panel in camera.all()] == [10, 200, 30]
 

@@ -126,6 +126,27 @@ function panelCanvas(picture, panel) {
   return h("canvas", { role: "img", "aria-label": picture.name, paint, ...hovering(describe) });
 }
 
+const chosenCells = new Map(); // by picture: what its two fields hold
+
+// Fields for a row and a column, so that a cell can be read without a pointer, and watched from step to step.
+function cellReader(picture, panels) {
+  const cell = chosenCells.get(picture.name) ?? {};
+  const field = (axis, count) =>
+    h("input", {
+      type: "number",
+      min: 0,
+      max: count - 1,
+      placeholder: axis,
+      "aria-label": `${picture.name} ${axis}`,
+      oninput: event => (chosenCells.set(picture.name, { ...cell, [axis]: event.target.value }), show()),
+      paint: input => input === document.activeElement || (input.value = cell[axis] ?? ""),
+    });
+  const place = [cell.row, cell.column].map(text => (text ? Math.trunc(text) : NaN));
+  const texts = panels.map(panel => cellText(picture, panel, ...place)).filter(Boolean);
+  const fields = [field("row", panels[0].rows), field("column", panels[0].columns)];
+  return h("div", { class: "cell" }, fields, h("output", null, texts.join("; ")));
+}
+
 function renderPictures(pictures) {
   const layouts = pictures.map(panelsOf);
   byId("split").hidden = !layouts.some(layout => layout.canBeColor);
@@ -136,16 +157,9 @@ function renderPictures(pictures) {
         { numbers, buttons } = paged(`picture ${picture.name}`, panels.length, MAX_PANELS);
       const shape = h("span", null, picture.column.isAbsent(picture.row) ? "absent" : picture.column.shape.join(" × "));
       const caption = h("figcaption", { class: "legend" }, pictureLegend(picture), shape, buttons);
-      return h(
-        "figure",
-        null,
-        h(
-          "div",
-          null,
-          numbers.map(each => panelCanvas(picture, panels[each])),
-        ),
-        caption,
-      );
+      const shown = numbers.map(each => panels[each]),
+        canvases = shown.map(panel => panelCanvas(picture, panel));
+      return h("figure", null, h("div", null, canvases), cellReader(picture, shown), caption);
     }),
   );
 }
