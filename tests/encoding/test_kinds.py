@@ -433,3 +433,11 @@ def test_references_in_a_batch_hold_within_each_observation(count, form):
 def test_labels_with_the_same_text_have_different_column_names():
     encoder = es.Spec({"unit": es.Entity(es.Categorical("kind", [1, "1"]))}).compile()
     assert encoder.columns("unit") == ("kind=1", "kind='1'")
+
+
+@pytest.mark.parametrize("count", SIZES)
+@pytest.mark.parametrize("shape", [(1,), (1, 1)])
+def test_a_grid_of_one_cell_may_be_spelt_out(shape, count):
+    encoder = es.Spec({"unit": es.Entity(es.Grid("v", shape, categories=2))}).compile()
+    for rows in [(1,)] * count, np.ones((count, 1), int):
+        assert encoder.encode({"unit": rows})["unit_v"].reshape(count, 2).tolist() == [[0, 1]] * count

@@ -166,7 +166,8 @@ class CategoryGridSlot(Slot):
         array = as_array(given) if hasattr(given, "__array__") else None
         if array is None or array.dtype.kind == "O":
             array = as_objects(given, len(self.shape))
-        if array.shape != self.shape:
+        # In a row that spells its grids out, a grid of one cell is a bare label.
+        if array.shape != self.shape and not (array.ndim == 0 and math.prod(self.shape) == 1):
             raise BadValue(given, f"an array of shape {self.shape}", "give a label for each cell")
         cells = Codes(array.ravel()) if isinstance(value, Codes) else array.ravel()
         if (positions := self.categories.positions(cells)) is None:
