@@ -71,13 +71,14 @@ class NumberArray:
         self.rules, self.rule, self.shape, self.size = rules, rules[0], shape, math.prod(shape)
         self.declared = min(rule.declared[0] for rule in rules), max(rule.declared[1] for rule in rules)
         self.fits_float64 = all(rule.fits_float64 for rule in rules)
+        self.plain_dtype = max(rules, key=lambda rule: rule.high).plain_dtype  # which holds every element's values
+        self.bounded = any(rule.bounded for rule in rules)
         self.accepted = _Bounds([(rule.accept_low, rule.accept_high) for rule in rules])
         self.clamps = _Bounds([(rule.low, rule.high) for rule in rules])
         self.stored = _Bounds([rule.stored_bounds for rule in rules])
         self.spans = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
         self._is_plain = not (self.rule.integer or self.rule.clip or self.rule.normalize)
-        is_unbounded = not any(rule.bounded for rule in rules)
-        self._takes_any_float = self._is_plain and is_unbounded and self.rule.dtype.char in "fd"
+        self._takes_any_float = self._is_plain and not self.bounded and self.rule.dtype.char in "fd"
         low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
         # Input dtypes whose every value fits and is stored as it is.
         self.safe_chars = {
@@ -170,7 +171,7 @@ class NumberArray:
         if not self.is_sound(stored):
             return None
         values = self._denormalized(stored) if self.rule.normalize else stored
-        return np.asarray(values, self.rule.plain_dtype) if self.rule.integer else values
+        return np.asarray(values, self.plain_dtype) if self.rule.integer else values
 
     def _denormalized(self, stored: Array) -> Array:
         values = stored.astype(np.float64)
@@ -220,7 +221,8 @@ class NumberArray:
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         if len(self.rules) == 1:
             return self.rule.sample((count, *self.shape), rng)
-        return np.stack([rule.sample((count,), rng) for rule in self.rules], 1).reshape(count, *self.shape)
+        columns = [rule.sample((count,), rng).astype(self.plain_dtype) for rule in self.rules]
+        return np.stack(columns, 1).reshape(count, *self.shape)
 
     def space_bounds(self) -> tuple[Array, Array]:
         """The least and greatest stored value under each rule, infinite where a float has no bound."""
@@ -231,5 +233,4 @@ class NumberArray:
         text = "integer" if self.rule.integer else "number"
         text = f"{' x '.join(map(str, self.shape))} {text}s" if self.shape else text
         ranges = [f"{low}..{high}" for low, high in (rule.declared for rule in self.rules[:4])]
-        is_bounded = any(rule.bounded for rule in self.rules)
-        return text + f" in {', '.join(ranges)}{', ...' * (len(self.rules) > 4)}" * is_bounded
+        return text + f" in {', '.join(ranges)}{', ...' * (len(self.rules) > 4)}" * self.bounded

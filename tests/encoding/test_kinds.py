@@ -441,3 +441,20 @@ def test_a_grid_of_one_cell_may_be_spelt_out(shape, count):
     encoder = es.Spec({"unit": es.Entity(es.Grid("v", shape, categories=2))}).compile()
     for rows in [(1,)] * count, np.ones((count, 1), int):
         assert encoder.encode({"unit": rows})["unit_v"].reshape(count, 2).tolist() == [[0, 1]] * count
+
+
+@pytest.mark.parametrize("count", SIZES)
+@pytest.mark.parametrize("size", [2, 30])
+def test_the_first_elements_bounds_do_not_narrow_the_others(size, count):
+    vector = es.Vector("v", size, 0, [1] + [None] * (size - 1), integer=True)
+    spec = es.Spec({"unit": es.Entity(vector)}, dtype="u8")
+    value = [1] + [2**64 - 1] * (size - 1)
+    observation = spec.compile().encode({"unit": [(value,)] * count})
+    assert observation["unit"].tolist() == spec.compile().decode(observation)["unit"]["v"].tolist() == [value] * count
+    assert_same(es.Conversion(spec, spec).observations(observation), observation)
+
+
+def test_a_bound_of_a_later_element_converts_to_a_wider_dtype():
+    old, new = (es.Spec({}, globals=[es.Vector("v", 2, None, [None, 0.1])], dtype=each) for each in ("f4", "f8"))
+    converted = es.Conversion(old, new).observations(old.compile().encode({"global": [[5, 0.1]]}))
+    assert converted["global"].tolist() == [5, 0.1]

@@ -179,7 +179,7 @@ class NumberSlot(Slot):
         return checked.pop() if len(checked) == 1 else self.plain(np.full(self.shape, value))
 
     def column_of(self, checked: list[object]) -> Column:
-        return np.array(checked, self.rule.plain_dtype).reshape(len(checked), *self.shape)
+        return np.array(checked, self.numbers.plain_dtype).reshape(len(checked), *self.shape)
 
     def write(self, column: Column, arrays: Arrays) -> bool:
         if type(column) is not np.ndarray or column.dtype.char not in NUMERIC_CHARS or column.shape[1:] != self.shape:
@@ -217,7 +217,7 @@ class NumberSlot(Slot):
     def converter(self, old: Slot) -> Converter:
         if not isinstance(old, NumberSlot) or old.shape != self.shape:
             raise self.cannot_convert(old)
-        if old.rule.integer or not old.rule.bounded:
+        if old.rule.integer or not old.numbers.bounded:
             return np.asarray
         # A value at a bound, such as 0.1, may have been rounded to just past it, which a wider dtype would refuse.
         ends = old.numbers.clamps.lows, old.numbers.clamps.highs

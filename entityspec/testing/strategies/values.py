@@ -118,6 +118,7 @@ def is_label(categories: Categories, label: object) -> bool:
 class _NumberValues(FeatureValues):
     def __init__(self, slot: NumberSlot) -> None:
         self.rules, self.rule, self.shape = slot.numbers.rules, slot.rule, slot.shape
+        self.plain_dtype = slot.numbers.plain_dtype
         self.is_exact = self.rule.integer or not self.rule.normalize
         zero = 0 if self.rule.integer else 0.0
         parts = [SizedStrategy(numbers(rule), 1, clamp(rule.low, rule.high, zero)) for rule in self.rules]
@@ -138,7 +139,7 @@ class _NumberValues(FeatureValues):
     def difference(self, decoded: Any, given: list[Any], path: str) -> str | None:
         rule, shape = self.rule, (len(given), math.prod(self.shape))
         lows, highs, spans = np.array([(each.low, each.high, each.span) for each in self.rules], object).T
-        expected = np.array(given, object).reshape(shape).clip(lows, highs).astype(rule.plain_dtype)
+        expected = np.array(given, object).reshape(shape).clip(lows, highs).astype(self.plain_dtype)
         if not self.is_exact:
             last_bit = np.abs(expected - np.nextafter(expected, 0))
             tolerance = spans.astype(float) * float(np.finfo(rule.dtype).eps) * 2 + 4 * last_bit + 5e-324
