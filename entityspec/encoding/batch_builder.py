@@ -197,7 +197,7 @@ class _RowsBuilder:
     def finish(self) -> Arrays:
         self._fill_deferred()
         if not self.arrays:
-            return self.encoder.allocate(0)
+            return self.encoder.allocate(0, {})
         if self.filled == self.capacity:
             return self.arrays
         return {key: array[: self.filled].copy() for key, array in self.arrays.items()}
@@ -239,7 +239,7 @@ class _RowsBuilder:
         """Make room for `count` more rows. The capacity doubles, so that copying stays linear."""
         if self.filled + count > self.capacity:
             self.capacity = max(self.filled + count, 2 * self.capacity, self.least)
-            old, self.arrays = self.arrays, self.encoder.allocate(self.capacity)
+            old, self.arrays = self.arrays, self.encoder.allocate(self.capacity, {})
             for key, array in old.items():
                 self.arrays[key][: self.filled] = array[: self.filled]
             self.buffers = self.encoder.packer_maker.buffers(self.arrays)

@@ -131,7 +131,7 @@ class ColumnBatch:
             part, ids = owner.rows_of(number), target.names[target.rows_of(number)].tolist()
             found[part] = reference.resolve(
                 column[part].tolist(),
-                range(len(ids)) if target.ids is None and target.positions is None else tuple(ids),
+                reference.target_of(range(len(ids)) if target.ids is None and target.positions is None else tuple(ids)),
                 lambda row, first=part.start: self._place(reference.owner, first + row),  # type: ignore[misc]
             )
         stored = self.batch[reference.key]

@@ -108,7 +108,7 @@ class Encoder:
                 read[name] = self.entity_encoders[name].table(read[name])
             has_ids = type(given) is Rows and given.ids is not None
             ids = given.ids if has_ids else range(count_of(read.get(name, _NO_ROWS)))
-            targets[reference.key] = reference.rows_by_id(ids), ids
+            targets[reference.key] = reference.target_of(ids)
         return read, targets
 
     def _with_masks(self, raw: RawObservation, observation: Observation) -> Observation:

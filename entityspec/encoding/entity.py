@@ -85,8 +85,7 @@ class EntityEncoder:
 
     def encode_table(self, table: Table, count: int, place: Place, out: Arrays) -> Arrays:
         """Put new arrays for a table of `count` rows into `out`, which may hold others too."""
-        for key, shape, dtype in self._fields:
-            out[key] = self._new((count, *shape), dtype)
+        self.allocate(count, out)
         if isinstance(table, (list, tuple)) or not 0 < count <= self._block_rows or not self._write(table, out):
             self.fill(table, {key: out[key] for key in self.layout.fields}, 0, place)
         return out
@@ -106,12 +105,14 @@ class EntityEncoder:
     def resolve(self, table: Table, arrays: Arrays, start: int, targets: Targets, place: Place) -> None:
         """Store the references of a table that has been encoded from the row `start` on."""
         for reference in self.references:
-            values, ids = self.column(table, reference.position), targets[reference.key][1]
-            rows = reference.resolve(values, ids, lambda row: place(start + row))
+            values = self.column(table, reference.position)
+            rows = reference.resolve(values, targets[reference.key], lambda row: place(start + row))
             arrays[reference.key][start : start + len(rows)] = rows
 
-    def allocate(self, count: int) -> Arrays:
-        return {key: self._new((count, *shape), dtype) for key, shape, dtype in self._fields}
+    def allocate(self, count: int, out: Arrays) -> Arrays:
+        for key, shape, dtype in self._fields:
+            out[key] = self._new((count, *shape), dtype)
+        return out
 
     def fill(self, table: Table, arrays: Arrays, start: int, place: Place) -> None:
         """Encode `table` into arrays from `allocate`, from their row `start` on."""

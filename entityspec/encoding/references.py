@@ -13,8 +13,8 @@ from entityspec.spec.features.base import Slot
 from entityspec.spec.features.ref import NO_ROW
 from entityspec.spec.layout import GLOBAL, RowLayout
 
-# What the references of one observation may name. By each one's key: the row for each id, and the ids.
-Targets: TypeAlias = dict[str, tuple[dict[object, int], Sequence[Id]]]
+Target: TypeAlias = tuple[dict[object, int], Sequence[Id]]  # what a reference may name: the row of each id, and the ids
+Targets: TypeAlias = dict[str, Target]  # of one observation, by each reference's key
 
 
 class Reference:
@@ -24,15 +24,15 @@ class Reference:
         self.owner, self.position, self.target = owner, position, target
         self.key, self.name, self.optional = slot.key, slot.name, slot.feature.optional
 
-    def rows_by_id(self, ids: Sequence[Id]) -> dict[object, int]:
+    def target_of(self, ids: Sequence[Id]) -> Target:
         rows = dict(zip(ids, range(len(ids))))  # noqa: B905 - they are equally long, and a keyword is slow
         if self.optional:
             rows[None] = NO_ROW
-        return rows
+        return rows, ids
 
-    def resolve(self, values: Sequence[object], ids: Sequence[Id], place: Callable[[int], str]) -> Array:
-        """The row of each value among the target's `ids`. Raises `EncodeError`, naming the row by `place`."""
-        rows = self.rows_by_id(ids)
+    def resolve(self, values: Sequence[object], target: Target, place: Callable[[int], str]) -> Array:
+        """The row of each value among the target's ids. Raises `EncodeError`, naming the row by `place`."""
+        rows, ids = target
         try:
             return np.fromiter(map(rows.__getitem__, values), np.int32, len(values))
         except (KeyError, TypeError):

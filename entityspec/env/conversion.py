@@ -105,7 +105,7 @@ class Conversion:
 
     def _rows(self, name: str, old_columns: Arrays, count: int, place: Place) -> Arrays:
         entity = self.new.compile().entity_encoders[name]
-        arrays, columns = entity.allocate(count), list[Column]()
+        arrays, columns = entity.allocate(count, {}), list[Column]()
         for slot, convert in zip(entity.layout.slots, self._converters[name], strict=True) if count else ():
             columns.append(convert(old_columns[slot.name]) if convert else slot.default_column(count))
             if slot.refers_to:

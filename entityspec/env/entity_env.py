@@ -71,8 +71,8 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         self._action_reader = ActionReader(spec.layout)
         self._context: ActionContext | None = None
         # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
-        self._keeps_untouched = False  # until such a recorder asks for it
         self._untouched: Observation | None = None
+        self._keeps_untouched = False  # until such a recorder asks for it
 
     @cached_property
     def observation_space(self) -> gymnasium.Space[Any]:  # type: ignore[override]
@@ -136,7 +136,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         step_type, reward, discount, entities, info, truncated = raw
         observation = self._encode(entities)
         self._context = ActionContext(self.entity_spec.layout, observation)
-        if self._keeps_untouched:
+        if self._keeps_untouched and self.last_ids:
             self._untouched = tree.copy(observation)
         self.last_time_step = tuple.__new__(TimeStep, (step_type, reward, discount, observation, info, truncated))
         return self.last_time_step

@@ -41,7 +41,7 @@ class FixedActions:
         self.discrete = [action for action in self.layouts.values() if action.is_discrete]
         self.is_flat = bool(self.layouts) and len(self.discrete) in (0, len(self.layouts))
         # Where all actions are discrete and none is shared, each one's real slots are a single run.
-        self._runs = [(name, self.slices[name].start, "".join(each.actors)) for name, each in self.layouts.items()]
+        self._runs = [(name, self.slices[name].start, each.actors) for name, each in self.layouts.items()]
         is_simple = self.is_flat and all(each.is_discrete and len(each.actors) < 2 for each in self.layouts.values())
         self._shape_of_runs = (self.size,) if is_simple else None
 
@@ -61,8 +61,8 @@ class FixedActions:
         """The actions of the real rows. What the other slots hold is ignored."""
         parts: Actions = {}
         if type(given) is np.ndarray and given.shape == self._shape_of_runs and context.size is None:
-            for name, start, actor in self._runs:  # the usual step of a trainer
-                parts[name] = given[start : start + context.offsets[actor][1]] if actor else given[start]
+            for name, start, actors in self._runs:  # the usual step of a trainer
+                parts[name] = given[start : start + context.offsets[actors[0]][1]] if actors else given[start]
             return parts
         batch = () if context.size is None else (context.size,)
         if self.is_flat:

@@ -181,7 +181,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         raw = self._raw(observation)
         encoded = self._encoder.encode(raw)
         self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
-        self._untouched = tree.copy(encoded) if self._keeps_untouched else None
+        self._untouched = tree.copy(encoded) if self._keeps_untouched and self.last_ids else None
         return encoded
 
     def step(self, action: object) -> Step:

@@ -184,7 +184,7 @@ class NumberSlot(Slot):
     def write(self, column: Column, arrays: Arrays) -> bool:
         if type(column) is not np.ndarray or column.dtype.char not in NUMERIC_CHARS or column.shape[1:] != self.shape:
             return False
-        if (values := self.numbers.convert(column if column.ndim < 3 else self._block(column))) is None:
+        if (values := self.numbers.convert(self._block(column))) is None:
             return False
         out = arrays[self.key]
         if self.own:
