@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCH := .venv-bench/bin
 
-.PHONY: demo test lint docs bench install-all
+.PHONY: demo test test-all lint docs bench install-all
 
 demo: .venv/installed
 	$(BIN)/entityspec demo
 
 test: .venv/installed
+	$(BIN)/pytest -q -n auto -m "not slow"
+
+# Adds the long searches and sweeps, which are marked `slow`.
+test-all: .venv/installed
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/installed

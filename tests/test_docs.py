@@ -12,7 +12,7 @@ import pytest
 from tests.extras import ABSENT, skip_without_extra
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_of(page):
@@ -52,7 +52,7 @@ def test_links_lead_somewhere(page):
 def test_the_readme_shows_its_example_and_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
     assert (ROOT / "docs/examples/gems.py").read_text("utf-8") in readme
-    listed = re.findall(r"^\| \[.*?\]\((?:docs/)?(.*?)\)", readme, re.MULTILINE)
+    listed = re.findall(r"^\| \[.*?\]\((?:docs/)?(?:guide/)?(.*?)\)", readme, re.MULTILINE)
     assert {page.name for page in PAGES} - set(listed) == {"README.md", "index.md"}  # the site's front page
 
 

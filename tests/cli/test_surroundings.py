@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +11,6 @@ from click.testing import CliRunner
 import entityspec as es
 from entityspec.cli import main
 from entityspec.export.common import new_folder
-from entityspec.export.parquet import export_parquet
 from tests.recording.helpers import write_counted
 
 URL = "memory://bucket/run"
@@ -27,7 +27,9 @@ URL = "memory://bucket/run"
         f"view data --out {URL}",
         f"export data --parquet {URL}",
         f"export data --minari a-v0 --minari-root {URL}",
-        "export data --minari a-v0",
+        pytest.param(
+            "export data --minari a-v0", marks=pytest.mark.skipif(not find_spec("minari"), reason="no Minari")
+        ),
     ],
 )
 def test_a_url_is_refused(run, monkeypatch, command):
@@ -38,6 +40,9 @@ def test_a_url_is_refused(run, monkeypatch, command):
 
 
 def test_export_parquet_refuses_a_url(tmp_path):
+    pytest.importorskip("pyarrow")
+    from entityspec.export.parquet import export_parquet
+
     with pytest.raises(es.RecordingError, match="is a URL"):
         export_parquet(write_counted(tmp_path, [1]), URL)
 
@@ -87,5 +92,6 @@ print(pyarrow.parquet.ParquetFile(file.path).read()["speed"].to_pylist())
 
 
 def test_a_parquet_column_widens_without_pandas(tmp_path):
+    pytest.importorskip("pyarrow")
     result = subprocess.run([sys.executable, "-c", WITHOUT_PANDAS], cwd=tmp_path, capture_output=True, text=True)
     assert result.stdout == "[0.0, 0.5]\n", result.stderr
