@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,19 +29,24 @@ class ActionConversion:
         self.can_sit_out = never_applies or new.no_target is not None or (new.masked and new.can_idle)
         try:
             if self.old is not None:
-                self._match(self.old, conditions)
+                self._match(self.old, conditions, earlier)
             elif new.masked and not self.can_sit_out:
                 raise SpecError("the old spec has no mask for it (declare can_idle=True, so that its actors sit out)")
         except SpecError as error:
             raise SpecError(f"action {new.name!r}: {error}") from None
 
-    def old_values_among(self, allowed: frozenset[int]) -> frozenset[int] | None:
+    def old_values_among(self, allowed: Container[int]) -> frozenset[int] | None:
         """The old values of this choice that become one of `allowed`, or None if the choice is new."""
         if self.numbers is None:
             return None
         return frozenset(value for value, number in enumerate(self.numbers.tolist()) if number in allowed)
 
-    def _match(self, old: ActionLayout, conditions: Mapping[str, frozenset[int] | None]) -> None:
+    def _match(
+        self,
+        old: ActionLayout,
+        conditions: Mapping[str, frozenset[int] | None],
+        earlier: Mapping[str, ActionConversion],
+    ) -> None:
         new = self.new
         if set(old.actors) != set(self.actors) or bool(old.actors) != bool(new.actors):
             raise SpecError(f"its actors were {list(old.actors)} (give the new action another name)")
@@ -50,7 +55,10 @@ class ActionConversion:
             raise SpecError("its mask would be lost, and illegal choices would become legal (keep it masked)")
         if old.can_idle and not new.can_idle and new.no_target is None:
             raise SpecError("actors that sat out would have to choose (keep can_idle=True)")
-        if conditions != {choice.name: allowed for choice, allowed in old.conditions}:
+        # A target past a lower `max_count` has no new value. That is an error only if it is picked.
+        kept = {name: earlier[name].old_values_among(range(earlier[name].new.size)) for name in conditions}
+        before = {choice.name: allowed.intersection(kept.get(choice.name) or ()) for choice, allowed in old.conditions}
+        if conditions != before or old.picked_by != new.picked_by:
             raise SpecError("its when= names other choices, so other entries would count (keep it as it was)")
 
     def _in_new_order(self, rows: Array, batch: Batch) -> Array:

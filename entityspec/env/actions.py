@@ -107,10 +107,13 @@ class _Skips:
         for choice, allowed in action.conditions:
             # What reaches `act` has only the actors whose choice was legal and applied.
             made = earlier[choice.name]
-            who = {actor for actor, index in zip(made.actors, made.indices, strict=True) if index in allowed}
-            if not choice.actors:
+            if choice.targets:
+                who = {target for target in made.targets if target and choice.targets[target[0]] in allowed}
+            else:
+                who = {actor for actor, index in zip(made.actors, made.indices, strict=True) if index in allowed}
+            if not choice.actors and choice.name not in action.picked_by:
                 holds = [bool(who)] * len(action.actor_ids(ids))
-            elif choice.is_shared:
+            elif choice.is_shared or choice.targets:
                 holds = [(entity, id) in who for entity in action.actors for id in ids[entity]]
             else:
                 holds = [id in who for id in ids[action.actors[0]]]

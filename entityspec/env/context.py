@@ -135,13 +135,27 @@ class ActionContext:
                 holds &= legal.allows(chosen)
             if choice.conditions:
                 holds &= self.applies(choice, values)
-            if not choice.actors:
+            if choice.name in action.picked_by:
+                holds = self._picked(action, choice, np.where(holds, chosen, -1))
+            elif not choice.actors:
                 holds = holds.repeat(np.diff(self.actor_offsets(action)))
             elif choice.actors != action.actors:
                 offsets = {name: np.array(self.offsets[name]) for name in choice.actors}
                 holds = holds[matching_rows(offsets, action.actors, choice.actors)]
             applies = holds if applies is None else applies & holds
         return applies
+
+    def _picked(self, action: ActionLayout, select: ActionLayout, chosen: Array) -> Array:
+        """For each actor, whether it is the target that its observation has `chosen`."""
+        offsets = self.actor_offsets(action)
+        picked, starts = np.zeros(offsets[-1], bool), offsets[:-1]
+        for entity in action.actors:
+            counts = np.diff(self.offsets[entity])
+            if entity in select.targets:
+                rows = chosen - select.targets[entity]
+                picked[(starts + rows)[(rows >= 0) & (rows < counts)]] = True
+            starts = starts + counts
+        return picked
 
     def acting(self, action: ActionLayout, values: Mapping[str, Array]) -> Array | None:
         """For each actor, whether its entry counts: the action `applies`, and it does not sit out. None means all."""

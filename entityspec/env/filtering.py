@@ -38,7 +38,9 @@ class Filter:
         }
         self.keep = {name: [slot.name for slot in kept] for name, kept in slots.items()}
         globals = entities.pop(GLOBAL, ())
-        self.spec = Spec(entities, globals=globals, actions=full.actions, dtype=full.dtype)
+        is_placed = any(set(names) >= set((full.position or ())[:2]) for names in self.keep.values())
+        position = full.position and (full.position if is_placed else ())
+        self.spec = full.replace(entities=entities, globals=globals, position=position)
         self._columns = {
             name: np.array([column for slot in kept for column in range(slot.start, slot.stop)], np.intp)
             for name, kept in slots.items()

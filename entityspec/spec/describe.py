@@ -12,16 +12,15 @@ def describe(layout: Layout) -> str:
             lines += _table([(_columns(slot), slot.name, slot.describe()) for slot in row.slots if slot.key == key])
     for name, action in layout.actions.items():
         actors = f", for each {' and '.join(action.actors)}" if action.actors else ""
-        conditions = [f"{choice.name} is {_either(choice.texts(), values)}" for choice, values in action.conditions]
+        conditions = [
+            f"{choice.name} is {'this row' if choice.name in action.picked_by else choice.describe_values(values)}"
+            for choice, values in action.conditions
+        ]
         when = f", when {' and '.join(conditions)}" if conditions else ""
         lines.append(f"action {name}: {action.describe()}{actors}{when}{', or idle' * action.can_idle}")
         if action.masked:
             lines.append("  " + _heading(action.mask_key, layout))
     return "\n".join(lines)
-
-
-def _either(texts: list[str], values: frozenset[int]) -> str:
-    return " or ".join(texts[value] for value in sorted(values))
 
 
 def _heading(key: str, layout: Layout) -> str:

@@ -15,20 +15,26 @@ from entityspec.spec.entity import Entity
 from entityspec.spec.features import FEATURE_KINDS
 from entityspec.spec.features.base import Feature
 
-VERSION = 2
+VERSION = 3
 
-# A spec is written as version 1 unless it needs more, so that earlier releases read it. These are that
-# version's kinds, each with the arguments that came later, which are left out where they have their defaults.
+# A spec is written in the earliest version that holds it, so that earlier releases read it. These are the kinds of
+# version 1, each with the arguments of version 2. Later arguments are left out where they have their defaults.
 _FEATURE_ARGUMENTS = ("optional", "default")
 _ADDED_SINCE_1 = dict.fromkeys(["scalar", "vector", "flag", "categorical"], _FEATURE_ARGUMENTS) | {
     "choice": ("can_idle", "when"),
     "select": ("can_idle", "when"),
     "continuous": ("clip", "when"),
 }
+_ARGUMENTS_OF_3 = ("axes", "origin", "cell_size")
+_OPTIONS = ("position",)  # of the spec itself, since version 3
 
 
 def write(
-    entities: Mapping[str, Entity], globals: tuple[Feature, ...], actions: Mapping[str, Action], dtype: str
+    entities: Mapping[str, Entity],
+    globals: tuple[Feature, ...],
+    actions: Mapping[str, Action],
+    dtype: str,
+    **options: Any,
 ) -> dict[str, Any]:
     data: dict[str, Any] = {
         "dtype": dtype,
@@ -38,19 +44,30 @@ def write(
         ],
         "globals": list(map(_write_part, globals)),
         "actions": [{"name": name, **_write_part(action)} for name, action in actions.items()],
-    }
-    parts = chain(data["globals"], data["actions"], *(entity["features"] for entity in data["entities"]))
-    return {"version": 1 if all(map(_is_in_version_1, parts)) else VERSION} | data
+    } | _write_value(options)
+    return {"version": _earliest_version(data)} | data
+
+
+def _earliest_version(data: dict[str, Any]) -> int:
+    parts = list(chain(data["globals"], data["actions"], *(entity["features"] for entity in data["entities"])))
+    selects = {action["name"] for action in data["actions"] if action["kind"] == "select"}
+    if data.keys() & _OPTIONS or not all(_is_in_version_2(part, selects) for part in parts):
+        return 3
+    return 1 if all(map(_is_in_version_1, parts)) else 2
 
 
 def _write_part(part: Declaration) -> dict[str, Any]:
     kind, parameters = type(part).__name__.lower(), parameters_of(type(part))
-    added = _ADDED_SINCE_1.get(kind, _FEATURE_ARGUMENTS)
+    added = _ADDED_SINCE_1.get(kind, _FEATURE_ARGUMENTS) + _ARGUMENTS_OF_3
     return {"kind": kind} | {
         name: _write_value(value)
         for name, value in part.arguments().items()
         if name not in added or value is not parameters[name].default
     }
+
+
+def _is_in_version_2(part: dict[str, Any], selects: set[str]) -> bool:
+    return part.keys().isdisjoint(_ARGUMENTS_OF_3) and selects.isdisjoint(part.get("when", ()))
 
 
 def _is_in_version_1(part: dict[str, Any]) -> bool:
@@ -79,9 +96,9 @@ def read(data: Any) -> dict[str, Any]:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version > VERSION:
         raise SpecError(f"spec format version {version} is newer than {VERSION} (upgrade entityspec)")
-    _check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions"], required=["version", "dtype"])
+    _check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions", *_OPTIONS], ["version", "dtype"])
     if type(version) is not int or version < 1:
-        raise SpecError(f"spec.version = {show(version)}: expected 1 or {VERSION}")
+        raise SpecError(f"spec.version = {show(version)}: expected 1 to {VERSION}")
     if not isinstance(data["dtype"], str):
         raise SpecError(f'spec.dtype = {show(data["dtype"])}: expected a name such as "float32"')
     return {
@@ -89,7 +106,7 @@ def read(data: Any) -> dict[str, Any]:
         "globals": [_read_part(item, path, FEATURE_KINDS) for item, path in _items(data, "globals", "spec")],
         "actions": _read_named(data, "actions", lambda item, path: _read_part(item, path, ACTION_KINDS)),
         "dtype": data["dtype"],
-    }
+    } | {name: data[name] for name in _OPTIONS if name in data}
 
 
 def _check_keys(data: Any, path: str, known: list[str], required: list[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from entityspec.spec.describe import describe
 from entityspec.spec.entity import Entity
 from entityspec.spec.features.base import Feature
 from entityspec.spec.layout import Layout, lay_out
+from entityspec.spec.positions import Placement, check_position, place
 
 if TYPE_CHECKING:
     from entityspec.encoding import Encoder
@@ -38,6 +39,7 @@ class Spec:
     """What a world is made of: entities by name, global features, actions, and the dtype of the arrays.
 
     The dtype is float16, float32 or float64, or an integer type in which every feature is exact.
+    `position` names the features that say where a row is, if they are not the usual ones; `()` is none.
     Specs are frozen and hashable. Names and order count in equality. `print(spec)` shows the layout.
 
     >>> print(Spec({"food": Entity("x", Categorical("color", 3), max_count=8)}))
@@ -50,6 +52,7 @@ class Spec:
     globals: tuple[Feature, ...]
     actions: Mapping[str, Action] = field(eq=_in_order)
     dtype: DType
+    position: tuple[str, ...] | None
     layout: Layout = field(eq=False)
     _encoder: Encoder | None = field(eq=False, default=None)
 
@@ -60,6 +63,7 @@ class Spec:
         globals: Iterable[Feature | str] | Entity = (),
         actions: Mapping[str, Action] | None = None,
         dtype: DTypeLike = np.float32,
+        position: str | Sequence[str] | None = None,
     ) -> None:
         entities = _named(entities, "entities", (Entity,), "an Entity")
         actions = _named({} if actions is None else actions, "actions", ACTION_KINDS, "a Choice, Select or Continuous")
@@ -71,7 +75,28 @@ class Spec:
             raise SpecError("the spec observes nothing (declare an entity or a global feature)")
         dtype = check_dtype(dtype, "dtype", "fiu")
         layout = lay_out(entities, globals, actions, dtype)
-        self.__attrs_init__(MappingProxyType(entities), globals.features, MappingProxyType(actions), dtype, layout)
+        if names := check_position(position):
+            place(layout, names)  # which raises if no entity has it
+        parts = MappingProxyType(entities), globals.features, MappingProxyType(actions)
+        self.__attrs_init__(*parts, dtype, names, layout)
+
+    def replace(self, **changes: object) -> Spec:
+        """A spec with these arguments of the constructor changed, and the others kept."""
+        arguments: dict[str, Any] = self.__getstate__() | changes
+        return Spec(**arguments)
+
+    def placement(self, position: str | Sequence[str] | None = None) -> Placement:
+        """Each entity's position, and the grids under them: as declared, or else as assumed from names and bounds.
+
+        `position` overrides the spec's own.
+
+        >>> walls = Grid("walls", (4, 8), dtype=bool)
+        >>> spec = Spec({"unit": Entity(Scalar("x", 0, 7), Scalar("y", 0, 3))}, globals=[walls])
+        >>> print(*spec.placement().describe(), sep="\\n")
+        position of unit: x, y
+        grid walls: indexed [y, x], under x -0.5..7.5 and y -0.5..3.5 (assumed; declare its axes=)
+        """
+        return place(self.layout, self.position if position is None else check_position(position))
 
     def compile(self) -> Encoder:
         """The encoder of this spec. It holds no state, so equal specs share one."""
@@ -83,7 +108,7 @@ class Spec:
 
     def to_dict(self) -> dict[str, Any]:
         """The spec as the plain data that `to_json` writes."""
-        return serialization.write(self.entities, self.globals, self.actions, self.dtype.name)
+        return serialization.write(**self.__getstate__())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Spec:
@@ -108,19 +133,27 @@ class Spec:
         return cls.from_dict(data)
 
     def __getstate__(self) -> dict[str, Any]:
-        entities, actions = dict(self.entities), dict(self.actions)
-        return {"entities": entities, "globals": self.globals, "actions": actions, "dtype": self.dtype.name}
+        """The arguments that declare this again."""
+        parts = {"entities": dict(self.entities), "globals": self.globals, "actions": dict(self.actions)}
+        return parts | {"dtype": self.dtype.name} | self._options()
+
+    def _options(self) -> dict[str, Any]:
+        """Those of the optional arguments that are set."""
+        options = {"position": self.position}
+        return {name: value for name, value in options.items() if value is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Spec.__init__(self, **state)
 
     def __str__(self) -> str:
-        return describe(self.layout)
+        placement = self.placement()
+        return "\n".join([describe(self.layout), *(placement.describe() if self.position or placement.grids else ())])
 
     def __repr__(self) -> str:
         globals = f", globals={list(self.globals)!r}" if self.globals else ""
         actions = f", actions={dict(self.actions)!r}" if self.actions else ""
-        return f"Spec({dict(self.entities)!r}{globals}{actions}, dtype={self.dtype.name!r})"
+        options = "".join(f", {name}={value!r}" for name, value in self._options().items())
+        return f"Spec({dict(self.entities)!r}{globals}{actions}, dtype={self.dtype.name!r}{options})"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Hypothesis would otherwise print every field of a failing example, the whole layout included."""

@@ -203,7 +203,7 @@ def test_a_bad_declaration_is_refused_at_once(declare, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 3', "upgrade entityspec"),
+        ('"version": 1', '"version": 4', "upgrade entityspec"),
         ('"version": 1', '"version": 1, "version": 1', "appears twice"),
         ('"max_count": 8', '"maxcount": 8', "did you mean 'max_count'?"),
         ('"kind": "flag"', '"kind": "flags"', "spec.entities[1].features[2].kind"),

@@ -110,6 +110,7 @@ class ActionLayout(ABC):
         self.is_shared = isinstance(action.actors, tuple)  # whether actors are named as (entity, id)
         self.can_idle = self.can_skip = action.can_idle  # `can_skip`: whether an actor's entry may be ignored
         self.conditions: list[tuple[ActionLayout, frozenset[int]]] = []  # choices, and which values let this apply
+        self.picked_by: set[str] = set()  # the `Select`s among those whose target is the only actor that acts
         self.entities = tuple(dict.fromkeys([*self.actors, *targets]))  # all whose rows it refers to
         self.is_restricted = action.masked or bool(targets)  # whether a value within bounds can be illegal
         for entity in self.entities:
@@ -121,12 +122,23 @@ class ActionLayout(ABC):
             raise SpecError(
                 f"when= names {choice.name!r}, which not all of its actors take (give them the same actors)"
             )
-        self.conditions.append((choice, frozenset(map(choice.value_of, labels))))
+        self.conditions.append((choice, frozenset().union(*map(choice.values_of, labels))))
+        if choice.targets and (picked := [label for label in labels if label in self.actors]):
+            if len(picked) < len(labels):
+                raise SpecError(
+                    f"when= names {show(list(labels))}, of which only some are its actors (split the action)"
+                )
+            self.picked_by.add(choice.name)
         self.can_skip = True
 
-    def value_of(self, label: Label) -> int:
-        """The value that stands for a label, for another action's `when`."""
-        raise SpecError(f"when= names {self.name!r}, which has no labels (name a Choice)")
+    def values_of(self, label: Label) -> Sequence[int]:
+        """The values that stand for a label, for another action's `when`."""
+        raise SpecError(f"when= names {self.name!r}, which has no labels (name a Choice, or a global Select)")
+
+    def describe_values(self, values: Set[int]) -> str:
+        """What `values_of` gave for some labels, in words."""
+        texts = self.texts()
+        return " or ".join(texts[value] for value in sorted(values))
 
     def numbers_from(self, old: ActionLayout) -> Array | None:
         """For each value of an older spec's action, the same one here, or -1. None where values stay as they are."""

@@ -33,6 +33,8 @@ class Choice(Action):
 
     As for every kind of action, `actors` is an entity's name, a list of them, or None for a global action.
     With `when={"order": "attack"}` the action applies only to the actors who made that choice, or one of a list.
+    It can name a global `Select` and types of its targets too: with `actors="unit", when={"pick": "unit"}`,
+    only the unit that was picked acts.
     """
 
     choices: Categories
@@ -96,9 +98,9 @@ class ChoiceLayout(DiscreteLayout):
             action.labels.append(self.labels[index])
         return action
 
-    def value_of(self, label: Label) -> int:
+    def values_of(self, label: Label) -> Sequence[int]:
         try:
-            return self.choices.position(label)
+            return [self.choices.position(label)]
         except BadValue:
             raise SpecError(f"when= names {show(label)}: expected a choice of {self.name!r} ({self.choices})") from None
 

@@ -1,12 +1,12 @@
 """`Select`: each actor picks an entity."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import TypeAlias
 
 import numpy as np
 from attrs import define, frozen
 
-from entityspec.errors import SpecError
+from entityspec.errors import SpecError, show
 from entityspec.spec.actions.base import (
     Action,
     ActionLayout,
@@ -21,7 +21,7 @@ from entityspec.spec.actions.base import (
     only,
 )
 from entityspec.spec.arrays import Array, Counts, DType
-from entityspec.spec.categories import Categories
+from entityspec.spec.categories import Categories, Label
 from entityspec.spec.checks import MAX_ROW_WIDTH, check_switch
 from entityspec.spec.features.base import TableColumn
 
@@ -110,6 +110,17 @@ class SelectLayout(DiscreteLayout):
                 if first <= number < stop:
                     targets[row] = target, names[number - first]
         return SelectAction([*actors], targets)
+
+    def values_of(self, label: Label) -> Sequence[int]:
+        if self.actors:
+            raise SpecError(f"when= names {self.name!r}, a Select with actors (name a Choice, or a global Select)")
+        for target, first, max_count in self.spans:
+            if target == label:
+                return range(first, first + max_count)
+        raise SpecError(f"when= names {show(label)}: expected a type that {self.name!r} picks ({list(self.targets)})")
+
+    def describe_values(self, values: Set[int]) -> str:
+        return "a row of " + " or ".join(target for target, first in self.targets.items() if first in values)
 
     def available(self, counts: Counts) -> Array:
         is_optional = self.no_target is not None

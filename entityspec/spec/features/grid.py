@@ -1,14 +1,15 @@
 """`Grid`: numbers or categories in an array of their own, with its own shape and dtype."""
 
 import math
+import numbers
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import DTypeLike
 
-from entityspec.errors import SpecError
+from entityspec.errors import SpecError, show
 from entityspec.spec.arrays import (
     Array,
     Arrays,
@@ -23,7 +24,7 @@ from entityspec.spec.arrays import (
     nested,
 )
 from entityspec.spec.categories import Categories, Codes, Column, Labels
-from entityspec.spec.checks import BadValue, check_dtype, check_shape
+from entityspec.spec.checks import BadValue, check_dtype, check_sequence, check_shape
 from entityspec.spec.features.base import NO_DEFAULT, Feature, Field, Place, Recipe, Slot, TableColumn
 from entityspec.spec.features.categorical import Categorical, CategorySlot, Encoding
 from entityspec.spec.features.number_recipes import convert_all
@@ -41,6 +42,11 @@ class Grid(Feature):
     one-hot along a new last axis, or as indices. The dtype is by default the spec's, or int32 for indices.
     A map of positions, such as 0 for the first category, is given as `Codes(array)`.
 
+    A global grid can lie under the entities' positions. `axes` says how its first two axes run: ("y", "x"),
+    ("x", "y"), with "-y" for one whose first cell has the greatest y, or `()` for a picture that lies nowhere.
+    `origin` is its least corner and `cell_size` the side of a cell, each one number or a pair for x and y.
+    `spec.placement()` gives what is assumed where these are left out.
+
     >>> terrain = Grid("terrain", (2, 2), categories=["grass", "wall"])
     >>> encoder = Spec({}, globals=[terrain, Grid("pixels", (64, 64, 3), dtype=np.uint8)]).compile()
     >>> observation = encoder.encode({"global": [Codes([[0, 1], [1, 1]]), np.zeros((64, 64, 3), np.uint8)]})
@@ -57,6 +63,9 @@ class Grid(Feature):
     clip: bool
     categories: Categories | None
     encoding: Encoding | None
+    axes: tuple[str, ...] | None
+    origin: tuple[float, float] | None
+    cell_size: tuple[float, float] | None
     width: ClassVar[int] = 0
 
     def __init__(
@@ -72,6 +81,9 @@ class Grid(Feature):
         clip: bool = False,
         categories: Labels | None = None,
         encoding: Encoding | None = None,
+        axes: Sequence[str] | None = None,
+        origin: float | Sequence[float] | None = None,
+        cell_size: float | Sequence[float] | None = None,
         optional: bool = False,
         default: object = NO_DEFAULT,
     ) -> None:
@@ -89,13 +101,39 @@ class Grid(Feature):
             raise SpecError(f"{what} has a tuple as a label, which would read as a row of cells (use an Enum)")
         if labels and math.prod(shape) * labels.width > MAX_GRID_SIZE:
             raise SpecError(f'{what} would store over {MAX_GRID_SIZE:,} values, the limit (use encoding="index")')
-        numbers = cell.low, cell.high, dtype, cell.integer, cell.normalize, cell.clip
-        self._declare(
-            name, optional, default, shape, *numbers, labels and labels.categories, labels and labels.encoding
-        )
+        cells = cell.low, cell.high, dtype, cell.integer, cell.normalize, cell.clip
+        kinds = labels and labels.categories, labels and labels.encoding
+        self._declare(name, optional, default, shape, *cells, *kinds, *_ground(what, shape, axes, origin, cell_size))
 
     def lay_out(self, place: Place) -> Slot:
+        if self.axes and place.entity in place.max_counts:
+            raise SpecError(
+                f"{self.title()} has axes, but only a global grid lies under the positions (leave them out)"
+            )
         return NumberGridSlot(self, place) if self.categories is None else CategoryGridSlot(self, place)
+
+
+def _ground(what: str, shape: Shape, axes: Any, origin: object, cell_size: object) -> tuple[object, ...]:
+    if axes is not None:
+        expected = '("y", "x") or ("x", "y"), with a "-" before one that runs backwards, or ()'
+        axes = tuple(map(str, check_sequence(axes, f"{what} axes", expected)))
+        if axes and sorted(name.removeprefix("-") for name in axes) != ["x", "y"]:
+            raise SpecError(f"{what} axes = {show(axes)}: expected {expected}")
+        if len(axes) > len(shape):
+            raise SpecError(f"{what} has axes for x and y, and the shape {shape} (give it two axes or more)")
+    if not axes and (origin is not None or cell_size is not None):
+        raise SpecError(f'{what} has an origin or a cell_size, but no axes (add axes=("y", "x") or ("x", "y"))')
+    return axes, _pair(origin, f"{what} origin", -math.inf), _pair(cell_size, f"{what} cell_size", 0)
+
+
+def _pair(given: Any, what: str, above: float) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    pair = tuple(given) if has_elements(given) else (given, given)
+    if len(pair) != 2 or not all(isinstance(each, numbers.Real) and above < float(each) < math.inf for each in pair):
+        expected = "a positive number" if above == 0 else "a finite number"
+        raise SpecError(f"{what} = {show(given)}: expected {expected}, or one for x and one for y")
+    return tuple(float(each) + 0.0 for each in pair)
 
 
 def _listed(categories: Categories) -> Sequence[object]:

@@ -4,6 +4,7 @@ So the env checker draws alike whatever the env does, and a step keeps its meani
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,20 +72,28 @@ class LegalChoices:
         """Raise `ActionError` if an actor has no legal choice, or legal choices can lead it to an action with none."""
         for action in self.spec.layout.conditions_first.values():
             if (legal := self.context.legal(action)) is not None and not (has_choice := legal.has_choice()).all():
-                self.context.refuse_stuck(action, ~has_choice, self._leading_to(action))
+                for values in self._leading_to(action):
+                    self.context.refuse_stuck(action, ~has_choice, values)
 
-    def _leading_to(self, action: ActionLayout) -> dict[str, Array]:
-        """Values of the earlier choices under which the action's `when` holds, for each actor for whom it can."""
+    def _leading_to(self, action: ActionLayout) -> Iterator[dict[str, Array]]:
+        """Values of the earlier choices. For each actor, the `when` holds under one of these if it can at all."""
         wanted: dict[str, Array] = {}
-        conditions = list(action.conditions)
+        conditions, picking = list(action.conditions), set(action.picked_by)
         for choice, allowed in conditions:
             if choice.name not in wanted:
                 wanted[choice.name] = np.ones((self.context.actor_count(choice), choice.size), bool)
                 conditions += choice.conditions
+                picking |= choice.picked_by
             wanted[choice.name] &= np.isin(np.arange(choice.size), list(allowed))
             if (legal := self.context.legal(choice)) is not None:
                 wanted[choice.name] &= legal.by_actor()
-        return {name: table.argmax(1) for name, table in wanted.items()}
+        values = {name: table.argmax(1) for name, table in wanted.items()}
+        yield values
+        selects = [self.spec.layout.actions[name] for name in picking]
+        for entity in action.actors if selects else ():
+            for row in range(np.max(self.context.counts[entity], initial=0)):  # only one can be picked at a time
+                picks = {each.name: each.targets[entity] + row for each in selects if entity in each.targets}
+                yield values | {name: np.full_like(values[name], number) for name, number in picks.items()}
 
     def make_legal(self, draw: Draw) -> Any:
         context, layout, made = self.context, self.spec.layout, dict[str, Array]()

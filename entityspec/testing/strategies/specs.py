@@ -219,15 +219,17 @@ def _bounds(draw: st.DrawFn, dtype: DType, integer: bool) -> tuple[Any, Any]:
 
 
 def _action(draw: st.DrawFn, entities: dict[str, Entity], earlier: dict[str, Action], leads: bool) -> Action:
-    """One that `leads` is a `Choice`, which the `when` of later ones can name."""
+    """One that `leads` is a `Choice` or a global `Select`, which the `when` of later ones can name."""
     actors: Any = draw(st.sampled_from([None, *entities]))
     if actors and draw(st.booleans()):
         actors = draw(st.permutations(list(entities)))[: draw(st.integers(1, len(entities)))]
     elif len(earlier) > 0 and draw(st.booleans()):
         actors = draw(st.sampled_from([action.actors for action in earlier.values()]))
-    when = _when(draw, actors, earlier)
     targets = [name for name, entity in entities.items() if entity.max_count]
-    kind = "choice" if leads else draw(st.sampled_from(["choice", "continuous", *["select"] * 2 * bool(targets)]))
+    kinds = ["choice", "choice" if leads else "continuous", *["select"] * (1 if leads else 2) * bool(targets)]
+    kind = draw(st.sampled_from(kinds))
+    actors = None if leads and kind == "select" else actors
+    when = _when(draw, actors, earlier)
     if kind == "continuous":
         options = _number_options(draw, np.dtype(np.float32), shape := draw(_SHAPES), whole=False)
         return Continuous(shape, options["low"], options["high"], actors=actors, clip=options["clip"], when=when)
@@ -245,6 +247,9 @@ def _when(draw: st.DrawFn, actors: str | list[str] | None, earlier: dict[str, Ac
         is_known = action.actors is None or (actors is not None and _as_set(actors) <= _as_set(action.actors))
         if isinstance(action, Choice) and is_known and draw(st.integers(0, 3)):
             when[name] = draw(st.lists(st.sampled_from(list(action.choices)[:4]), min_size=1, max_size=3))
+        elif isinstance(action, Select) and action.actors is None and draw(st.integers(0, 3)):
+            picked = [target for target in action.targets if actors and target in _as_set(actors)]
+            when[name] = draw(st.lists(st.sampled_from(picked or action.targets), min_size=1, max_size=3))
     return when
 
 
