@@ -1,58 +1,81 @@
-"""The one way to give a policy, for `check_env`, `collect` and the command line."""
+"""The one way to give a policy: for `check_env`, `collect`, `OnePlayer`, PPO's opponents and the command line."""
 
 import inspect
+import os
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
 
+from entityspec.encoding.forms import as_batch
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.context import ActionContext
+from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of
 from entityspec.env.sampling import legal_actions
+from entityspec.env.slot_policies import SEEDS, RandomSlots, SlotBySlot, SlotPolicy, WholeBatch, WithExtras, with_extras
+from entityspec.env.time_step import MID
 from entityspec.errors import SpecError, show
 from entityspec.spec.spec import Spec
 
-GivenPolicy: TypeAlias = Callable[..., object] | str | Mapping[str, Callable[..., object] | str]
+__all__ = ["SEEDS", "BoundPolicy", "GivenPolicy", "OnePolicy", "Policy", "WithExtras", "require_call"]
+
+
+class Remembering(Protocol):
+    """A policy with memory. `for_episode` gives a new function of the observation for each episode of each player."""
+
+    for_episode: Callable[..., Callable[[Any], object]]
+
+
+OnePolicy: TypeAlias = Callable[..., object] | Remembering | str | os.PathLike[str]
+GivenPolicy: TypeAlias = OnePolicy | Mapping[str, OnePolicy]
 BoundPolicy: TypeAlias = Callable[[Any], object]  # a function of the observation alone
 
-SEEDS = 2**32  # some envs hand their seed to libraries that take no more
+_BUILT_IN = ("random", "scripted")
 _SUPPLIED = ("self", "game", "env", "rng")
-
-
-class WithExtras(NamedTuple):
-    """What a policy may return in place of its action. `collect` stores `extras` beside the action."""
-
-    action: Any
-    extras: Mapping[str, Any] | None
+_KINDS = '"random", "scripted", "module:function", a function, an EntityPolicy, or a folder that holds a policy'
+# What plays a folder that has this file. These are in later layers, and are imported only when a folder needs them.
+_FOLDER_PLAYERS = {"weights.safetensors": "entityspec.nn:SavedPolicy"}
 
 
 class Policy:
-    """A policy given as "random", "scripted", "module:function" or a function of the observation.
+    """Any policy: "random", "scripted", "module:function", a function, an `EntityPolicy`, or a folder that holds one.
 
-    A parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's generator.
-    The first other one gets the observation. In a game for several players that is one player's view, and a dict
-    gives each player a policy of its own. With `extras`, a function's `WithExtras` is passed on, and otherwise
+    A function's parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's
+    generator. The first other one gets the observation. In a game for several players that is one player's view, and
+    a dict gives each player a policy of its own. With `extras`, a function's `WithExtras` is passed on, and otherwise
     only its action.
+
+    An object with memory has a method `for_episode`, which may take `game`, `env` and `rng`, and gives such a function
+    of the observation alone. To work on batches it also has `for_slots(spec, size, rng, extras)`, for a `SlotPolicy`.
     """
 
     def __init__(self, given: GivenPolicy, *, extras: bool = False) -> None:
         self.given, self._extras = given, extras
-        self._function = _imported(given) if isinstance(given, str) and ":" in given else given
-        self._by_player = None
+        self._by_player: dict[str, Policy] | None = None
+        self._function: Any = None
+        self._before: list[str] = []  # the parameters that we fill in, before the observation and after it
+        self._after: list[str] = []
         if isinstance(given, Mapping):
             self._by_player = {name: Policy(each, extras=extras) for name, each in given.items()}
-        if callable(self._function):
-            self._before, self._after = _supplied_parameters(self._function)
-        elif self._by_player is None and (not isinstance(given, str) or given not in ("random", "scripted")):
-            raise SpecError(f'policy = {show(given)}: expected "random", "scripted", "module:function" or a function')
+        elif not (isinstance(given, str) and given in _BUILT_IN):
+            self._function = _resolved(given)
+            if hasattr(self._function, "for_episode"):
+                begin = self._function.for_episode
+                self._after = [name for name in inspect.signature(begin).parameters if name in _SUPPLIED]
+                require_call(begin, "policy's method", "only game, env or rng", 0, *self._after)
+            else:
+                self._before, self._after = _supplied_parameters(self._function)
 
     def for_env(self, env: Env | BatchEnv) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
+        if isinstance(env, BatchEnv) and hasattr(self._function, "for_episode"):
+            return lambda seed: partial(self._in_all_slots, env, self.for_slots(env.entity_spec, env, seed))
         if not isinstance(env, BatchEnv) and (players := players_of(env)):
             return partial(_joint, env.unwrapped, self.for_players(env, players))
         return self._for_one(env, partial(_sampler, env.action_space))
@@ -65,12 +88,31 @@ class Policy:
         sampler = partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
         return partial(_each_bound, {player: policies[player]._for_one(env, sampler) for player in players})
 
+    def for_slots(self, spec: Spec, games: Sequence[Env | None] | BatchEnv, seed: int) -> SlotPolicy:
+        """This one policy for any slots of a vector env. `games` has each slot's env, or None if it is in a worker."""
+        size = games.num_envs if isinstance(games, BatchEnv) else len(games)
+        rng = np.random.default_rng(_own_seed(seed))
+        if self._by_player is not None:
+            raise SpecError(f"there are policies for {show(list(self._by_player))}: expected one policy")
+        if self._function is None and self.given == "random":
+            return RandomSlots(spec, size, rng)
+        if hasattr(self._function, "for_slots"):
+            return self._function.for_slots(spec, size, rng, self._extras)  # type: ignore[no-any-return]
+        if isinstance(games, BatchEnv) and not hasattr(self._function, "for_episode"):
+            return WholeBatch(spec, size, self.for_env(games)(seed))
+        each: Sequence[Any] = [games] * size if isinstance(games, BatchEnv) else games
+        if each[0] is None and (self._function is None or {*self._before, *self._after} - {"rng"}):
+            raise SpecError(f"the policy {show(self.given)} needs its game, which is in a worker (give workers=0)")
+        sampler = partial(_view_sampler, spec)
+        binders = [self._for_one(game, sampler) for game in each]
+        return SlotBySlot(spec, lambda slot, seed: binders[slot](seed), rng)
+
     def _for_one(self, env: Env | BatchEnv, sampler: Callable[[int], BoundPolicy]) -> Callable[[int], BoundPolicy]:
-        if callable(self._function):
-            return partial(self._bound, self._function, env)
+        if self._function is not None:
+            return partial(self._bound, env)
         if self._by_player is not None:
             raise SpecError(f"there are policies for {show(list(self._by_player))}, but one player (give one policy)")
-        if self._function == "random":
+        if self.given == "random":
             return sampler
         if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):
             return Policy(env.scripted_policy, extras=self._extras)._for_one(env, sampler)
@@ -78,17 +120,47 @@ class Policy:
             raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
         return Policy(env.get_wrapper_attr("scripted_policy"), extras=self._extras)._for_one(env, sampler)
 
-    def _bound(self, function: Callable[..., object], env: Env | BatchEnv, seed: int) -> BoundPolicy:
+    def _bound(self, env: Env | BatchEnv, seed: int) -> BoundPolicy:
         def value(name: str) -> object:
             return np.random.default_rng(_own_seed(seed)) if name == "rng" else env if name == "env" else env.unwrapped
 
-        bound = partial(function, *map(value, self._before), **{name: value(name) for name in self._after})
+        keywords = {name: value(name) for name in self._after}
+        if hasattr(self._function, "for_episode"):
+            bound: BoundPolicy = self._function.for_episode(**keywords)
+        else:
+            bound = partial(self._function, *map(value, self._before), **keywords)
         return bound if self._extras else partial(_action_alone, bound)
+
+    def _in_all_slots(self, env: BatchEnv, playing: SlotPolicy, observations: Any) -> object:
+        assert env.last_time_step is not None
+        playing.forget(np.flatnonzero(env.last_time_step.step_type != MID))
+        batch = as_batch(env.entity_spec, observations)[0]
+        actions, extras = playing.act(batch, np.arange(env.num_envs))
+        if env.padded:
+            context = ActionContext(env.entity_spec.layout, batch, env.num_envs)
+            actions = FixedActions(env.entity_spec).pad(actions, context)
+        return WithExtras(actions, extras) if self._extras else actions
+
+
+def _resolved(given: object) -> Any:
+    """The function or object that plays."""
+    found = given
+    if isinstance(given, str | os.PathLike) and os.path.isdir(folder := os.path.expanduser(given)):
+        for file, player in _FOLDER_PLAYERS.items():
+            if os.path.isfile(os.path.join(folder, file)):
+                return pkgutil.resolve_name(player)(given)
+        raise SpecError(f"{folder} has no {' or '.join(_FOLDER_PLAYERS)} (give the folder that save or train wrote)")
+    if isinstance(given, str) and ":" in given:
+        found = _imported(given)
+    if (network := sys.modules.get("entityspec.nn.policy")) and isinstance(found, network.EntityPolicy):
+        return pkgutil.resolve_name("entityspec.nn:SavedPolicy")(found)
+    if not (callable(found) or hasattr(found, "for_episode")):
+        raise SpecError(f"policy = {show(given)}: expected {_KINDS}")
+    return found
 
 
 def _action_alone(policy: BoundPolicy, observation: object) -> object:
-    result = policy(observation)
-    return result.action if type(result) is WithExtras else result
+    return with_extras(policy(observation)).action
 
 
 def _each_bound(for_seed: Mapping[str, Callable[[int], BoundPolicy]], seed: int) -> dict[str, BoundPolicy]:

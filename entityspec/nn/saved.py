@@ -1,50 +1,87 @@
-"""A checkpoint as a policy for `collect`, `check_env`, `OnePlayer` and the command line."""
+"""A network or its checkpoint as a policy for `collect`, `check_env`, `OnePlayer`, PPO and the command line."""
 
 import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 
 from entityspec import tree
-from entityspec.encoding.encoder import Observation
+from entityspec.encoding.encoder import Batch, Observation
 from entityspec.encoding.ragged import Ragged
 from entityspec.env import BatchEnv
 from entityspec.env.makers import Env
-from entityspec.env.policies import WithExtras
+from entityspec.env.slot_policies import SlotPolicy, WithExtras, of_slots
 from entityspec.errors import SpecError
 from entityspec.nn.distributions import MaskedChoice
-from entityspec.nn.policy import EntityPolicy
+from entityspec.nn.policy import EntityPolicy, PolicyOutput
 from entityspec.spec.arrays import Array
+from entityspec.spec.spec import Spec
 
 
 class SavedPolicy:
-    """Plays the checkpoint in the folder `path`, under the spec of the env that it is given.
+    """Plays the checkpoint in the folder `path`, or an `EntityPolicy`, under the spec of the env that it is given.
 
-    A recording gets the extras "value" and "probabilities", which has for each `Choice` and `Select` an array
-    of (actors, choices), or (choices,) for a global action. `deterministic` takes the likeliest actions.
+    Wherever a policy is taken, a folder or an `EntityPolicy` stands for this with its defaults. `deterministic` takes
+    the likeliest actions. A recording gets the extras "value" and "probabilities", which has for each `Choice` and
+    `Select` an array of (actors, choices), or (choices,) for a global action.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, deterministic: bool = False) -> None:
-        self.__name__, self.deterministic = os.fspath(path), deterministic  # recordings note the name
-        self._saved = self._playing = EntityPolicy.load(path)
+    def __init__(self, path: str | os.PathLike[str] | EntityPolicy, *, deterministic: bool = False) -> None:
+        self.__name__ = "EntityPolicy" if isinstance(path, EntityPolicy) else os.fspath(path)  # recordings note it
+        self._saved = self._playing = path if isinstance(path, EntityPolicy) else EntityPolicy.load(path)
+        self.deterministic = deterministic
 
     @torch.no_grad()
     def __call__(self, observation: Observation, env: Env | BatchEnv, rng: np.random.Generator) -> WithExtras:
         """The action for an observation, with its extras. A `BatchEnv` gets batches of both."""
-        out = self._policy_for(env)(observation, deterministic=self.deterministic, rng=rng)
-        probabilities: dict[str, Array | Ragged] = {}
-        for name, scores in out.by_actor.items():
-            if isinstance(scores.distribution, MaskedChoice):
-                odds = scores.distribution.probabilities()
-                probabilities[name] = Ragged(odds, scores.offsets) if self._playing.spec.actions[name].actors else odds
-        if out.value.ndim:
-            return WithExtras(out.actions, {"probabilities": probabilities, "value": out.value.tolist()})
-        return WithExtras(out.actions, {"probabilities": tree.take(probabilities, 0), "value": out.value.item()})
+        policy = self._policy_for(self._spec_of(env))
+        out = policy(observation, deterministic=self.deterministic, rng=rng)
+        return WithExtras(out.actions, _extras(policy.spec, out))
 
-    def _policy_for(self, env: Env | BatchEnv) -> EntityPolicy:
+    def for_episode(self, env: Env, rng: np.random.Generator) -> Callable[[Observation], WithExtras]:
+        """A function of the observation for one episode of one player, with a memory of its own."""
+        return partial(self, env=env, rng=rng)
+
+    def for_slots(self, spec: Spec, size: int, rng: np.random.Generator, extras: bool = False) -> SlotPolicy:
+        """What plays any of the `size` slots of a vector env in one batch, with a memory for each."""
+        return _Slots(self._policy_for(spec), size, self.deterministic, rng, extras)
+
+    def _spec_of(self, env: Env | BatchEnv) -> Spec:
         if not (isinstance(env, BatchEnv) or env.has_wrapper_attr("entity_spec")):
             raise SpecError(f"{env.unwrapped} has no spec, so {self.__name__} cannot play it (give an EntityEnv)")
-        spec = env.entity_spec if isinstance(env, BatchEnv) else env.get_wrapper_attr("entity_spec")
+        return env.entity_spec if isinstance(env, BatchEnv) else env.get_wrapper_attr("entity_spec")
+
+    def _policy_for(self, spec: Spec) -> EntityPolicy:
         if spec is not self._playing.spec and spec != self._playing.spec:
             self._playing = self._saved.for_spec(spec)
         return self._playing
+
+
+class _Slots:
+    def __init__(
+        self, policy: EntityPolicy, size: int, deterministic: bool, rng: np.random.Generator, extras: bool
+    ) -> None:
+        self.policy, self.size, self.deterministic, self.rng, self.extras = policy, size, deterministic, rng, extras
+
+    @torch.no_grad()
+    def act(self, observations: Batch, slots: Array) -> WithExtras:
+        out = self.policy(of_slots(observations, slots, self.size), deterministic=self.deterministic, rng=self.rng)
+        return WithExtras(out.actions, _extras(self.policy.spec, out) if self.extras else None)
+
+    def forget(self, slots: Array) -> None:
+        pass
+
+
+def _extras(spec: Spec, out: PolicyOutput) -> dict[str, Any]:
+    probabilities: dict[str, Array | Ragged] = {}
+    for name, scores in out.by_actor.items():
+        if isinstance(scores.distribution, MaskedChoice):
+            odds = scores.distribution.probabilities()
+            probabilities[name] = Ragged(odds, scores.offsets) if spec.actions[name].actors else odds
+    return {
+        "probabilities": probabilities if out.value.ndim else tree.take(probabilities, 0),
+        "value": out.value.tolist(),
+    }
