@@ -70,9 +70,7 @@ def parse_policy(context: click.Context, parameter: click.Parameter, given: str 
     if not os.path.isdir(given):
         raise click.BadParameter(f"{given!r}: expected random, scripted, module:function or a folder that train wrote")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # more only slow so small a network, here and in workers
-    from entityspec.nn import SavedPolicy
-
-    return SavedPolicy(given)
+    return given
 
 
 policy_option = partial(click.option, "--policy", "-p", callback=parse_policy)
