@@ -25,6 +25,14 @@ from entityspec.cli.parameters import (
     salvage_option,
 )
 
+keep_option = click.option(
+    "--keep",
+    "keep_keywords",
+    multiple=True,
+    metavar="NAME",
+    help="Store this keyword of the env although it could be a secret, as most text could. Repeatable.",
+)
+
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="entityspec")
@@ -59,6 +67,7 @@ def demo(folder: Path | None, episodes: int) -> None:
 )
 @click.option("--run", help="Names the run. Repeating it adds only what is missing.  [default: random]")
 @click.option("--infos/--no-infos", default=True, help="Whether to store infos.")
+@keep_option
 @json_option
 def record(env_id: str, **options: Any) -> None:
     """Play episodes of any Gymnasium env into FOLDER.
@@ -162,15 +171,16 @@ def export(
 @click.option("--minari", required=True, metavar="ID", help="Read the local Minari dataset ID, such as snake-v0.")
 @minari_root_option
 @click.option("--infos/--no-infos", default=True, help="Whether to import infos.")
+@keep_option
 @json_option
-def import_(folder: Path, minari: str, minari_root: Path | None, infos: bool, as_json: bool) -> None:
+def import_(folder: Path, minari: str, minari_root: Path | None, as_json: bool, **options: Any) -> None:
     """Add the episodes of a Minari dataset to FOLDER."""
     from entityspec.export.from_minari import import_minari, open_minari
 
     source = open_minari(minari, minari_root)
     episodes, steps = int(source.total_episodes), int(source.total_steps)
     with terminal.progress_bar("Steps", steps) as progress:
-        path = import_minari(source, folder, infos=infos, progress=progress).path
+        path = import_minari(source, folder, progress=progress, **options).path
     if as_json:
         terminal.json({"path": str(path), "episodes": episodes, "steps": steps})
     else:

@@ -52,7 +52,6 @@ class RoundRecorder(VectorRecorder):
         chosen = chosen & ~is_reset  # these go on where a `transform` has ended an episode early
         chosen[[*wanted]] = True
         starts = {
-            game: Start(wanted.get(game), metadata={"round_seed": self._seed, "game": game})
-            for game in chosen.nonzero()[0].tolist()
-        }
+            game: Start(id, metadata={"round_seed": self._seed, "game": game}) for game, id in wanted.items()
+        } or starts
         super()._begin(chosen, is_reset, states, starts)

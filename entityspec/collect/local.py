@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from ctypes import c_byte
 from itertools import groupby
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,9 +30,10 @@ from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.multi_player import players_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy, WithExtras
-from entityspec.env.processes import CONTEXT, Worker, stop
+from entityspec.env.processes import CONTEXT, Worker, ready, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
 from entityspec.recording import MultiPlayerRecorder, Recorder, Writer
+from entityspec.recording.format.keywords import names_to_keep
 from entityspec.recording.paths import local_path
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
@@ -132,7 +133,8 @@ class Job:
         self.round_size = self.make_batch_env.keywords["num_envs"] if self.make_batch_env else 1
         require_count(num_envs=self.round_size)
         self.seed, self.max_steps, self.recorder_options = int(seed), max_steps, recorder_options
-        metadata = runs.metadata_of(self.run, self.seed, policy, env_options or {}, max_steps)
+        keep = recorder_options["keep_keywords"] = names_to_keep(recorder_options.get("keep_keywords", ()))
+        metadata = runs.metadata_of(self.run, self.seed, policy, env, env_options or {}, keep, max_steps)
         recorder_options["metadata"] = metadata | dict(recorder_options.get("metadata") or {})
 
     def stored_and_missing(self, episodes: int) -> tuple[dict[int, runs.StoredPlay], Sequence[int]]:
@@ -276,7 +278,7 @@ def _in_processes(job: Job, numbers: Sequence[int], count: int, progress: Progre
             worker.send(request)
         waiting: dict[Any, Worker] = {worker.connection: worker for worker in workers}
         while waiting:
-            for connection in wait(waiting, 0.1):
+            for connection in ready(waiting, 0.1):
                 if (reply := waiting.pop(connection).receive()) is None:
                     stop(workers, 0)  # the dead one may hold the lock that the others need
                     raise _worker_died(has_started=claimed.get_obj().value > 0)

@@ -1,5 +1,6 @@
 """What a dataset already holds of a named run. A run is resumed by its ids, so a name must mean one thing."""
 
+import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Episode
-from entityspec.recording.format.credentials import has_credentials
 from entityspec.recording.format.description import recordings_in
 from entityspec.recording.format.index import key_of
+from entityspec.recording.format.keywords import SECRET, safe_keywords
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.sources import Source
 from entityspec.recording.recorders.game_episodes import player_episode_id
@@ -28,24 +29,28 @@ def episode_id(run: str, number: int) -> str:
 
 
 def metadata_of(
-    run: str, seed: int, policy: object, env_options: Mapping[str, object], max_steps: int | None
+    run: str,
+    seed: int,
+    policy: object,
+    env: object,
+    env_options: Mapping[str, object],
+    keep: Collection[str],
+    max_steps: int | None,
 ) -> dict[str, object]:
-    options = {key: _unless_secret(key, _ADDRESS.sub("", repr(value))) for key, value in env_options.items()}
+    safe = {*safe_keywords(env_options, env), *keep}
+    options = {key: _ADDRESS.sub("", repr(value)) if key in safe else SECRET for key, value in env_options.items()}
     optional = {"env_options": options, "max_steps": max_steps and int(max_steps)}
     return {"policy": _name_of(policy), "seed": seed, "run": run} | {
         key: value for key, value in optional.items() if value
     }
 
 
-def _unless_secret(name: str, text: str) -> str:
-    """An env option's repr, unless it holds a secret, as a field of a config object may."""
-    return "<secret>" if has_credentials({name: text.strip("'")}) else text
-
-
 def _name_of(policy: object) -> object:
     if isinstance(policy, Mapping):
         return {player: _name_of(each) for player, each in policy.items()}
-    return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+    if isinstance(policy, str | os.PathLike):
+        return os.fspath(policy)
+    return getattr(policy, "__name__", type(policy).__name__)
 
 
 class StoredPlay(NamedTuple):
@@ -121,14 +126,17 @@ class MissingNumbers(Sequence[int]):
 
 
 def require_same_settings(path: Path, run: str, stored: Episode, metadata: Mapping[str, object]) -> None:
-    settings = stored.metadata
-    if isinstance(options := settings.get("env_options"), dict):  # the first release stored secrets too
-        settings["env_options"] = {key: _unless_secret(key, str(text)) for key, text in options.items()}
+    both: list[dict[str, Any]] = [stored.metadata, dict(metadata)]
+    options = [each.get("env_options") or {} for each in both]
+    # An option that either side did not keep is neither compared nor shown. Playing again still finds a change.
+    shown = {key for key, text in options[1].items() if SECRET not in (text, options[0].get(key))}
+    for settings, own in zip(both, options, strict=True):
+        settings["env_options"] = {key: own[key] if key in shown else SECRET for key in own} or None
     for name in _SETTINGS:
-        if (earlier := settings.get(name)) != metadata.get(name):
+        if (earlier := both[0].get(name)) != (now := both[1].get(name)):
             raise RecordingError(
                 f"{path} has the run {show(run)} with {name} = {show(earlier)}, and this one has "
-                f"{show(metadata.get(name))} (give the same {name}, or another name for the run)"
+                f"{show(now)} (give the same {name}, or another name for the run)"
             )
 
 

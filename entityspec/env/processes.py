@@ -9,15 +9,17 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
+from typing import Any
 
 # Spawned, because a fork would copy the locks, threads and GPU state of a trainer.
 CONTEXT = multiprocessing.get_context("spawn")
 
 _SECONDS_TO_END = 5.0
 _PR_SET_PDEATHSIG = 1
+_MOST_TO_WAIT_FOR = 60 if sys.platform == "win32" else sys.maxsize  # in one call, Windows takes up to 63 handles
 
 
 class Worker:
@@ -64,6 +66,15 @@ class Worker:
     def wait(self, seconds: float | None = None) -> None:
         """Wait until the process has ended, or for at most `seconds`."""
         self._watcher.join(seconds)
+
+
+def ready(connections: Collection[Any], seconds: float | None = None) -> list[Any]:
+    """The connections that have a message or have ended. It may return before there is one, or `seconds` are over."""
+    if len(connections) <= _MOST_TO_WAIT_FOR:
+        return wait(connections, seconds)
+    each = list(connections)
+    groups = [each[start : start + _MOST_TO_WAIT_FOR] for start in range(0, len(each), _MOST_TO_WAIT_FOR)]
+    return [found for group in groups for found in wait(group, 0)] or wait(groups[0], 0.001)
 
 
 def stop(workers: Sequence[Worker], seconds: float = _SECONDS_TO_END) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from gymnasium import Space
 from entityspec import env, tree
 from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.recording import Dataset, Writer, open_dataset
-from entityspec.recording.format.credentials import has_credentials
+from entityspec.recording.format.keywords import names_to_keep, safe_keywords
 from entityspec.recording.paths import local_path
 from entityspec.spec import Spec
 
@@ -47,17 +47,18 @@ def import_minari(
     *,
     root: str | os.PathLike[str] | None = None,
     infos: bool = True,
+    keep_keywords: Iterable[str] = (),
     progress: Callable[[int], object] | None = None,
 ) -> Dataset:
     """Add the episodes of a Minari dataset to the folder `path`, and open that. Importing again adds nothing.
 
     `source` is a `MinariDataset`, or the id of one under `root` or in Minari's own folder; nothing is downloaded.
-    `progress` gets the number of steps done.
+    `keep_keywords` is as for `Writer`. `progress` gets the number of steps done.
     """
     data = open_minari(source, root) if isinstance(source, str) else source
     if not isinstance(data, minari.MinariDataset):
         raise RecordingError(f"source = {show(source)}: expected a MinariDataset or its id")
-    described, done = data.storage.metadata, 0
+    described, done, keep = data.storage.metadata, 0, names_to_keep(keep_keywords)
     spec = Spec.from_json(described["entity_spec"]) if "entity_spec" in described else None
     masks = {tuple(info): tuple(mask) for info, mask in json.loads(described.get("info_masks", "[]"))}
     with Writer(
@@ -65,7 +66,8 @@ def import_minari(
         *_spaces(data, spec),
         entity_spec=spec,
         env_spec=data.env_spec or False,
-        metadata=_metadata(described),
+        keep_keywords=keep,
+        metadata=_metadata(described, keep),
         env_id=data.env_spec.id if data.env_spec else described.get("env_id"),
     ) as writer:
         details = data.storage.get_episode_metadata(data.episode_indices)
@@ -87,10 +89,12 @@ def _spaces(data: minari.MinariDataset, spec: Spec | None) -> tuple[Space[Any], 
     return observation_space, action_space
 
 
-def _metadata(described: dict[str, Any]) -> dict[str, Any]:
+def _metadata(described: dict[str, Any], keep: Sequence[str] = ()) -> dict[str, Any]:
     kept = {key: value for key, value in described.items() if key not in _NOT_METADATA}
-    if has_credentials(json.loads(kept.get("eval_env_spec") or "null")):  # Minari keeps all keywords of that env
-        del kept["eval_env_spec"]
+    if spec := json.loads(kept.get("eval_env_spec") or "null"):  # Minari keeps all keywords of that env
+        parts = [(each.get("kwargs") or {}, each.get("entry_point")) for each in (spec, *spec["additional_wrappers"])]
+        if any(len(safe_keywords(given, maker, keep)) < len(given) for given, maker in parts):
+            del kept["eval_env_spec"]
     return kept
 
 

@@ -21,7 +21,7 @@ from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, number_dtype, require_episodes, source_notes
 from entityspec.export.from_minari import import_minari as import_minari
 from entityspec.recording import Dataset, Episode
-from entityspec.recording.format.env_specs import PADDING, to_gymnasium
+from entityspec.recording.format.env_specs import PADDING, safe_to_share, to_gymnasium
 from entityspec.recording.format.values import EMPTY
 from entityspec.recording.paths import local_path
 from entityspec.recording.reading.chunks import (
@@ -119,6 +119,7 @@ class _Converter:
         """The JSON from which Minari's `recover_environment` makes an env with the exported spaces."""
         if (described := self.data.env_spec) is None:
             return None
+        described = safe_to_share(described)
         if described.get("omitted") or not described.get("entry_point"):
             self.note("recover_environment will not work: the recording lacks the env's entry point or some keywords")
             return None

@@ -95,7 +95,8 @@ def test_the_command(tmp_path):
 
 def test_secret_keywords_of_the_evaluation_env_stay_behind(tmp_path):
     source, _ = collected()
-    for name, is_kept in (("level", True), ("token", False)):
+    for name, is_kept in (("level", True), ("server", False)):
         spec = gym.envs.registration.EnvSpec("Remote-v0", "some.module:Env", kwargs={name: "hunter2"})
         source.storage.update_metadata({"eval_env_spec": spec.to_json()})
-        assert ("hunter2" in repr(import_minari("lake/random-v0", tmp_path / name).metadata)) == is_kept
+        imported = import_minari("lake/random-v0", tmp_path / name, keep_keywords=["level"])
+        assert ("hunter2" in repr(imported.metadata)) == is_kept

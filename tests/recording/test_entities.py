@@ -313,7 +313,7 @@ def test_a_writer_holds_actions_and_ids_to_the_rows(tmp_path, changes, message):
     actions = [{"move": move} for move in changes.get("moves", [[1], [0, 1], []])]
     with es.Writer(tmp_path, entity_spec=SQUAD) as writer, pytest.raises(es.RecordingError, match=message):
         writer.add_episode(SQUAD.compile().encode_batch(SQUADS), actions, [0] * 3, ids=changes.get("ids"))
-    assert es.open_dataset(tmp_path).total_steps == int(message[5]) - 1  # the steps before the one named
+    assert es.open_dataset(tmp_path).total_steps == 0
 
 
 def test_padded_actions_are_checked_in_used_slots_only(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import entityspec as es
+from tests.recording.helpers import TWO
 
 SPEC = es.Spec({}, globals=["time"], actions={"move": es.Choice(["wait"])})
 
@@ -72,3 +73,34 @@ def test_a_discount_that_the_transform_sets_is_kept(tmp_path, write):
             step.terminated, step.discount = False, 0.25
 
     assert write(tmp_path, soften)[0].discounts.tolist() == [0.5] * 4 + [0.25]
+
+
+@WAYS
+def test_the_parts_of_a_cut_episode_stay_on_one_side_of_a_split(tmp_path, write):
+    def cut(step):
+        step.truncated = step.reward in (1, 3)
+
+    data = write(tmp_path / "cut", cut)
+    assert [each.metadata.get("cut_from") for each in data] == [None, data[0].id, data[0].id]
+    for parts in (data, data.save(tmp_path / "copy"), data.save(tmp_path / "again", transform=lambda step: None)):
+        assert {len(parts.split(0.5, 0.5, seed=seed)[0]) for seed in range(20)} == {0, 3}
+
+
+@WAYS
+def test_a_transform_knows_its_episode_and_step(tmp_path, write):
+    seen = []
+    (episode,) = write(tmp_path, lambda step: seen.append((step.episode_id, step.number)))
+    assert seen[-6:] == [(episode.id, number) for number in range(6)]
+
+
+def test_a_transform_reads_the_metadata_and_sees_a_cut_episode_whole(tmp_path):
+    seen = []
+
+    def cut(step):
+        seen.append((step.episode_id, step.number, dict(step.metadata)))
+        step.truncated = step.number == 1
+
+    with es.Writer(tmp_path / "a", TWO, TWO, metadata={"map": 1, "rank": 0}) as writer:
+        writer.add_episode([0] * 4, [0] * 3, [0] * 3, terminated=True, id=7, metadata={"rank": 9})
+    assert es.open_dataset(tmp_path / "a").save(tmp_path / "b", transform=cut).lengths.tolist() == [1, 2]
+    assert seen == [(7, number, {"map": 1, "rank": 9}) for number in range(4)]

@@ -7,12 +7,12 @@ import signal
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
-from entityspec.env.processes import Worker, stop
+from entityspec.env.processes import Worker, ready, stop
 from entityspec.env.vector.group import Group
 from entityspec.errors import EntitySpecError
 
@@ -68,7 +68,7 @@ class Workers:
         waiting: dict[Any, Worker] = {worker.connection: worker for worker in self.workers}
         replies = {}
         while waiting:
-            for connection in wait(waiting):
+            for connection in ready(waiting):
                 worker = waiting.pop(connection)
                 replies[worker] = pickle.loads(_receive(worker))
         return [replies[worker] for worker in self.workers]

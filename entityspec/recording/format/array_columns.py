@@ -20,6 +20,7 @@ from entityspec.recording.format.values import Unstorable, as_numbers
 Convert = Literal["exact", "if exact", "never"]
 
 _TILE_SIZE = 2048
+_INTEGER_CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}  # of `struct`
 _ndarray = np.ndarray  # looked up once: this is in every step
 
 
@@ -132,7 +133,7 @@ class IntegerColumn(ArrayColumn):
     def __init__(self, field: str, low: NDArray[Any], high: NDArray[Any]) -> None:
         super().__init__(field, low, high, "exact")
         self._least, self._most = int(low), int(high)
-        self._to_bytes = struct.Struct(self.dtype.char).pack
+        self._to_bytes = struct.Struct(self.dtype.str[0].strip("|") + _INTEGER_CODES[self.dtype.str[1:]]).pack
 
     def snapshot(self, value: Any) -> Any:
         if type(value) is not int:

@@ -30,7 +30,8 @@ STATE, STEP, START = range(3)  # a leaf has a value for each observation, each s
 
 # The values in a batch of empty dicts or tuples, such as the actions of a spec that has none: any number.
 UNSIZED: Any = repeat(())
-_FLOAT_FORMS = {np.float16: np.dtype(np.float16).str, np.float32: np.dtype(np.float32).str, np.float64: None}
+FLOAT64 = np.dtype("<f8")  # of numbers that have no form, whatever the machine's own byte order
+_FLOAT_FORMS = {kind: None if kind == FLOAT64 else np.dtype(kind).str for kind in (np.float16, np.float32, np.float64)}
 _SEQUENCES = list, tuple
 
 
@@ -283,7 +284,7 @@ class NumbersColumn(Leaf):
     """Rewards or discounts. No space declares them, so their form has a dtype and then the axes of one."""
 
     def __init__(self, field: str) -> None:
-        super().__init__(field, np.dtype(np.float64), ())
+        super().__init__(field, FLOAT64, ())
 
     def snapshot(self, value: Any) -> Any:
         return as_numbers(value, self.field).copy()
@@ -298,10 +299,14 @@ class NumbersColumn(Leaf):
         kinds = set(map(type, snapshots))
         kind = kinds.pop() if len(kinds) == 1 else None
         if kind is float:
-            return [[None, struct.pack(f"{len(snapshots)}d", *snapshots), None]]
+            return [[_FLOAT_FORMS[np.float64], struct.pack(f"{len(snapshots)}d", *snapshots), None]]
         if kind in _FLOAT_FORMS:
             return [[_FLOAT_FORMS[kind], b"".join(snapshots), None]]
         return [self.store(np.array(snapshots))]
+
+    def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
+        has_nan = np.isnan(np.frombuffer(stored[1], self.parse(stored[0])[0])).any()
+        return [SpaceWarning(self.field, "is NaN, and so are the returns that include it")] if has_nan else []
 
 
 class RecordsColumn(Leaf):

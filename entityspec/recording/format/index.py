@@ -21,7 +21,7 @@ ENDED = TERMINATED | TRUNCATED
 PIECE = np.dtype(
     [
         ("key", "<u8", 2),  # stands for the episode's id
-        ("game", "<u8", 2),  # the key of its game, or zeros
+        ("game", "<u8", 2),  # its `split_key`, or zeros
         ("episode", "<u8"),  # the episode's number in its file
         ("ordinal", "<u4"),
         ("steps", "<u2"),
@@ -37,6 +37,7 @@ _START = struct.Struct("<QQII")  # its own offset; the offset and size of the in
 _KEY_IN_HEX = re.compile("[0-9a-f]{32}")
 # `ParallelRecorder` gives each episode these. "game" alone is not enough: it may be a user's name for the env.
 _PART_OF_A_GAME = frozenset({"agent", "game", "first_step"})
+CUT_FROM = "cut_from"  # in the metadata of a later part of an episode, the id of its first
 
 
 class Listing(NamedTuple):
@@ -61,6 +62,12 @@ def key_of(episode_id: str | int) -> bytes:
 def game_key(metadata: Mapping[object, object] | None) -> bytes:
     """The key of the game that an episode with this metadata of its own is part of, or no bytes."""
     return key_of(str(metadata["game"])) if metadata and metadata.keys() >= _PART_OF_A_GAME else b""
+
+
+def split_key(metadata: Mapping[object, object] | None) -> bytes:
+    """The key of what an episode is part of: a game, or an episode that a transform has cut. Or no bytes."""
+    whole = metadata.get(CUT_FROM) if metadata else None
+    return game_key(metadata) or (key_of(whole) if isinstance(whole, str | int) else b"")
 
 
 def transposed(data: bytes | bytearray | memoryview, width: int) -> bytes:

@@ -13,7 +13,7 @@ from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.array_columns import ArrayColumn
-from entityspec.recording.format.columns import STEP, Leaf, NumbersColumn, Stored, split_records, unpack_counts
+from entityspec.recording.format.columns import FLOAT64, STEP, Leaf, NumbersColumn, Stored, split_records, unpack_counts
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import HEADER_BYTES, Location
 from entityspec.recording.format.index import PIECE, TERMINATED
@@ -22,7 +22,7 @@ from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.spec.arrays import Array
 
 UNEVEN_REWARDS = "rewards or discounts differ in shape between episodes (filter() for one shape)"
-_ZERO, _ONE = np.float64(0).tobytes(), np.float64(1).tobytes()
+_ZERO, _ONE = np.zeros(1, FLOAT64).tobytes(), np.ones(1, FLOAT64).tobytes()
 _DIRECT_BYTES = 1 << 9  # values of this size are decoded straight into the array that is handed out
 
 
@@ -95,7 +95,7 @@ def whole(data: bytes | list[Any], location: Location, pages_start: int) -> byte
 def default_discounts(steps: Array, flags: Array) -> Array:
     """The discounts of spans of so many steps, which end with these flags: 1, but 0 at a termination."""
     ends = steps.cumsum(dtype=np.int64)
-    discounts = np.ones(ends[-1])
+    discounts = np.ones(ends[-1], FLOAT64)
     discounts[ends[flags & TERMINATED != 0] - 1] = 0.0
     return discounts
 

@@ -46,6 +46,7 @@ class MultiPlayerRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
         env_spec: EnvSpec | dict[str, Any] | bool = True,
+        keep_keywords: Iterable[str] = (),
         fsync: bool = False,
     ) -> None:
         if not (players := players_of(env)):
@@ -72,6 +73,7 @@ class MultiPlayerRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             metadata={PLAYERS: list(players), **(metadata or {})},
             env_id=env_id or getattr(game.spec, "id", None),
             env_spec=(env.spec or False) if env_spec is True else env_spec,
+            keep_keywords=keep_keywords,
             fsync=fsync,
         )
         self._refusals = Refusals(env)

@@ -48,6 +48,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
         env_spec: EnvSpec | dict[str, Any] | bool = True,
+        keep_keywords: Iterable[str] = (),
         fsync: bool = False,
     ) -> None:
         if not isinstance(env, gymnasium.Env):
@@ -56,7 +57,17 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise wrong_kind_of_env(env, "env of one player")
         super().__init__(env)
         options = Options(
-            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+            infos,
+            ids,
+            info_space,
+            optional_infos,
+            transform,
+            reward_dtype,
+            metadata,
+            env_id,
+            env_spec,
+            fsync,
+            keep_keywords,
         )
         self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
         self.writer = self._recorded.writer
@@ -67,6 +78,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         )
         self._careful = self._autoreset is not None or self.writer.transform is not None
         self._episode, self._was_reset = self.writer.new_episode(), False
+        self._was_cut = False  # whether only the transform has ended the episode
         # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
         self._is_behind = False
 
@@ -173,8 +185,9 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         kept_action, kept_extras = tree.copy(action), tree.copy(extras)
         position, self._is_behind = self._recorded.refusals.position(), True
         if (last := self._episode.last) is not None:  # stepping on past an ending
+            metadata = self._episode.where.metadata_of_the_rest() if self._was_cut else None
             with self.writer.lock:
-                self._renew(None).begin_at(last)
+                self._renew(None).begin_at(last, metadata=metadata)
         episode = self._episode
         was_refused = episode.closed and not self.writer.closed
         try:
@@ -186,6 +199,7 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             if not was_refused:
                 (_, reward, *_), discount, ids = self._more(result)
                 episode.step(kept_action, observation, reward, terminated, truncated, info, discount, ids, kept_extras)
+                self._was_cut = episode.last is not None and episode.where is not None and not (terminated or truncated)
         except BaseException as error:
             self._abandon(error)
         self._is_behind = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
@@ -17,7 +18,7 @@ from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.env import EntityVectorEnv
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.index import TERMINATED, TRUNCATED
+from entityspec.recording.format.index import TERMINATED, TRUNCATED, split_key
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.recorders.games import Games
 from entityspec.recording.recorders.recorded_env import RecordedEnv, wrong_kind_of_env
@@ -25,7 +26,7 @@ from entityspec.recording.recorders.vector_infos import is_identical
 from entityspec.recording.recorders.vector_steps import State, VectorSteps, records_of
 from entityspec.recording.writing.batch_writer import BatchWriter
 from entityspec.recording.writing.open_file import Options
-from entityspec.recording.writing.snapshots import Row, Step, Transform, as_flags, transformed
+from entityspec.recording.writing.snapshots import Row, Step, Transform, Whereabouts, as_flags, transformed
 from entityspec.spec import Spec
 from entityspec.spec.arrays import Array
 
@@ -68,6 +69,7 @@ class VectorRecorder(VectorWrapper):
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
         env_spec: EnvSpec | dict[str, Any] | bool = True,
+        keep_keywords: Iterable[str] = (),
         fsync: bool = False,
     ) -> None:
         if not isinstance(env, VectorEnv):
@@ -76,7 +78,17 @@ class VectorRecorder(VectorWrapper):
         inner = env.unwrapped
         self._mode = _autoreset_mode(autoreset_mode or getattr(inner, "autoreset_mode", None), env)
         options = Options(
-            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+            infos,
+            ids,
+            info_space,
+            optional_infos,
+            transform,
+            reward_dtype,
+            metadata,
+            env_id,
+            env_spec,
+            fsync,
+            keep_keywords,
         )
         self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
         self.writer = self._recorded.writer
@@ -90,6 +102,7 @@ class VectorRecorder(VectorWrapper):
         self._unseen = np.zeros(env.num_envs, bool)  # the envs whose latest observation the recorder may have missed
         # True from before the envs move until that move is recorded, so no error or interrupt can hide a move.
         self._is_behind = False
+        self._where: dict[int, Whereabouts] = {}  # by env, if there is a transform
         self._latest_observations: Sequence[Any] | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -240,7 +253,11 @@ class VectorRecorder(VectorWrapper):
                     None if discounts is None else discounts[number],
                 )
                 fields = actions[number], observation, rewards[number], *ending, info, discount, ids, own_extras
-                step = Step(*fields) if writer.transform is None else transformed(writer.transform, *fields)
+                step = (
+                    Step(*fields)
+                    if writer.transform is None
+                    else transformed(writer.transform, self._where[number], *fields)
+                )
                 state, action = snapshots.state(step.observation, step.info, step.ids), snapshots.action(step.action)
                 packed = extras[number].tobytes() if isinstance(extras, Ragged) else snapshots.extras(step.extras)
                 reward, (is_terminal, is_cut) = snapshots.reward(step.reward), as_flags(step.terminated, step.truncated)
@@ -268,7 +285,9 @@ class VectorRecorder(VectorWrapper):
             # Where only the transform has ended an episode, the env's next steps belong to a new one.
             goes_on, positions = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, np.int64)
             goes_on[envs], positions[envs] = (endings > 0) & ~(terminated | truncated)[envs], following
-            self._begin(goes_on, np.zeros_like(goes_on), positions, {})
+            rest = {env: self._where[env].metadata_of_the_rest() for env in goes_on.nonzero()[0].tolist()}
+            starts = {env: Start(None, None, None, metadata) for env, metadata in rest.items()}
+            self._begin(goes_on, np.zeros_like(goes_on), positions, starts)
 
     def _add_states(self, rows: list[Row]) -> Array:
         column, (observations, infos, ids, *_) = self.writer.schema.observations, zip(*rows, strict=True)
@@ -298,22 +317,29 @@ class VectorRecorder(VectorWrapper):
         for number in envs.tolist() if starts or games or isinstance(states, list) else ():
             with self._for_env(number):
                 id, seed, options, metadata = starts.get(number, _NO_START)
+                metadata = games.metadata(number) if games else metadata
+                if self.writer.transform is not None:
+                    episodes.made_up_ids[number] = known_id = id or secrets.token_hex(16)
+                    self._where[number] = Whereabouts(known_id, metadata, self.writer.metadata)
                 row: Row = ()
                 if isinstance(states, list):
                     observation, info, ids = states[number]
                     if (transform := self.writer.transform) is not None:
-                        step = transformed(
-                            transform, None, observation, None, False, False, info, None, ids, None, True, options
-                        )
+                        fields = None, observation, None, False, False, info, None, ids, None, True, options
+                        step = transformed(transform, self._where[number], *fields)
                         observation, info, ids, options = step.observation, step.info, step.ids, step.options
                     row = snapshots.state(observation, info, ids)
-                packed[number] = snapshots.start(id, seed, options, games.metadata(number) if games else metadata)
+                packed[number] = snapshots.start(id, seed, options, metadata)
                 rows.append(row)
         if starts or games or isinstance(states, list):
             envs = np.array(list(packed), np.int64)
         if len(envs):
             positions = self._add_states(rows) if isinstance(states, list) else states[envs]
-            episodes.begin(envs, positions, list(packed.values()) or None, games.keys_of(envs) if games else None)
+            keys = games.keys_of(envs) if games else None
+            if not games and self.writer.transform is not None:
+                each = (split_key(starts.get(env, _NO_START).metadata) or bytes(16) for env in packed)
+                keys = np.frombuffer(b"".join(each), "<u8").reshape(-1, 2)
+            episodes.begin(envs, positions, list(packed.values()) or None, keys)
             if starts and (ids := {env: id for env in packed if (id := starts.get(env, _NO_START).id)}):
                 episodes.name(ids)
         episodes.tidy()

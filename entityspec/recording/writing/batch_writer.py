@@ -52,6 +52,7 @@ class BatchWriter:
         self._steps, self._written, self._ordinals, self._numbers = np.zeros((4, size), np.int64)
         self._flags, self._starts = np.zeros(size, np.uint8), np.full(size, b"", object)
         self._keys, self._games = np.zeros((2, size, 2), "<u8")
+        self.made_up_ids: dict[int, str] = {}  # by env, where an episode's id is needed before its number
         self._given_ids: dict[bytes, str] = {}  # by key
         # The positions in the logs of the steps that wait, by step and env. Rows take memory only once they are used.
         self._state_slots, self._move_slots = np.empty((2, MAX_STEPS + 1, size), np.int64)
@@ -223,6 +224,7 @@ class BatchWriter:
         stored_moves = self._stored(self.moves, moves)
         ids = self._ids(states[-1], total + len(envs)) if self.checks_ids else None
         found = file.check(states[:-2], ids, stored_moves[:-3], counts.tolist())
+        found = found + file.schema.rewards.inspect(stored_moves[-3], total)
         table = np.zeros(len(envs), PIECE)
         table["episode"], table["key"] = self._numbered(envs), self._keys.take(envs, 0)
         table["game"], table["ordinal"], table["steps"] = self._games[envs], self._ordinals[envs], counts
@@ -253,6 +255,8 @@ class BatchWriter:
         file.episode_count += len(new)
         numbers = np.arange(file.episode_count - len(new), file.episode_count)
         self._keys[new, 0], self._keys[new, 1], self._numbers[new] = self._key[0], numbers + self._key[1], numbers
+        for env in new.tolist() if self.made_up_ids else ():
+            self._keys[env] = np.frombuffer(index.key_of(self.made_up_ids[env]), "<u8")
         return self._numbers[envs]
 
     def _id_of(self, env: int) -> str:

@@ -14,7 +14,7 @@ from entityspec.recording.format.columns import SpaceWarning, Stored, pack_recor
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal
-from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, as_flags, transformed
+from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, Whereabouts, as_flags, transformed
 
 Ids = Mapping[str, Sequence[int | str]]
 
@@ -39,9 +39,11 @@ class EpisodeWriter:
         "_start",
         "_writer",
         "_written",
+        "held",
         "last",
         "room",
         "rows",
+        "where",
     )
 
     def __init__(self, writer: OpenFile, key: bytes, given_id: str | int | None) -> None:
@@ -55,6 +57,8 @@ class EpisodeWriter:
         self.rows: list[Row] = []  # empty once closed; the first is only there for its state
         self.room = writer.first_room  # the rows are weighed when there are more than this
         self.last: Row | None = None  # once it has ended by itself
+        self.where: Any = None  # a `Whereabouts`, if there is a transform
+        self.held: list[Any] | None = None  # if it is a list, frames go there and not into the file
 
     @property
     def id(self) -> str | int:
@@ -72,7 +76,8 @@ class EpisodeWriter:
         writer = self._writer
         if writer.transform is not None:
             fields = None, observation, None, False, False, info, None, ids, None, True, options
-            step = transformed(writer.transform, *fields)
+            self.where = Whereabouts(self.id, metadata, writer.metadata)
+            step = transformed(writer.transform, self.where, *fields)
             observation, info, ids, options = step.observation, step.info, step.ids, step.options
         with writer.lock:
             try:
@@ -86,11 +91,13 @@ class EpisodeWriter:
         if not (self._given_id is seed is options is metadata is None):
             try:
                 self._start = self._writer.snapshots.start(self._given_id, seed, options, metadata)
-                self._game = index.game_key(metadata)
+                self._game = index.split_key(metadata)
             except Unstorable as problem:
                 raise self._refusal(problem, 0) from None
         if self._writer.closed:
             self._writer.require_open()
+        if self._writer.transform is not None and self.where is None:
+            self.where = Whereabouts(self.id, metadata, self._writer.metadata)
         self._writer.open_episodes[self] = None
         self.rows = [row]
 
@@ -111,7 +118,7 @@ class EpisodeWriter:
         try:
             if writer.transform is not None and self.rows:  # outside the lock, as it may be slow
                 fields = action, observation, reward, terminated, truncated, info, discount, ids, extras
-                step = transformed(writer.transform, *fields)
+                step = transformed(writer.transform, self.where, *fields)
                 action, observation, reward, info = step.action, step.observation, step.reward, step.info
                 terminated, truncated = step.terminated, step.truncated
                 discount, ids, extras = step.discount, step.ids, step.extras
@@ -204,7 +211,7 @@ class EpisodeWriter:
         raise error
 
     def _refusal(self, problem: Unstorable, step: int) -> RecordingError:
-        return refusal(self.id, step, problem, self._written > 0)
+        return refusal(self.id, step, problem, self._written > 0 and self.held is None)
 
     def _flush(self, flags: int, closing: bool) -> None:
         writer = self._writer
@@ -248,7 +255,10 @@ class EpisodeWriter:
                 position, problem = writer.check.blame(states, problem)
                 raise self._refusal(problem, self._written + position) from None
         else:
-            writer.file.append_steps(content, pages, dtypes, table, count)
+            if self.held is None:
+                writer.file.append_steps(content, pages, dtypes, table, count)
+            else:
+                self.held.append((content, pages, dtypes, table, count))
             self._ordinal, self._written, self._start = self._ordinal + 1, self._written + count, None
             return found
         middle = len(rows) // 2
@@ -276,13 +286,12 @@ class EpisodeWriter:
             None if extras[1:].count(EMPTY) == count else pack_records(extras[1:]),
             None if self._start is None else pack_records([self._start]),
         ]
-        if writer.snapshots.reward.shape:
-            return columns, 0.0, found
-        return (
-            columns,
-            sum(map(float, rewards) if stored_rewards[0] else memoryview(stored_rewards[1]).cast("d")),
-            found,
-        )
+        total = 0.0
+        if not (are_arrays := writer.snapshots.reward.shape):
+            total = sum(map(float, rewards) if stored_rewards[0] else memoryview(stored_rewards[1]).cast("d"))
+        if are_arrays or total != total:
+            found = found + schema.rewards.inspect(stored_rewards, count)
+        return columns, total, found
 
 
 def _filled(discounts: Sequence[Any], flags: int) -> Sequence[Any]:

@@ -17,9 +17,11 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
+from entityspec import tree
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.env_specs import describe_env
+from entityspec.recording.format.keywords import names_to_keep
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.paths import local_path
 from entityspec.recording.writing.checks import InfoCheck, ValueCheck
@@ -47,6 +49,7 @@ class Options(NamedTuple):
     env_id: str | None
     env_spec: EnvSpec | dict[str, Any] | bool
     fsync: bool
+    keep_keywords: Iterable[str] = ()
 
 
 class Unfinished(Protocol):
@@ -73,8 +76,9 @@ class OpenFile:
         self.may_be_large = schema.observations.most_bytes + schema.actions.most_bytes > LARGE_ROW_BYTES
         self.open_episodes: dict[Unfinished, None] = {}
         self.keys = count(secrets.randbits(127))  # for the episodes that are given no id
-        env_spec = _described(options.env_spec)
+        env_spec = _described(options.env_spec, names_to_keep(options.keep_keywords))
         self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, env_spec, options.fsync)
+        self.metadata = tree.copy(dict(options.metadata or {}))
         self.closed = self._is_sealed = False
         _open_files[id(self)] = self
 
@@ -95,6 +99,19 @@ class OpenFile:
         if lost.any():
             raise Unstorable(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
         return narrowed
+
+    def append_frames(self, frames: Iterable[Any]) -> None:
+        """Write frames that were held back until all of them had passed the checks."""
+        with self.lock:
+            self.require_open()
+            try:
+                self.is_writing = True
+                for frame in frames:
+                    self.file.append_steps(*frame)
+            finally:
+                self.is_writing = False
+                if self.closed:  # by a signal handler, which had to leave the rest to us
+                    self.close()
 
     def close(self) -> None:
         """Store open episodes as incomplete, and seal the file."""
@@ -152,9 +169,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
 
 
-def _described(given: EnvSpec | dict[str, Any] | bool) -> dict[str, Any] | None:
+def _described(given: EnvSpec | dict[str, Any] | bool, keep: list[str]) -> dict[str, Any] | None:
     if isinstance(given, EnvSpec):
-        return describe_env(given)
+        return describe_env(given, keep)
     if not isinstance(given, dict | bool | None):
         raise RecordingError(f"env_spec = {show(given)}: expected an EnvSpec, an episode's env_spec, or False")
     return given if isinstance(given, dict) else None

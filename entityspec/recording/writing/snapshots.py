@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from entityspec import tree
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
+from entityspec.recording.format.index import CUT_FROM
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.checks import InfoCheck
 from entityspec.spec.arrays import Array
@@ -28,7 +30,9 @@ _FLAGS = {bool, np.bool_}
 class Step:
     """What `transform` edits. Its arrays and containers are copies, so the env and the agent see no change.
 
-    A reset has `first` set, its `options`, and no action or reward.
+    A reset has `first` set, its `options`, and no action or reward. The last three fields say where the step is,
+    and editing them changes nothing: `episode_id`, the episode's `metadata`, and the `number` of steps so far,
+    which is 0 at the reset.
     """
 
     action: Any
@@ -42,13 +46,31 @@ class Step:
     extras: Any
     first: bool = False
     options: Any = None
+    episode_id: Any = None
+    metadata: Any = None
+    number: int = 0
 
 
 Transform = Callable[[Step], Step | None]
 
 
-def transformed(transform: Transform, *fields: Any) -> Step:
+class Whereabouts:
+    """What a transform is told of an episode. `own` is the episode's metadata, and `shared` its writer's."""
+
+    def __init__(self, id: str | int, own: Mapping[Any, Any] | None, shared: Mapping[Any, Any]) -> None:
+        self.id, self.number = id, 0
+        self._own = tree.copy(dict(own)) if isinstance(own, Mapping) else {}  # anything else is refused later
+        self.metadata = MappingProxyType(tree.copy(dict(shared)) | self._own)
+
+    def metadata_of_the_rest(self) -> dict[Any, Any]:
+        """For the episode that the remaining steps make, if the transform ends this one early."""
+        return {CUT_FROM: self.id} | self._own
+
+
+def transformed(transform: Transform, where: Whereabouts, *fields: Any) -> Step:
     given, step = Step(*fields), Step(*map(tree.copy, fields))
+    where.number += not step.first
+    step.episode_id, step.metadata, step.number = where.id, where.metadata, where.number
     step.info = {} if step.info is None else step.info
     result = transform(step)
     if not isinstance(result, Step | None):

@@ -38,6 +38,7 @@ class Writer(OpenFile):
     - `reward_dtype`: narrows rewards, which are otherwise exact.
     - `metadata`, `env_id`: plain data about this recording.
     - `env_spec`: the `EnvSpec` to keep. A recorder takes its env's own, unless this is False.
+    - `keep_keywords`: the env's keywords to store although they are not known to be safe, such as most text.
     - `fsync`: wait for the disk after each episode, so that it outlives a power cut as well as a crash.
 
     >>> import tempfile
@@ -64,10 +65,21 @@ class Writer(OpenFile):
         metadata: Mapping[Any, object] | None = None,
         env_id: str | None = None,
         env_spec: EnvSpec | dict[str, Any] | bool = True,
+        keep_keywords: Iterable[str] = (),
         fsync: bool = False,
     ) -> None:
         options = Options(
-            infos, ids, info_space, optional_infos, transform, reward_dtype, metadata, env_id, env_spec, fsync
+            infos,
+            ids,
+            info_space,
+            optional_infos,
+            transform,
+            reward_dtype,
+            metadata,
+            env_id,
+            env_spec,
+            fsync,
+            keep_keywords,
         )
         super().__init__(path, _schema(observation_space, action_space, entity_spec), options)
         self._thread = threading.local()  # has the episode that `add` continues
@@ -153,7 +165,7 @@ class Writer(OpenFile):
         """Add T steps at once, as an `Episode` holds them, or as lists of single values.
 
         There are T+1 observations, infos and ids, and T of the rest. An episode that is neither
-        `terminated` nor `truncated` is incomplete.
+        `terminated` nor `truncated` is incomplete. If any step is refused, nothing is stored.
         """
         episode, start = self.new_episode(id), (seed, options, metadata)
         states, moves = (observations, infos, ids), (actions, rewards, discounts, extras)
@@ -163,11 +175,13 @@ class Writer(OpenFile):
         except Unstorable as problem:
             raise RecordingError(f"episode {show(episode.id)}: {problem}") from None
         endings = chain(repeat((False, False), steps - 1), [ending])
+        episode.held = held = []
         try:
             if self.transform is not None or not self._add_at_once(episode, states, moves, endings, start):
                 self._add_step_by_step(episode, states, moves, endings, start)
         finally:
             episode.close()
+        self.append_frames(held)
 
     def _add_at_once(self, episode: EpisodeWriter, states: Any, moves: Any, endings: Any, start: Any) -> bool:
         """Returns False, having added nothing, if any value does not fit."""
@@ -194,8 +208,9 @@ class Writer(OpenFile):
                 if (last := episode.last) is not None:  # the transform has ended it early
                     with self.lock:
                         # The id follows from the old one, so that saving again adds nothing.
-                        episode = self.new_episode(key_of(f"after {episode.id!r}").hex())
-                        episode.begin_at(last, metadata=start[2])
+                        earlier, episode = episode, self.new_episode(key_of(f"after {episode.id!r}").hex())
+                        episode.held, episode.where = earlier.held, earlier.where  # the transform sees one episode
+                        episode.begin_at(last, metadata=earlier.where.metadata_of_the_rest())
                 (observation, info, ids), (action, reward, discount, extras) = state, move
                 episode.step(action, observation, reward, ending[0], ending[1], info, discount, ids, extras)
         finally:
