@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from entityspec.encoding.entity import EntityEncoder
+from entityspec.encoding.inputs import Traced, blame_state
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.ragged import Ragged, offsets_of
@@ -56,6 +57,8 @@ class BatchBuilder:
     def add(self, raw: Mapping[str, Any]) -> None:
         """Add one raw observation."""
         if type(raw) is not dict or not self._keys.issuperset(raw):
+            if type(raw) is Traced:
+                return self._add_traced(raw)
             self._check_keys(raw, self._prefix(self._size))
         targets = None
         if self._find_targets is not None:
@@ -87,10 +90,18 @@ class BatchBuilder:
             given = raw[mask.key] if mask.key in raw else self._values([raw], mask.key)[0]
             parts.append(self._raw_mask(mask, given, self._size))
         self._size += 1
+        return None
+
+    def _add_traced(self, raw: Traced) -> None:
+        try:
+            self.add(raw.copy())
+        except EncodeError:
+            blame_state(raw, self._prefix(self._size))
+            raise
 
     def extend(self, raws: Sequence[Mapping[str, Any]]) -> None:
         """Add observations that all exist already, which is quicker than adding each."""
-        if self._find_targets is not None:  # ids hold within one observation
+        if self._find_targets is not None or (raws and type(raws[0]) is Traced):  # ids and faults are each one's own
             for raw in raws:
                 self.add(raw)
             return

@@ -11,7 +11,7 @@ import numpy as np
 from entityspec.encoding.batch_builder import BatchBuilder, Prefix, missing_key, place_in_batch
 from entityspec.encoding.column_batch import ColumnBatch
 from entityspec.encoding.entity import EntityEncoder
-from entityspec.encoding.inputs import Rows
+from entityspec.encoding.inputs import Rows, Traced, blame_state
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
@@ -76,27 +76,31 @@ class Encoder:
         Rows are tuples, lists, dicts or objects in any iterable, a 2-D or structured array, or named
         columns. An entity that is left out has no rows.
         """
-        if type(raw) is not dict or not self._raw_keys.issuperset(raw):
+        if (type(raw) is not dict and type(raw) is not Traced) or not self._raw_keys.issuperset(raw):
             self._check_keys(raw, "")
-        targets = None
-        if self.references:
-            raw, targets = self._find_targets(raw)
-        observation: Arrays = {}
-        for name, entity, packers in self._entities:
-            rows = raw.get(name, _NO_ROWS)
-            if type(rows) is list:  # the common case, a call sooner
+        given, targets = raw, None
+        try:
+            if self.references:
+                raw, targets = self._find_targets(raw)
+            observation: Arrays = {}
+            for name, entity, packers in self._entities:
+                rows = raw.get(name, _NO_ROWS)
+                if type(rows) is list:  # the common case, a call sooner
+                    try:
+                        packers[len(rows)](rows, observation, None, targets)
+                        continue
+                    except DECLINED:
+                        pass
+                entity.encode(rows, observation, targets)
+            if self._globals is not None:
                 try:
-                    packers[len(rows)](rows, observation, None, targets)
-                    continue
+                    self._globals.packers[1]((raw[GLOBAL],), observation, None, targets)
                 except DECLINED:
-                    pass
-            entity.encode(rows, observation, targets)
-        if self._globals is not None:
-            try:
-                self._globals.packers[1]((raw[GLOBAL],), observation, None, targets)
-            except DECLINED:
-                self._globals.encode([self._required(raw, GLOBAL)], observation, targets)
-        return self._with_masks(raw, observation) if self._masks else observation
+                    self._globals.encode([self._required(raw, GLOBAL)], observation, targets)
+            return self._with_masks(raw, observation) if self._masks else observation
+        except EncodeError:
+            blame_state(given)
+            raise
 
     def _find_targets(self, raw: RawObservation) -> tuple[RawObservation, Targets]:
         """Also gives `raw` with the targets' rows as tables, since a generator cannot be read again."""

@@ -1,7 +1,7 @@
 """The forms in which an entity's rows arrive, each reduced to a list of rows or to a table of arrays."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set, Sized
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,24 @@ class Rows:
         return f"Rows({self.rows!r}, ids={self.ids!r}{whose})"
 
 
+class Traced(dict[str, Any]):
+    """A raw observation that was read from a `state`, in whose terms `find_fault(state)` words what is wrong."""
+
+    __slots__ = ("find_fault", "state")
+
+    find_fault: Callable[[Any], str | None]
+    state: object
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def blame_state(raw: object, prefix: str = "") -> None:
+    """For a raw observation that was refused: raise the error in its state's terms, if it has one."""
+    if type(raw) is Traced and (fault := raw.find_fault(raw.state)):
+        raise EncodeError(prefix + fault) from None
+
+
 class InputReader:
     """Reads one entity's input in whatever form it has. Raises `BadValue` for a wrong structure."""
 
@@ -124,6 +142,8 @@ class InputReader:
         return None
 
     def _unusual(self, given: Any) -> Table:
+        if given is None:  # as some languages write an empty list in JSON
+            return []
         if isinstance(given, np.ndarray):
             return self._from_array(given)
         if isinstance(given, Mapping):

@@ -5,22 +5,18 @@ It only recognises values that plainly fit. For anything else it raises, and the
 rows carefully. Users' names and labels reach a packer as values in its namespace, never as source.
 """
 
-import itertools
-import linecache
 import math
 import struct
-import sys
-import weakref
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from string import Template
-from types import CodeType, FunctionType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from entityspec.encoding.generated import define
+from entityspec.encoding.paths import attribute_or
 from entityspec.encoding.references import Targets
-from entityspec.encoding.row_reader import RowReader, attribute_or
+from entityspec.encoding.row_reader import RowReader
 from entityspec.spec.arrays import REAL_TYPES, Arrays
 from entityspec.spec.checks import BadValue
 from entityspec.spec.features.base import NO_DEFAULT, Recipe, Slot
@@ -35,8 +31,6 @@ _MAX_ROWS = 32
 _MAX_VALUES = 192  # in one packer of several rows, which keeps the pause to compile it to a few milliseconds
 _MAX_ARGUMENTS = 28  # CPython builds longer argument lists and tuples item by item
 _MAX_NAMED = 16  # features read by name one by one; for more, one call of a getter is as quick
-
-_serial_numbers = itertools.count()
 
 
 class Packer(Protocol):
@@ -57,7 +51,7 @@ class PackerMaker:
         self.recipes = [slot.recipe() for slot in layout.slots]
         values = sum(max(1, len(recipe.pieces)) for recipe in self.recipes)
         self.max_rows = max(1, min(_MAX_ROWS, _MAX_VALUES // max(values, 1)))
-        self.namespace: dict[str, object] = {"__builtins__": __builtins__, "empty": np.empty, "as_floats": _as_floats}
+        self.namespace: dict[str, object] = {"empty": np.empty, "as_floats": _as_floats}
         self.namespace |= {"readers": reader.readers, "attribute_types": reader.attribute_types}
         self.namespace["attribute_or"] = attribute_or
         for number, (key, field) in enumerate(layout.fields.items()):
@@ -74,20 +68,11 @@ class PackerMaker:
 
     def make(self, count: int) -> Packer:
         source = _PackerSource(self.layout, self.recipes, count)
-        text, file = source.text(), f"<packer {next(_serial_numbers)}: {count} rows of {self.layout.name!r}>"
-        # `row.attribute2` becomes a read of the feature's own name, which so never passes through the parser.
-        attributes = {f"attribute{feature}": sys.intern(slot.name) for feature, slot in enumerate(self.layout.slots)}
-        code = _compile(text)
-        code = code.replace(co_names=tuple(attributes.get(name, name) for name in code.co_names), co_filename=file)
-        packer = FunctionType(code, self.namespace | source.structs, argdefs=(None, None))
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-        weakref.finalize(packer, linecache.cache.pop, file, None)
+        title = f"packer of {count} rows of {self.layout.name!r}"
+        attributes = {f"attribute{feature}": slot.name for feature, slot in enumerate(self.layout.slots)}
+        packer = define(source.text(), title, self.namespace | source.structs, attributes)
+        packer.__defaults__ = None, None
         return packer
-
-
-@lru_cache(maxsize=1024)
-def _compile(text: str) -> CodeType:
-    return next(code for code in compile(text, "", "exec").co_consts if isinstance(code, CodeType))
 
 
 class _PackerSource:
@@ -136,7 +121,7 @@ class _PackerSource:
 
     def _unpack(self, row: str, values: list[str]) -> Iterator[str]:
         by_reader = f"{_tuple(values)} = readers[type({row})]({row})"
-        if 0 < len(values) <= _MAX_NAMED:
+        if 0 < len(values) <= _MAX_NAMED and not any("." in slot.name for slot in self.layout.slots):
             by_attribute, by_key = [], []
             for feature, (value, slot) in enumerate(zip(values, self.layout.slots, strict=True)):
                 name, has_default = f"name_{feature}", slot.feature.default is not NO_DEFAULT

@@ -1,18 +1,20 @@
 """One row in any form: a sequence in declared order, or anything that has the features by name."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
+from entityspec.encoding.generated import Source
+from entityspec.encoding.paths import REQUIRED, Read, attribute_or, has_keys, is_message, write_reads
 from entityspec.errors import show
 from entityspec.spec.arrays import as_array, items_of
 from entityspec.spec.checks import BadValue
-from entityspec.spec.features.base import NO_DEFAULT
+from entityspec.spec.features.base import NO_DEFAULT, Slot
 from entityspec.spec.layout import RowLayout
 
 _MAX_ROW_TYPES = 64
@@ -29,7 +31,8 @@ class RowReader:
         self.starts = [0, *accumulate(math.prod(slot.shape) for slot in layout.slots)]
         self.by_key = _getter(itemgetter, self.names)
         self._by_attribute = _getter(attrgetter, self.names)
-        if any("." in name for name in self.names):  # attrgetter would follow the dots
+        self._dotted = frozenset(name for name in self.names if "." in name)
+        if self._dotted:  # attrgetter would follow the dots
             self._by_attribute = lambda row: [getattr(row, name) for name in self.names]
         self.defaults = {slot.name: slot.default() for slot in layout.slots if slot.feature.default is not NO_DEFAULT}
         self.all_by_key = self.by_key  # which knows no defaults
@@ -38,6 +41,8 @@ class RowReader:
             self._by_attribute = self._attributes_or_defaults
         self.readers: dict[type, Callable[[Any], Sequence[Any]]] = {tuple: tuple, list: tuple, dict: self.by_key}
         self.attribute_types: set[type] = set()
+        if self._dotted:
+            self.readers[dict] = self._read_dotted
 
     def read(self, row: Any) -> Sequence[Any]:
         """One value for each feature, in declared order. Raises `BadValue`."""
@@ -60,7 +65,7 @@ class RowReader:
         kinds, name = set(map(type, rows)), self.names[position]
         if kinds == _TUPLES and self.starts[-1] == len(self.names):
             return list(map(itemgetter(position), rows))
-        if name not in self.defaults and "." not in name and (kinds == _DICTS or kinds <= self.attribute_types):
+        if name not in self.defaults and not self._dotted and (kinds == _DICTS or kinds <= self.attribute_types):
             return list(map((itemgetter if kinds == _DICTS else attrgetter)(name), rows))
         return [self.read(row)[position] for row in rows]
 
@@ -77,15 +82,34 @@ class RowReader:
     def _reader_for(self, row: Any) -> Callable[[Any], Sequence[Any]]:
         if isinstance(row, np.ndarray | np.void):
             return self._read_array
-        if _has_keys(row):
-            return self._read_mapping
+        if has_keys(row):
+            return self._read_dotted if self._dotted else self._read_mapping
         if isinstance(row, str | bytes | Set | int | float | np.generic | None):
             raise BadValue(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
         if isinstance(row, Sequence) and not hasattr(row, "_fields"):
             return tuple
         if hasattr(row, "__array__") and hasattr(row, "dtype"):
             return self._read_array
-        return self._by_attribute
+        if is_message(row) and (self.defaults or any(map(may_be_absent, self.slots))):
+            return self._by_path  # which knows an unset field from a zero
+        return self._read_dotted if self._dotted else self._by_attribute
+
+    def _read_dotted(self, row: Any) -> Sequence[Any]:
+        """A name such as "pos.x" is a path, unless the row has that very name."""
+        if type(row) is dict or has_keys(row):
+            return self._by_path(row) if self._dotted.isdisjoint(row.keys()) else self._read_mapping(row)
+        return self._by_attribute(row) if any(map(hasattr, repeat(row), self._dotted)) else self._by_path(row)
+
+    @cached_property
+    def _by_path(self) -> Callable[[Any], Sequence[Any]]:
+        source, reads = Source("row"), {}
+        for slot in self.slots:
+            default = self.defaults.get(slot.name, REQUIRED)
+            absent = None if may_be_absent(slot) else default
+            reads[source.variable("value")] = Read(tuple(slot.name.split(".")), default, default, absent)
+        write_reads(source, "row", reads)
+        source.add(f"return {', '.join(reads)},")
+        return source.function("reader of nested rows")
 
     def _read_array(self, row: Any) -> Sequence[Any]:
         array = row if type(row) is np.ndarray else as_array(row)
@@ -106,33 +130,24 @@ class RowReader:
         ]
 
     def _check_names(self, row: Any) -> None:
-        if _has_keys(row) or isinstance(row, np.ndarray | np.void):
-            known = list(row.keys() if _has_keys(row) else row.dtype.names)
+        if has_keys(row) or isinstance(row, np.ndarray | np.void):
+            known = list(row.keys() if has_keys(row) else row.dtype.names)
             missing = [name for name in self.names if name not in known]
         else:
             known = list(getattr(row, "_fields", None) or (name for name in dir(row) if not name.startswith("_")))
-            missing = [name for name in self.names if not hasattr(row, name)]
+            missing = [name for name in self.names if not hasattr(row, name.partition(".")[0])]
         if missing := [name for name in missing if name not in self.defaults]:
             raise BadValue(row, f"a value named {missing[0]!r}", f"it has {show(known)}") from None
 
 
-def attribute_or(row: object, name: str, default: object) -> object:
-    """Like `getattr` with a default, except that an `AttributeError` from within a property is not hidden."""
-    try:
-        return getattr(row, name)
-    except AttributeError:
-        if isinstance(getattr(type(row), name, None), property | cached_property):
-            raise
-        return default
+def may_be_absent(slot: Slot) -> bool:
+    """Whether None says that there is no value: the feature is optional, or has None as a label."""
+    labels = slot.categories.labels if slot.categories and not slot.shape else ()
+    return slot.feature.optional or (type(labels) is tuple and None in labels)
 
 
 def _as_dict(row: Any) -> dict[str, object]:
     return row if type(row) is dict else {name: row[name] for name in row.dtype.names}
-
-
-def _has_keys(row: Any) -> bool:
-    """An object may also have a feature named "keys"."""
-    return isinstance(row, Mapping) or (callable(getattr(row, "keys", None)) and hasattr(row, "__getitem__"))
 
 
 def _getter(kind: Callable[..., Any], names: list[str]) -> Callable[[Any], Sequence[Any]]:

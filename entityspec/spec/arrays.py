@@ -1,6 +1,8 @@
 """Questions about whole arrays, asked in the way that costs NumPy least."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,6 +103,17 @@ def as_objects(value: Any, axes: int) -> Array:
         return np.array(unpacked(value, axes), object)
     except (ValueError, RuntimeError):
         return np.empty((0,) * (axes + 1), object)
+
+
+def components(value: Any) -> Any:
+    """The x, y, z and w of a game's own vector or of a dict, as far as it has them. Anything else stays as it is."""
+    if isinstance(value, Mapping):
+        found = [value[name] for name in takewhile(value.__contains__, "xyzw")]
+    elif hasattr(value, "__len__") or not hasattr(value, "y"):
+        return value
+    else:
+        found = [getattr(value, name) for name in takewhile(partial(hasattr, value), "xyzw")]
+    return found if len(found) > 1 else value
 
 
 def items_of(column: Any) -> list[Any]:

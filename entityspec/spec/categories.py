@@ -125,10 +125,25 @@ class Categories:
     @cached_property
     def lookup(self) -> dict[Any, int]:
         """`position` as a table, for hot loops. A miss raises `KeyError` or `BadValue`."""
-        if isinstance(self.labels, range) and len(self) > _MAX_RANGE_TABLE:
+        if self.is_numbered and len(self) > _MAX_RANGE_TABLE:
             return _AskOnMiss({}, self)
         table = {label: position for labels in (self.labels, self.values) for position, label in enumerate(labels)}
+        table |= self.aliases
         return _AskOnMiss(table, self) if self.member_names and not self.members else table
+
+    @cached_property
+    def aliases(self) -> dict[Any, int]:
+        """How else JSON spells Enum members: by name if the label is the value, and by value if it is the name."""
+        if not self.member_names:
+            return {}
+        others = []
+        for position, (label, member, name) in enumerate(zip(self.labels, self.values, self.names(), strict=True)):
+            other = getattr(member, "value", None) if label == name else name
+            if self.member_names[position] and type(other) in (str, int, float) and other != label:
+                others.append((other, position))
+        aliases = dict(others)
+        # Where a spelling could mean two categories, only the labels count.
+        return aliases if len(aliases) == len(others) and aliases.keys().isdisjoint(self.labels) else {}
 
     @cached_property
     def _member_positions(self) -> dict[str | None, int]:
@@ -146,7 +161,7 @@ class Categories:
         with contextlib.suppress(KeyError, TypeError, ValueError, ArithmeticError):
             if isinstance(label, Enum) and _member_name(label) in self._member_positions:
                 return self._member_positions[_member_name(label)]
-            if not isinstance(self.labels, range):
+            if self.member_names or not isinstance(self.labels, range):
                 if label in self.lookup:
                     return self.lookup[label]
             elif isinstance(label, numbers.Number | np.bool_) and not isinstance(label, np.timedelta64):

@@ -15,6 +15,7 @@ from entityspec.spec.arrays import (
     Shape,
     as_array,
     as_objects,
+    components,
     element_at,
     extremes,
     first_failing,
@@ -92,7 +93,7 @@ class NumberArray:
         shape = rows + self.shape
         array = as_array(value) if hasattr(value, "__array__") else None
         if array is None or (array.dtype.kind == "O" and array.size):  # Arrow gives a matrix as an array of arrays
-            array = as_objects(value, len(shape))
+            array = as_objects(components(value) if len(shape) == 1 else value, len(shape))
         # In a row that spells its vectors out, a vector of one element is a bare number.
         if array.shape != shape and not (array.ndim == 0 and math.prod(shape) == 1):
             raise BadValue(value, f"an array of shape {shape}", "give that many numbers")

@@ -82,7 +82,7 @@ def test_ways_to_say_no_rows(rows):
         ({"food": (1, 2)}, "food[0] = 1: expected a row"),
         ({"food": ["xy"]}, "food[0] = 'xy': expected a row"),
         ({"food": [{1, 2}]}, "expected a row"),
-        ({"food": None}, "food = None: expected a list of rows"),
+        ({"food": 3}, "food = 3: expected a list of rows"),
         ({"food": [{"x": 1, "why": 2}]}, "expected a value named 'y' (it has ['x', 'why'])"),
         ({"food": [collections.defaultdict(int, x=1)]}, "expected a value named 'y'"),
         ({"food": [object()]}, "expected a value named 'x'"),

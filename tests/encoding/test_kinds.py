@@ -183,10 +183,10 @@ def test_a_default_does_not_hide_a_broken_property():
         (
             ["a", "b"],
             [{"a", "b"}, ["b", "a"], frozenset("ab"), (True, True), np.ones(2, bool)],
-            ["a", {"c"}, (1, 1), {"a": 0}, None],
+            ["a", {"c"}, (1, 1), {"a": 0}],
         ),
         (2, [{0, 1}, (1, 0), [True, True], np.arange(2)], [[1, 1], [True], {2}, 3]),
-        (Status, [Status.WET | Status.COLD, set(Status), ["WET", "COLD"]], [5, Bits.A]),
+        (Status, [Status.WET | Status.COLD, set(Status), ["WET", "COLD"]], [64, -1, Bits.B]),
         (Bits, [Bits.A | Bits.B, 9, np.uint8(9), {1, 8}], [Bits(2), 3, -1, 9.5]),
     ],
 )

@@ -75,7 +75,7 @@ CASES = [
     (es.Categorical("v", ["a", "b"], encoding="index"), "f4", ["b", "a"], ["", 1]),
     (es.Categorical("v", [(0, 1), (1, 0)]), "f4", [(1, 0), (0, 1)], [(1, 1), 0]),
     (es.Categorical("v", Team), "f4", [Team.BLUE, Team.RED], [0, (1, 0), Level.LOW]),
-    (es.Categorical("v", Level), "f4", [Level.HIGH, 10], [0, 1, "LOW"]),
+    (es.Categorical("v", Level), "f4", [Level.HIGH, 10], [0, 1, "low"]),
     (es.Categorical("v", 50_000, encoding="index"), "f2", [49_999, 0, 2049.0], [50_000, -1, 0.5, "1"]),
     (es.Categorical("v", 2**60, encoding="index"), "f4", [2**60 - 1, 5], [2**60, -1]),
 ]

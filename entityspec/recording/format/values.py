@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
+from uuid import UUID
 
 import msgpack
 import numpy as np
@@ -57,6 +58,7 @@ _MARKED: list[tuple[type, Callable[[Any], Any], Callable[[list[Any]], Any]]] = [
     (np.bytes_, lambda value: [b"".join([value])], lambda parts: np.bytes_(b"".join(parts))),
     (GraphInstance, iter, lambda parts: GraphInstance(*parts)),
     (np.ndarray, lambda value: [list(value.shape), *value.flat], _object_array),
+    (UUID, lambda value: [value.bytes], lambda parts: UUID(bytes=parts[0])),
 ]
 _MARKS = {kind: (msgpack.ExtType(_MARK, bytes([position])), parts) for position, (kind, parts, _) in enumerate(_MARKED)}
 

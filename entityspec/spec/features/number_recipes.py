@@ -2,10 +2,20 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from entityspec.spec.arrays import INTEGER_CHARS, NUMERIC_CHARS, REAL_TYPES, Array, Shape, as_objects, is_numeric
+from entityspec.spec.arrays import (
+    INTEGER_CHARS,
+    NUMERIC_CHARS,
+    REAL_TYPES,
+    Array,
+    Shape,
+    as_objects,
+    components,
+    is_numeric,
+)
 from entityspec.spec.features.base import Recipe, struct_code
 from entityspec.spec.number_arrays import NumberArray
 from entityspec.spec.numbers import NumberRule
@@ -72,8 +82,8 @@ def _integer_table(rule: NumberRule) -> dict[int, bytes]:
     return dict(zip(integers, stored.astype(rule.dtype).view(f"V{rule.dtype.itemsize}").tolist(), strict=True))
 
 
-def _items(shape: Shape, value: object) -> Sequence[object]:
-    if type(value) is list and len(shape) == 1:
+def _items(shape: Shape, value: Any) -> Sequence[object]:
+    if len(shape) == 1 and type(value := value if type(value) is list else components(value)) is list:
         return value
     array = value if type(value) is np.ndarray and is_numeric(value) else as_objects(value, len(shape))
     if array.shape != shape:

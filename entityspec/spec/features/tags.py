@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Collection, Mapping, Set
+from contextlib import suppress
 from functools import reduce
 from itertools import compress
 from operator import or_
@@ -54,6 +55,8 @@ class Tags(Feature):
 class TagSlot(Slot):
     """Its columns have a bool for each row and label."""
 
+    takes_none = True
+
     def __init__(self, feature: Tags, place: Place) -> None:
         super().__init__(feature, place)
         self.labels, self.dtype = feature.labels, place.dtype
@@ -81,6 +84,11 @@ class TagSlot(Slot):
         return is_set
 
     def _tags_in(self, value: object) -> list[object]:
+        if value is None:  # as some languages write an empty list in JSON
+            return []
+        if self.flag_class and self.bits is None and type(value) is int and value >= 0:
+            with suppress(ValueError):
+                value = self.flag_class(value)
         if hasattr(value, "__array__"):
             array = as_array(value)
             value = items_of(array) if array.ndim else array[()]

@@ -14,6 +14,7 @@ from entityspec.encoding.inputs import Rows
 from entityspec.encoding.references import Reference
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import element_name
+from entityspec.spec.features import Tags
 from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.spec.spec import Spec
@@ -84,7 +85,8 @@ def _breakers(drawer: ObservationDrawer) -> Iterator[tuple[str, Breaker]]:
             for bad in values_of(slot).bad_elements():
                 yield bad.rule, partial(_spoil_value, name, position, bad)
             # Of an optional value with elements, all or none must be absent.
-            if (slot.shape or not slot.feature.optional) and not (slot.categories and is_label(slot.categories, None)):
+            takes_none = isinstance(slot.feature, Tags) or (slot.categories and is_label(slot.categories, None))
+            if (slot.shape or not slot.feature.optional) and not takes_none:
                 yield "missing value", partial(_spoil_value, name, position, BadElements("missing value", st.none()))
             if slot.shape:
                 yield "vector shape", partial(_lengthen_vector, name, position)
