@@ -52,11 +52,12 @@ class Entity:
 
     @classmethod
     def from_class(cls, source: type, *, max_count: int | None = None, exclude: Iterable[str] = ()) -> Entity:
-        """Derive an entity from the fields of an attrs class, a dataclass or a NamedTuple.
+        """Derive an entity from an attrs class, a dataclass, a NamedTuple, a TypedDict or a pydantic model.
 
         `float` is a `Scalar`, `int` an integer one, `bool` a `Flag`, and an Enum or a `Literal` a `Categorical`.
         An `enum.Flag`, or a set of an Enum or a `Literal`, is `Tags`. `| None` adds the category None to a
         `Categorical`, and makes any other feature optional.
+        A nested class gives features such as "pos.x". Defaults are kept, and so are bounds such as pydantic's `ge`.
         `Annotated[int, Categorical(categories=4)]` declares any feature, under the field's name.
         """
         return cls(*features_of(source, exclude), max_count=max_count)
