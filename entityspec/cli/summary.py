@@ -1,8 +1,9 @@
-"""The facts that `entityspec inspect` prints, from one pass over a dataset."""
+"""The facts that `entityspec inspect` prints."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +11,34 @@ import numpy as np
 
 from entityspec.recording import Dataset
 from entityspec.recording.format.description import recordings_in
-from entityspec.recording.reading.chunks import (
-    Chunk,
-    by_path,
-    chunks_of,
-    declared_actions,
-    distinct,
-    dotted,
-    rows_of,
-)
+from entityspec.recording.reading.chunks import by_path, chunks_of, declared_actions, distinct
+from entityspec.recording.reading.infos import Infos
+from entityspec.recording.reading.measuring import Distributions, Key
+from entityspec.recording.reading.statistics import Distribution
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array, absent_rows, extremes
+from entityspec.spec.arrays import Array
 from entityspec.spec.features.base import TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
-from entityspec.tree import KeyPath, leaves_by_path
+from entityspec.tree import KeyPath
 
 Facts = dict[str, Any]
 
 _MOST_COUNTED = 12  # labels whose counts are listed, the commonest first
+_QUANTILES = {"5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "95%": 0.95}
 
 
 def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: None) -> Facts:
-    statistics, done = _Statistics(data), 0
-    for chunk in chunks_of(data):
-        statistics.add(chunk)
+    found, infos, extras, done = Distributions(), _Dicts(), _Dicts(), 0
+    for chunk in data._chunks():
+        found.add(chunk)
+        infos.add(chunk.states("infos"))
+        extras.add(chunk.steps("extras"))
         done += len(chunk)
         progress(done)
     files, spec, complete = recordings_in(Path(data.path)), data.entity_spec, data[data.complete]
-    rows = {name: statistics.rows(each) for name, each in spec.layout.rows.items()} if spec else {}
+    rows = {name: _rows(each, found) for name, each in spec.layout.rows.items()} if spec and found else {}
+    declared = declared_actions(data)
+    actions = {name: _action(each, found.pop(Key("action", "", name))) for name, each in declared.items() if found}
     return {
         "path": str(data.path),
         "env_id": data.env_id,
@@ -50,19 +51,21 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         "truncated": int((data.truncated & ~data.terminated).sum()),
         "incomplete": len(data) - len(complete),
         "steps": data.total_steps,
+        "sat_out": data.total_steps - done,
         "returns": _spread(complete.returns),
-        "lengths": _spread(complete.lengths),
+        "lengths": _spread(np.diff(data._step_offsets)[data.complete]),
+        "players": _returns_by_player(complete),
         "metadata": data.metadata,
         "form": data.form,
         "entity_spec": spec and spec.to_dict(),
         "observation_space": None if spec else str(data.observation_space),
-        "action_space": None if statistics.declared else str(data.action_space),
+        "action_space": None if declared else str(data.action_space),
         "globals": rows.pop(GLOBAL)["features"] if GLOBAL in rows else {},
         "entities": rows,
-        "actions": {name: statistics.action(layout) for name, layout in statistics.declared.items()},
-        "arrays": {dotted(path): statistics.range(("array", path)) for path in statistics.arrays},
-        "infos": statistics.keys("infos", data.total_steps + len(data)),
-        "extras": statistics.keys("extras", data.total_steps),
+        "actions": actions,
+        "arrays": {key.name: _facts(each) for key, each in found.items() if not key.owner and key.kind != "rows"},
+        "infos": infos.facts(),
+        "extras": extras.facts(),
     }
 
 
@@ -74,119 +77,82 @@ def _spread(values: Array) -> Facts | None:
         return {name: measure(values, axis=0).tolist() for name, measure in measures.items()}
 
 
-class _Statistics:
-    """Ranges and counts under keys of our own, such as ("feature", entity, column)."""
+def _returns_by_player(complete: Dataset) -> Facts:
+    played = complete[complete._games.any(axis=1)]
+    episodes, returns = defaultdict(list), played.returns
+    for chunk in chunks_of(played):
+        for number, start in zip(chunk.begun.tolist(), chunk.starts(), strict=True):
+            if "agent" in (metadata := start.get("metadata", {})):
+                episodes[str(metadata["agent"])].append(number)
+    return {player: {"episodes": len(own)} | (_spread(returns[own]) or {}) for player, own in episodes.items()}
 
-    def __init__(self, data: Dataset) -> None:
-        self.data, self.declared = data, declared_actions(data)
-        self.states = data.total_steps + len(data)
-        self.arrays: dict[KeyPath, None] = {}
-        self._ranges: dict[Hashable, tuple[Any, Any]] = {}
-        self._totals: Counter[Hashable] = Counter()
-        self._counts: dict[Hashable, Counter[Any]] = {}
-        self._types: dict[tuple[str, KeyPath], set[str]] = {}
 
-    def add(self, chunk: Chunk) -> None:
-        spec = self.data.entity_spec
-        for name, rows in spec.layout.rows.items() if spec else ():
-            if name != GLOBAL:
-                self._extend_range(("rows", name), chunk.observations[name].lengths)
-                self._totals["rows", name] += len(chunk.observations[name].values)
-            for number, (column, part) in enumerate(zip(rows.table_columns(), chunk.features[name], strict=True)):
-                part = self._present(key := ("feature", name, number), part)
-                (self._count if column.categories else self._extend_range)(key, part)
-                if column.is_flag:
-                    self._totals["true", key] += int(np.count_nonzero(part))
-                    self._totals["all", key] += part.size
-        for name, layout in self.declared.items():
-            part = self._present(("action", name), chunk.action_rows[name])
-            (self._count if layout.is_discrete else self._extend_range)(("action", name), part)
-        others = [] if spec else list(leaves_by_path(chunk.observations, ("observation",)).items())
-        others += [] if self.declared else leaves_by_path(chunk.actions, ("action",)).items()
-        for path, leaf in (*others, (("reward",), chunk.steps("rewards"))):
-            if not isinstance(leaf, list):
-                self.arrays[path] = None
-                self._extend_range(("array", path), rows_of(leaf))
-        for name, infos in (("infos", chunk.states("infos")), ("extras", chunk.steps("extras"))):
-            dicts, which = distinct(infos)
-            repeats = np.bincount(which)
-            for path, (positions, values) in by_path(dicts).items():
-                self._totals[name, path] += int(repeats[positions].sum())
-                kinds = set(map(type, values))
-                self._types.setdefault((name, path), set()).update(kind.__name__ for kind in kinds)
-                if all(issubclass(kind, int | float | np.integer | np.floating) for kind in kinds):
-                    self._extend_range((name, path), np.array(values))
+def _as_whole(number: Any) -> float:
+    return int(number) if abs(number) < 2**53 and number % 1 == 0 else float(number)
 
-    def _present(self, key: Hashable, values: Array) -> Array:
-        """The rows that are not masked. The others are counted."""
-        if not isinstance(values, np.ma.MaskedArray):
-            return values
-        absent = absent_rows(values)
-        self._totals["absent", key] += int(np.count_nonzero(absent))
-        return np.ma.getdata(values)[~absent]
 
-    def _extend_range(self, key: Hashable, values: Array) -> None:
-        if not values.size or values.dtype.kind not in "biuf":
-            return None
-        values = values.astype(np.float32) if values.dtype.char == "e" else values  # NumPy is slow in float16
-        least, most = extremes(values)
-        if math.isnan(least):
-            self._totals["nan", key] += int(np.isnan(values).sum())
-            return self._extend_range(key, values[~np.isnan(values)])
-        before = self._ranges.get(key, (least, most))
-        self._ranges[key] = min(before[0], least), max(before[1], most)
-        return None
+def _facts(found: Distribution) -> Facts:
+    facts: Facts = {}
+    if isinstance(found.labels, range | None):
+        facts = {"min": None, "max": None}
+        if found.count:
+            counts, edges = found.histogram()
+            facts = {"min": found.min, "max": found.max, "mean": found.mean, "std": found.std}
+            facts["quantiles"] = {name: _as_whole(found.quantile(share)) for name, share in _QUANTILES.items()}
+            facts["histogram"] = {"counts": counts, "edges": edges}
+    if found.labels is not None:
+        used = found.counts
+        commonest = {str(label): count for label, count in islice(used.items(), _MOST_COUNTED)}
+        facts |= {"categories": len(found.labels), "used": len(used), "total": found.count, "commonest": commonest}
+    elif found.column.is_flag:
+        facts |= {"true": round(found.mean * found.count) if found.count else 0, "total": found.count}
+    if found.elements:
+        facts["elements"] = list(map(_facts, found.elements))
+    return facts | ({"nan": found.nan} if found.nan else {})
 
-    def _count(self, key: Hashable, positions: Array) -> None:
-        positions = positions.ravel()
-        if positions.max(initial=0) < 2**20:
-            counts = np.bincount(positions)
-            seen, counts = counts.nonzero()[0], counts[counts > 0]
-        else:
-            seen, counts = np.unique(positions, return_counts=True)
-        self._counts.setdefault(key, Counter()).update(dict(zip(seen.tolist(), counts.tolist(), strict=True)))
 
-    def range(self, key: Hashable) -> Facts:
-        least, most = self._ranges.get(key, (None, None))
-        return {"min": least, "max": most} | ({"nan": self._totals["nan", key]} if self._totals["nan", key] else {})
+def _rows(rows: RowLayout, found: Distributions) -> Facts:
+    features: Facts = {}
+    optional = {column.name for slot in rows.slots if slot.feature.optional for column in slot.table_columns()}
+    for column in rows.table_columns():
+        each = found[Key("feature", rows.name, column.name)]
+        features[column.name] = facts = _facts(each)
+        if isinstance(each.labels, range | None):
+            ends = (each.labels[0], each.labels[-1]) if each.labels else (column.low, column.high)
+            facts["low"], facts["high"] = (end if math.isfinite(end) else None for end in ends)
+        facts |= {"refers_to": column.refers_to} if column.refers_to else {}
+        facts |= {"absent": each.absent} if column.name in optional else {}
+    counts = None if rows.name == GLOBAL else _facts(found[Key("rows", "", rows.name)])
+    return {"max_count": rows.max_count, "rows": counts, "features": features}
 
-    def _usage(self, key: Hashable, labels: Sequence[object]) -> Facts:
-        counts = self._counts.get(key, Counter())
-        commonest = {str(labels[position]): count for position, count in counts.most_common(_MOST_COUNTED)}
-        return {"categories": len(labels), "used": len(counts), "total": counts.total(), "commonest": commonest}
 
-    def rows(self, rows: RowLayout) -> Facts:
-        counts = self.range(("rows", rows.name)) | {"mean": self._totals["rows", rows.name] / max(1, self.states)}
-        features: Facts = {}
-        columns = [(slot, column) for slot in rows.slots for column in slot.table_columns()]
-        for number, (slot, column) in enumerate(columns):
-            key = "feature", rows.name, number
-            absent = {"absent": self._totals["absent", key]} if slot.feature.optional else {}
-            features[column.name] = self._feature(key, column) | absent
-        return {"max_count": rows.max_count, "rows": counts, "features": features}
+def _action(action: ActionLayout, found: Distribution) -> Facts:
+    facts = _facts(found) | ({"ignored": found.absent} if action.can_skip else {})
+    return facts | ({"illegal": found.illegal} if action.is_restricted else {})
 
-    def _feature(self, key: Hashable, column: TableColumn) -> Facts:
-        if (categories := column.categories) is None:
-            low, high = (bound if math.isfinite(bound) else None for bound in (column.low, column.high))
-            facts = self.range(key) | {"low": low, "high": high}
-            if column.is_flag:
-                facts |= {"true": self._totals["true", key], "total": self._totals["all", key]}
-            return facts | ({"refers_to": column.refers_to} if column.refers_to else {})
-        if not categories.is_numbered:
-            return self._usage(key, categories.texts())
-        labels, seen = categories.labels, self._counts.get(key)
-        ends = {"min": labels[min(seen)], "max": labels[max(seen)]} if seen else {"min": None, "max": None}
-        return ends | {"low": labels[0], "high": labels[-1]} | self._usage(key, labels)
 
-    def action(self, layout: ActionLayout) -> Facts:
-        key = "action", layout.name
-        facts = self._usage(key, layout.texts()) if layout.is_discrete else self.range(key)
-        return facts | ({"ignored": self._totals["absent", key]} if layout.can_skip else {})
+class _Dicts:
+    """The keys of infos or of extras: how often each is present, its types, and its numbers."""
 
-    def keys(self, name: str, total: int) -> list[Facts]:
+    def __init__(self) -> None:
+        self._count, self._present = 0, Counter[KeyPath]()
+        self._types: dict[KeyPath, set[str]] = defaultdict(set)
+        self._numbers: dict[KeyPath, Distribution] = defaultdict(lambda: Distribution(TableColumn("")))
+
+    def add(self, infos: Infos) -> None:
+        dicts, which = distinct(infos)
+        repeats, self._count = np.bincount(which), self._count + len(which)
+        for path, (positions, values) in by_path(dicts).items():
+            self._present[path] += int(repeats[positions].sum())
+            kinds = set(map(type, values))
+            self._types[path].update(kind.__name__ for kind in kinds)
+            are_numbers = all(issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in kinds)
+            if are_numbers and (numbers := np.array(values)).dtype != object:
+                self._numbers[path].add(numbers.repeat(repeats[positions]))
+
+    def facts(self) -> list[Facts]:
         return [
-            {"path": list(path), "present": self._totals[name, path], "of": total, "types": sorted(types)}
-            | self.range((name, path))
-            for (owner, path), types in self._types.items()
-            if owner == name
+            {"path": list(path), "present": self._present[path], "of": self._count, "types": sorted(types)}
+            | _facts(self._numbers[path])
+            for path, types in self._types.items()
         ]

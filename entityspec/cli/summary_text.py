@@ -1,6 +1,8 @@
 """A dataset's summary, for people."""
 
-from collections.abc import Sequence
+import math
+import sys
+from collections.abc import Iterator, Sequence
 
 from entityspec.cli import terminal
 from entityspec.cli.summary import Facts
@@ -8,7 +10,8 @@ from entityspec.cli.terminal import number
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import dotted, json_text
 
-_MOST_LABELS, _MOST_KEYS = 5, 60
+_MOST_LABELS, _MOST_ELEMENTS, _MOST_PLAYERS, _MOST_KEYS = 5, 24, 20, 60
+_SHAPE = ["mean", "5%, 50%, 95%", "values"]
 _ENV_LABELS = {
     "kwargs": "keywords",
     "max_episode_steps": "time limit",
@@ -20,10 +23,10 @@ _ENV_LABELS = {
 
 def print_summary(data: Dataset, facts: Facts) -> None:
     endings = ", ".join(f"{facts[name]:,} {name}" for name in ("terminated", "truncated", "incomplete"))
-    rows = [
+    rows: list[tuple[str, ...]] = [
         ("env", facts["env_id"] or "unknown"),
         ("episodes", f"{facts['episodes']:,}: {endings}"),
-        ("steps", number(facts["steps"])),
+        ("steps", number(facts["steps"]) + f", of which players sat out {facts['sat_out']:,}" * bool(facts["sat_out"])),
         ("files", f"{facts['files']:,}, {terminal.size(facts['bytes'])}"),
     ]
     rows += terminal.unsealed_rows(facts["unsealed"])
@@ -35,27 +38,40 @@ def print_summary(data: Dataset, facts: Facts) -> None:
     if facts["returns"]:
         spreads = [(name, *map(number, facts[name].values())) for name in ("returns", "lengths")]
         _section("Complete episodes", ["", *facts["returns"]], spreads)
+        players = [(name, *map(number, each.values())) for name, each in facts["players"].items()]
+        _section("Returns by player", ["player", "episodes", *facts["returns"]], players, _MOST_PLAYERS)
     if data.entity_spec:
         terminal.heading("Spec")
         terminal.lines(data.entity_spec)
     entities = facts["entities"].items()
-    _section("Entities", ["entity", "rows", "mean", "max_count", "of the cap"], [_entity(*each) for each in entities])
+    header = ["entity", "rows", "max_count", "of the cap", *_SHAPE]
+    _section("Entities", header, [_entity(*each) for each in entities])
     owners = [(name, entity["features"]) for name, entity in entities] + [("global", facts["globals"])]
-    features = [(f"{owner}.{name}", *_feature(each)) for owner, named in owners for name, each in named.items()]
-    _section("Features", ["feature", "seen", "declared", "commonest"], features)
-    actions = [(name, _seen(each), _commonest(each)) for name, each in facts["actions"].items()]
-    _section("Actions", ["action", "seen", "commonest"], actions)
-    _section("Other values", ["field", "seen"], [(name, _seen(each)) for name, each in facts["arrays"].items()])
+    features = {f"{owner}.{name}": each for owner, named in owners for name, each in named.items()}
+    rows = [(name, _seen(each), _declared(each), *_shape(each)) for name, each in _by_element(features)]
+    _section("Features", ["feature", "seen", "declared", *_SHAPE], rows)
+    for title, what, name in (("Actions", "action", "actions"), ("Other values", "field", "arrays")):
+        rows = [(name, _seen(each), *_shape(each)) for name, each in _by_element(facts[name])]
+        _section(title, [what, "seen", *_SHAPE], rows)
     for name in ("infos", "extras"):
-        _section(name.title(), ["key", "present", "share", "types", "seen"], list(map(_key, facts[name][:_MOST_KEYS])))
-        if len(facts[name]) > _MOST_KEYS:
-            terminal.lines(f" and {terminal.counted(len(facts[name]) - _MOST_KEYS, 'more key')}, which --json lists")
+        header = ["key", "present", "share", "types", "seen", "mean"]
+        _section(name.title(), header, list(map(_key, facts[name])), _MOST_KEYS)
 
 
-def _section(title: str, header: list[str], rows: Sequence[tuple[str, ...]]) -> None:
+def _section(title: str, header: list[str], rows: Sequence[tuple[str, ...]], most: int | None = None) -> None:
     if rows:
         terminal.heading(title)
-        terminal.table(header, rows)
+        terminal.table(header, rows[:most])
+    if most and len(rows) > most:
+        terminal.lines(f" and {terminal.counted(len(rows) - most, f'more {header[0]}')}, which --json lists")
+
+
+def _by_element(named: Facts) -> Iterator[tuple[str, Facts]]:
+    """Each name with its facts, and after a short vector each of its elements."""
+    for name, facts in named.items():
+        yield name, facts
+        if len(elements := facts.get("elements", ())) <= _MOST_ELEMENTS:
+            yield from ((f"{name}[{position}]", each) for position, each in enumerate(elements))
 
 
 def _share(part: float, whole: float) -> str:
@@ -67,31 +83,41 @@ def _share(part: float, whole: float) -> str:
 def _entity(name: str, entity: Facts) -> tuple[str, ...]:
     rows, cap = entity["rows"], entity["max_count"]
     used = _share(rows["max"] or 0, cap) if cap else ""
-    return name, _seen(rows), number(rows["mean"]), number(cap or "none"), used
+    return name, _seen(rows), number(cap or "none"), used, *_shape(rows)
 
 
 def _seen(facts: Facts) -> str:
     parts = [] if facts.get("min") is None else [f"{number(facts['min'])}..{number(facts['max'])}"]
     parts += [f"{facts['used']:,} of {facts['categories']:,}"] if "used" in facts else []
     parts += [f"{facts['nan']:,} NaN"] if "nan" in facts else []
-    parts += [f"{facts[name]:,} {name}" for name in ("absent", "ignored") if facts.get(name)]
+    parts += [f"{facts[name]:,} {name}" for name in ("absent", "ignored", "illegal") if facts.get(name)]
     return ", ".join(parts)
 
 
-def _commonest(facts: Facts) -> str:
+def _shape(facts: Facts) -> tuple[str, str, str]:
+    """The mean, some quantiles and a histogram; or else the commonest labels."""
     if "true" in facts and facts["total"]:
-        return f"true ({_share(facts['true'], facts['total'])})"
+        return "", "", f"true ({_share(facts['true'], facts['total'])})"
     counts = list(facts.get("commonest", {}).items())[:_MOST_LABELS]
-    common = [(label, count) for label, count in counts if count * 100 >= facts["total"]]
-    return ", ".join(f"{label} ({_share(count, facts['total'])})" for label, count in common)
+    common = [f"{label} ({_share(count, facts['total'])})" for label, count in counts if count * 100 >= facts["total"]]
+    if "mean" not in facts:
+        return "", "", ", ".join(common)
+    quantiles = ", ".join(number(facts["quantiles"][share]) for share in ("5%", "50%", "95%"))
+    is_short = facts.get("used", _MOST_LABELS + 1) <= _MOST_LABELS
+    return number(facts["mean"]), quantiles, ", ".join(common) if is_short else _bars(facts["histogram"]["counts"])
 
 
-def _feature(facts: Facts) -> tuple[str, str, str]:
+def _bars(counts: Sequence[int]) -> str:
+    """Only an empty bin is blank."""
+    bars = " ▁▂▃▄▅▆▇█" if (sys.stdout.encoding or "").lower().startswith("utf") else " .:-=+*%#"
+    return "".join(bars[math.ceil(8 * count / max(counts))] for count in counts)
+
+
+def _declared(facts: Facts) -> str:
     bounds = ["" if facts.get(end) is None else number(facts[end]) for end in ("low", "high")]
-    declared = f"a row of {facts['refers_to']}" if "refers_to" in facts else "..".join(bounds) if any(bounds) else ""
-    return _seen(facts), declared, _commonest(facts)
+    return f"a row of {facts['refers_to']}" if "refers_to" in facts else "..".join(bounds) if any(bounds) else ""
 
 
 def _key(key: Facts) -> tuple[str, ...]:
-    present = key["present"]
-    return dotted(key["path"]), number(present), _share(present, key["of"]), ", ".join(key["types"]), _seen(key)
+    present, mean = key["present"], number(key.get("mean", ""))
+    return dotted(key["path"]), number(present), _share(present, key["of"]), ", ".join(key["types"]), _seen(key), mean

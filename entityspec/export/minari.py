@@ -105,10 +105,12 @@ class _Converter:
         self.spaces = _checked(observation_space, "observation"), _checked(action_space, "action")
         self._infos = _InfoArrays(data, self.notes) if infos else None
         self.info_masks = self._infos.mask_places() if self._infos else []
-        self._skipping = {name: each for name, each in declared_actions(data).items() if each.can_skip}
+        self._sat_out = None if data._turns is None else np.split(data._turns.sat_out, data._stored_offsets[1:-1])
+        self._skipping = [name for name, each in declared_actions(data).items() if each.can_skip or self._sat_out]
+        self._skipping = self._skipping or ["action"] * bool(self._sat_out)  # which no spec declares
         if self._skipping:
             self._acting_key = self._infos.free_name("acting") if self._infos else "acting"
-            self.note(f"infos[{self._acting_key!r}] marks which entries of {list(self._skipping)} were not ignored")
+            self.note(f"infos[{self._acting_key!r}] marks which entries of {self._skipping} were not ignored")
         if incomplete := int((~data.complete).sum()):
             self.note(f"{incomplete:,} incomplete episodes end with neither a termination nor a truncation")
 
@@ -171,20 +173,24 @@ class _Converter:
             rewards=episode.rewards,
             terminations=last & episode.terminated,
             truncations=last & episode.truncated,
-            infos=infos | {self._acting_key: self._acting(episode)} if self._skipping else infos,
+            infos=infos | {self._acting_key: self._acting(number, episode)} if self._skipping else infos,
         )
 
-    def _acting(self, episode: Episode) -> dict[str, Array]:
+    def _acting(self, number: int, episode: Episode) -> dict[str, Array]:
         """A bool for each state and slot of the actions whose entries may be ignored. The last state has no action."""
         schema, spec = schema_of(self.data), self.data.entity_spec
-        assert spec
+        has_turn = np.append(~self._sat_out[number] if self._sat_out else np.ones(len(episode), bool), False)
+        if spec is None or not schema.has_declared_actions:
+            return {"action": has_turn}
         context = ActionContext(spec.layout, tree.take(schema.ragged(episode.observations), slice(-1)), len(episode))
         actions = schema.fixed_actions.unpad(episode.actions, context) if schema.fixed_actions else episode.actions
         rows, padding, acting = mask_ignored(spec.layout, actions, context), spec.compile().padding, {}
-        for name, each in self._skipping.items():
+        for name in self._skipping:
+            each = spec.layout.actions[name]
             acting[name] = np.zeros((len(episode) + 1, *padding.slots(each.actors)), bool)
             real = padding.real_slots(each.actors, context.counts) if each.actors else ...
             acting[name][:-1][real] = ~absent_rows(rows[name])
+            acting[name][~has_turn] = False
         return acting
 
     def _pad_actions(self, actions: tree.Tree, context: ActionContext, episode: Episode) -> tree.Tree:

@@ -10,7 +10,7 @@ import pytest
 
 import entityspec as es
 from entityspec.recording.format import frames
-from entityspec.recording.reading import sampler
+from entityspec.recording.reading import chunks, sampler
 from tests.recording.helpers import (
     BOX,
     TWO,
@@ -37,7 +37,7 @@ def counted(tmp_path_factory):
 def data(request, counted, monkeypatch):
     if request.param == "disk, small blocks":
         monkeypatch.setattr(sampler, "_SHUFFLE_BYTES", 1)
-        monkeypatch.setattr(sampler, "_STREAM_BYTES", 1)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
     data = es.open_dataset(counted.path, in_memory=request.param == "memory")
     return data.load(mmap=True) if request.param == "mmap" else data
 

@@ -6,6 +6,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 
 import entityspec as es
 from entityspec import tree
-from entityspec.recording.reading import sampler
+from entityspec.recording.reading import chunks, sampler
 from tests.recording.helpers import BOX, SNAKE, TWO, record, write_counted
 
 LENGTHS = [3, 1, 300, 7, 2]
@@ -22,7 +23,7 @@ STORES = {"disk": lambda data: data, "memory": es.Dataset.load, "mmap": lambda d
 
 @pytest.fixture(params=STORES)
 def stored(request, monkeypatch):
-    monkeypatch.setattr(sampler, "_STREAM_BYTES", 64)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 640)
     return STORES[request.param]
 
 
@@ -211,7 +212,7 @@ def test_statistics_of_a_padded_recording_leave_the_padding_out(tmp_path):
     found = padded.statistics()
     assert found.observations["unit"].count == real.sum() < real.size
     assert np.allclose(found.observations["unit"].mean, padded[0].observations["unit"][real].mean(axis=0))
-    assert found.actions.count == padded.total_steps
+    assert found.actions["move"].count == real[:-1].sum()
 
 
 def test_transitions_are_indexed_as_trees(snake, stored):
@@ -287,3 +288,26 @@ def test_mmap_holds_more_than_the_process_may(tmp_path):
         for number in range(50):
             writer.add_episode(np.full((101, 200, 200), number, np.uint8), [0] * 100, [0.0] * 100)
     assert subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, tmp_path], text=True) == "too large for memory\n"
+
+
+def peak_of_the_first_batch(data, **options):
+    tracemalloc.start()
+    try:
+        next(data.batches(16, 0, **options))
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_epoch_holds_no_rewards_for_each_of_n_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "_MAX_SUMMED", 1 << 13)
+    data = write(tmp_path, [{"rewards": np.ones(1000)}] * 4)
+    assert peak_of_the_first_batch(data, n_step=100) < 2 * peak_of_the_first_batch(data)
+
+
+def test_an_epoch_weighs_its_buffer_where_a_few_steps_are_crowded(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampler, "_SHUFFLE_BYTES", 1 << 20)
+    space = gym.spaces.Sequence(BOX, stack=True)
+    rows = es.Ragged.from_arrays([np.ones((2000 if step in (46, 47) else 1, 2), "f4") for step in range(101)])
+    data = write(tmp_path, [{"rewards": np.zeros(100), "observations": rows}] * 100, space)
+    assert 1 << 20 < peak_of_the_first_batch(data) < 3 << 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,24 +16,24 @@ from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
-from entityspec.recording.reading.blocks import Block, blocks_of
+from entityspec.recording.reading.blocks import blocks_of
 from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.infos import Infos, values_by_path
-from entityspec.recording.reading.sources import Source
+from entityspec.recording.reading.turns import are_marked
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array
+from entityspec.spec.arrays import Array, absent_rows, mask_rows
 from entityspec.tree import KeyPath, Tree, take
 
 if TYPE_CHECKING:
-    from entityspec.recording.reading.sampler import Sampler
+    from entityspec.recording.reading.steps import Steps
 
 CHUNK_BYTES = 1 << 23
 _MAX_NESTING = 32  # of JSON; what lies deeper is given as its repr
 
 
-def chunks_of(data: Sampler, max_bytes: int | None = None) -> Iterator[Chunk]:
+def chunks_of(data: Steps, max_bytes: int | None = None) -> Iterator[Chunk]:
     """Every step once, in order. A long episode spans several chunks."""
-    declared, done = declared_actions(data), 0
+    done = 0
     for source, episodes in data._sources.runs(data._episodes):
         catalog, start = source.catalog, 0
         numbers = catalog.pieces_of(episodes)
@@ -41,17 +41,17 @@ def chunks_of(data: Sampler, max_bytes: int | None = None) -> Iterator[Chunk]:
         first_steps = catalog.step_offsets[numbers] - catalog.step_offsets[catalog.bounds[episodes]][owners]
         for block in blocks_of(catalog, numbers, max_bytes or CHUNK_BYTES, source.stored_keys):
             part = slice(start, start + len(block.steps))
-            yield Chunk(data, source, block, done + owners[part], first_steps[part], declared)
+            yield Chunk(data, partial(source.read_block, block), done + owners[part], first_steps[part], block.steps)
             start = part.stop
         done += len(episodes)
 
 
-def schema_of(data: Sampler) -> Schema:
+def schema_of(data: Steps) -> Schema:
     """The spaces, spec and form that the dataset shows."""
     return data._sources.schema
 
 
-def declared_actions(data: Sampler) -> dict[str, ActionLayout]:
+def declared_actions(data: Steps) -> dict[str, ActionLayout]:
     """The spec's actions, unless a wrapper has put others in their place."""
     schema = schema_of(data)
     return schema.spec.layout.actions if schema.spec and schema.has_declared_actions else {}
@@ -62,20 +62,15 @@ class Chunk:
 
     `state_keys` and `step_keys` give the position of the episode and `t`. Entity observations and `declared`
     actions are ragged, in whichever form they were recorded.
+
+    It holds `counts` steps of each of the episodes `owners`, from `first_steps` on. `read` gives a field for them.
     """
 
     def __init__(
-        self,
-        data: Sampler,
-        source: Source,
-        block: Block,
-        owners: Positions,
-        first_steps: Positions,
-        declared: dict[str, ActionLayout],
+        self, data: Steps, read: Callable[[str], Tree], owners: Positions, first_steps: Positions, counts: Positions
     ) -> None:
-        self._schema, self._block, self.declared = schema_of(data), block, declared
-        self._field = cache(partial(source.read_block, block))
-        counts = np.array(block.steps, np.int64)
+        self._data, self._schema, self._field = data, schema_of(data), cache(read)
+        self.spec, self.declared, counts = self._schema.spec, declared_actions(data), counts.astype(np.int64)
         starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
         self._before = ranges(starts, counts)
         # A later piece of an episode starts with the state that ended the one before it.
@@ -83,7 +78,6 @@ class Chunk:
         self.state_keys = owners.repeat(counts + 1 - shared), ranges(first_steps + shared, counts + 1 - shared)
         self.step_keys = owners.repeat(counts), ranges(first_steps, counts)
         self._first_pieces = np.flatnonzero(first_steps == 0)
-        self._last_steps = counts.cumsum() - 1
         self.begun: Positions = owners[self._first_pieces]  # the episodes that start here
 
     def __len__(self) -> int:
@@ -110,15 +104,24 @@ class Chunk:
 
     def writer_metadata(self) -> list[dict[Any, Any]]:
         """The writer's metadata for each episode in `begun`. Episodes of one file share one dict."""
-        catalog = self._block.catalog
-        files = catalog.file_numbers[self._block.numbers][self._first_pieces]
-        return [catalog.files[number][1].metadata for number in files.tolist()]
+        return [
+            source.catalog.files[file][1].metadata
+            for source, numbers in self._data._sources.runs(self._data._episodes[self.begun])
+            for file in source.catalog.file_numbers[source.catalog.bounds[numbers]].tolist()
+        ]
 
     def endings(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Whether each step terminated its episode, and whether it truncated it."""
-        flags = np.zeros(len(self), np.uint8)
-        flags[self._last_steps] = self._block.flags
+        sources, episodes = self._data._sources, self._data._episodes[self.step_keys[0]]
+        flags = sources.flags[episodes] * (self.step_keys[1] + 1 == sources.lengths[episodes])
         return flags & TERMINATED != 0, flags & TRUNCATED != 0
+
+    @cached_property
+    def sat_out(self) -> NDArray[np.bool_]:
+        """Whether the player sat each step out, so that the game ignored its action. See `turns.py`."""
+        in_infos, in_extras = self._data._where_marks_count[self.step_keys[0]].T
+        found = in_extras & are_marked(self._field("extras")) if in_extras.any() else np.zeros(len(self), bool)
+        return found | (in_infos & are_marked(self._field("infos"))[self._before]) if in_infos.any() else found
 
     @cached_property
     def _ragged(self) -> Tree:
@@ -142,9 +145,16 @@ class Chunk:
     @cached_property
     def action_rows(self) -> dict[str, Array]:
         """For each `declared` action, the values of all its actors, masked where the game ignored them."""
-        if self._schema.spec and any(layout.can_skip for layout in self.declared.values()):
-            return mask_ignored(self._schema.spec.layout, self.actions, self.context)
-        return {name: rows_of(self.actions[name]) for name in self.declared}
+        if self.spec and any(layout.can_skip for layout in self.declared.values()):
+            rows = mask_ignored(self.spec.layout, self.actions, self.context)
+        else:
+            rows = {name: rows_of(self.actions[name]) for name in self.declared}
+        for name, layout in self.declared.items() if self.sat_out.any() else ():
+            ignored = absent_rows(rows[name]) | self.sat_out.repeat(self.actions[name].lengths if layout.actors else 1)
+            values = np.ma.getdata(rows[name]).astype(np.result_type(rows[name], layout.dtype))
+            values[ignored] = layout.filler()
+            rows[name] = mask_rows(values, ignored)
+        return rows
 
     @cached_property
     def features(self) -> dict[str, list[Array]]:

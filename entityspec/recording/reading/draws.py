@@ -12,18 +12,26 @@ from entityspec.spec.arrays import Array, as_array
 _WEIGHTS_IN_A_GROUP = 128
 
 
-def draw_weighted(weights: ArrayLike, step_offsets: Positions, count: int, rng: np.random.Generator) -> Positions:
-    """Positions of steps, each as likely as its own weight or that of its episode."""
-    given, episodes, steps = as_array(weights), len(step_offsets) - 1, step_offsets.item(-1)
+def checked_weights(weights: ArrayLike, steps: int, episodes: int) -> Array:
+    given = as_array(weights)
     if given.dtype.kind not in "biuf" or given.shape not in ((steps,), (episodes,)):
         raise RecordingError(
             f"weights of shape {given.shape} and dtype {given.dtype}: expected a number for each of the "
             f"{steps:,} steps, or for each of the {episodes:,} episodes"
         )
-    if len(given) == episodes:
-        lengths = np.diff(step_offsets)
-        chosen = _draw_from(given * lengths.astype(np.float64), given, count, rng)
-        return step_offsets[chosen] + rng.integers(lengths[chosen])
+    return given
+
+
+def draw_by_episode(weights: Array, step_offsets: Positions, count: int, rng: np.random.Generator) -> Positions:
+    """Positions of steps, each as likely as the weight of its episode."""
+    lengths = np.diff(step_offsets)
+    chosen = _draw_from(weights * lengths.astype(np.float64), weights, count, rng)
+    return step_offsets[chosen] + rng.integers(lengths[chosen])
+
+
+def draw_by_step(given: Array, count: int, rng: np.random.Generator) -> Positions:
+    """Positions of steps, each as likely as its weight."""
+    steps = len(given)
     # A running sum of all weights is slow, so this draws a group of steps first, and then a step in it.
     starts = np.arange(0, steps, _WEIGHTS_IN_A_GROUP)
     groups = _draw_from(np.add.reduceat(given, starts, dtype=np.float64), given, count, rng)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from entityspec import tree
-from entityspec.encoding.ragged import offsets_of, ranges
+from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.recording.reading.catalog import Keys, Positions
 from entityspec.recording.reading.disk import STATE_FIELDS, Request, take_items
 from entityspec.recording.reading.infos import Infos
@@ -52,6 +52,12 @@ class MemorySteps:
 
     def select(self, keys: Keys) -> MemorySteps:
         return MemorySteps(self._stored, self._offsets, self._slots, keys)
+
+    @property
+    def bytes_of_a_step(self) -> int:
+        """About how much its arrays take for each step, on average."""
+        arrays = [leaf for leaf in tree.leaves(self._columns) if isinstance(leaf, np.ndarray | Ragged)]
+        return 64 + sum(getattr(leaf, "values", leaf).nbytes for leaf in arrays) // self._offsets.item(-1)
 
     def gather(self, *requests: Request) -> Columns:
         """As `gather_from_disk`, with the episodes numbered as in the view."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,18 +15,17 @@ from numpy.typing import ArrayLike, NDArray
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.index import MAX_STEPS, TERMINATED, TRUNCATED
-from entityspec.recording.format.steps import UNEVEN_REWARDS
+from entityspec.recording.format.index import MAX_STEPS
 from entityspec.recording.reading import draws
 from entityspec.recording.reading.catalog import Positions
-from entityspec.recording.reading.chunks import chunks_of, declared_actions
-from entityspec.recording.reading.disk import STATE_FIELDS, Request, gather_from_disk, widened
+from entityspec.recording.reading.disk import Request
 from entityspec.recording.reading.infos import Infos
-from entityspec.recording.reading.memory import Columns, MemorySteps
+from entityspec.recording.reading.measuring import measure
+from entityspec.recording.reading.memory import Columns
 from entityspec.recording.reading.options import SampleOptions, as_integers, checked_options, require_positive
 from entityspec.recording.reading.padding import pad_actions, pad_observations, shared_actions
-from entityspec.recording.reading.sources import Sources
-from entityspec.recording.reading.statistics import DatasetStatistics, statistics_of, without_masked
+from entityspec.recording.reading.statistics import DatasetStatistics
+from entityspec.recording.reading.steps import Steps
 from entityspec.recording.reading.transitions import Transitions
 from entityspec.spec.arrays import Array, Shape
 
@@ -35,30 +34,11 @@ Seed = np.random.Generator | int | None
 STORED_FIELDS = ("observations", "infos", "actions", "extras", "rewards", "discounts")
 _ALL_FIELDS = (*STORED_FIELDS, "next_observations", "next_infos")
 _SHUFFLE_BYTES = 1 << 26
-_STREAM_BYTES = 1 << 23
-_MAX_TABLE_STEPS = 1 << 24
+_MAX_SUMMED = 1 << 17  # rewards that n-step sums hold at a time
 
 
-class Sampler:
-    """The steps of some episodes. A step's position counts through all of them, from 0 to `total_steps`."""
-
-    def __init__(self, sources: Sources, episodes: Positions, memory: MemorySteps | None) -> None:
-        self._sources, self._episodes, self._memory = sources, episodes, memory
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        shown, episodes = np.unique(self._episodes, return_inverse=True)
-        sources = self._sources if len(shown) == len(self._sources.lengths) else self._sources.cut_down(shown)
-        return type(self), (sources, episodes, self._memory)
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        """The number of steps in each episode."""
-        return self._sources.lengths[self._episodes]
-
-    @property
-    def total_steps(self) -> int:
-        """The number of steps in all episodes."""
-        return self._step_offsets.item(-1)
+class Sampler(Steps):
+    """Batches of the steps of some episodes. A step in which the player sat out is a part of its decision before."""
 
     def sample(
         self,
@@ -84,7 +64,11 @@ class Sampler:
         )
         if weights is None:
             return self._transitions(rng.integers(total, size=count), options)
-        return self._transitions(draws.draw_weighted(weights, self._step_offsets, count, rng), options)
+        given = draws.checked_weights(weights, self.total_steps, len(self._episodes))
+        if len(given) == len(self._episodes):
+            return self._transitions(draws.draw_by_episode(given, self._step_offsets, count, rng), options)
+        of_decisions = given if self._turns is None else given[self._turns.positions]
+        return self._transitions(draws.draw_by_step(of_decisions, count, rng), options)
 
     def transitions(
         self,
@@ -102,11 +86,18 @@ class Sampler:
           sum, and `rewards + discounts * value(next_observations)` is the n-step target.
         - `offsets`: both observations become stacks of those at these distances, such as `[-3, -2, -1, 0]`. Past
           the ends of the episode, its first or last observation is repeated.
+
+        Positions at which the player sat out are left out.
         """
         chosen = as_integers("positions", positions)
         if chosen.min() < 0 or chosen.max() >= self.total_steps:
             raise IndexError(f"steps {chosen.min()} to {chosen.max()} of a dataset of {self.total_steps}")
-        return self._transitions(chosen, checked_options(padded, n_step, gamma, offsets))
+        options = checked_options(padded, n_step, gamma, offsets)
+        if self._turns is None:
+            return self._transitions(chosen, options)
+        self._some_steps()
+        decisions = self._turns.positions.searchsorted(chosen[~self._turns.sat_out[chosen]])
+        return self._transitions(decisions, options) if len(decisions) else self._transitions(chosen * 0, options)[:0]
 
     def sample_windows(
         self, count: int, length: int | Sequence[int], rng: Seed = None, *, partial: bool = False, padded: bool = False
@@ -143,15 +134,22 @@ class Sampler:
             positions=self._step_offsets[episodes] + steps,
             valid=valid,
         )
-        return self._padded(batch, steps.shape) if padded else batch
+        return self._with_stored_steps(self._padded(batch, steps.shape) if padded else batch)
+
+    def _with_stored_steps(self, batch: Transitions) -> Transitions:
+        if self._turns is None:
+            return batch
+        steps = self._turns.stored_steps(batch.episodes, batch.steps)
+        return evolve(batch, steps=steps, positions=self._turns.positions[batch.positions])
 
     def _draw_whole_windows(
         self, count: int, first: int, last: int, rng: np.random.Generator
     ) -> tuple[Positions, Positions]:
         window_offsets = offsets_of(np.maximum(self._last_steps[0] + 1 - (last - first), 0))
         if not window_offsets[-1]:
+            longest = np.diff(self._step_offsets).max(initial=0)
             raise RecordingError(
-                f"no episode has {last - first + 1} steps: the longest has {self.lengths.max(initial=0)} "
+                f"no episode has {last - first + 1} steps: the longest has {longest} "
                 "(lower length, or give partial=True)"
             )
         windows = rng.integers(window_offsets[-1], size=count)
@@ -179,8 +177,9 @@ class Sampler:
         require_positive("size", size)
         if len(pair := as_integers("shard", shard)) != 2 or not 0 <= pair[0] < pair[1]:
             raise RecordingError(f"shard = {show(shard)}: expected (rank, world_size), with 0 <= rank < world_size")
-        bounds = draws.batch_bounds(self.total_steps, size, pair.item(0), pair.item(1), drop_last)
-        share = [self.total_steps * rank // pair.item(1) for rank in (pair.item(0), pair.item(0) + 1)]
+        total = self._step_offsets.item(-1)
+        bounds = draws.batch_bounds(total, size, pair.item(0), pair.item(1), drop_last)
+        share = [total * rank // pair.item(1) for rank in (pair.item(0), pair.item(0) + 1)]
         options = checked_options(padded, n_step, gamma, offsets)
         return self._epoch(share, bounds - bounds[0], np.random.default_rng(rng), options)
 
@@ -199,18 +198,36 @@ class Sampler:
                 yield self._transitions(positions[start:stop].copy(), options)
             return
         order = rng.permutation(len(starts))
-        starts, lengths = starts[order], lengths[order]
-        stacked = 1 if options.offsets is None else len(options.offsets)
-        in_a_buffer = max(1, _SHUFFLE_BYTES // (self._bytes_of_a_step * stacked * bounds.item(1)))
-        for first in range(0, len(bounds) - 1, in_a_buffer):
-            cuts = bounds[first : first + in_a_buffer + 1]
-            # What `drop_last` leaves over joins the last buffer, so that any of its steps may be the ones dropped.
-            stop = cuts.item(-1) if cuts[-1] < bounds[-1] else lengths.sum()
-            positions = ranges(*draws.cut_runs(starts, lengths, cuts.item(0), stop))
-            buffer = self._transitions(positions, evolve(options, padded=False))
-            for rows in np.split(rng.permutation(len(positions)), cuts[1:] - cuts[0])[:-1]:
-                yield self._padded(buffer[rows], options.stack_shape(len(rows))) if options.padded else buffer[rows]
+        for buffer, cuts in self._buffers(starts[order], lengths[order], bounds, evolve(options, padded=False)):
+            for rows in np.split(rng.permutation(len(buffer)), cuts)[:-1]:
+                batch = buffer[rows]
+                yield self._with_stored_steps(
+                    self._padded(batch, options.stack_shape(len(rows))) if options.padded else batch
+                )
             del buffer
+
+    def _buffers(
+        self, starts: Positions, lengths: Positions, bounds: Positions, options: SampleOptions
+    ) -> Iterator[tuple[Transitions, Positions]]:
+        """The runs' steps, about `_SHUFFLE_BYTES` at a time, and where the batches end in each buffer.
+
+        Steps differ in size, so a buffer is filled part by part, and weighed as it grows. A part is at most as long
+        as all before it, which in this random order tell how much it will take.
+        """
+        parts, first, done, held, total = list[dict[str, Any]](), 0, 0, 0, 0
+        while done < len(bounds) - 1:
+            fitting = min(_SHUFFLE_BYTES // 4, _SHUFFLE_BYTES - held) * done // max(total, 1)
+            start, done = bounds.item(done), min(done + min(done, fitting) + 1, len(bounds) - 1)
+            # What `drop_last` leaves over joins the last buffer, so that any of its steps may be the ones dropped.
+            stop = bounds.item(done) if done < len(bounds) - 1 else lengths.sum()
+            parts.append(vars(self._decisions(ranges(*draws.cut_runs(starts, lengths, start, stop)), options)))
+            size = sum(map(_size_of, tree.leaves(parts[-1])))
+            held, total = held + size, total + size
+            if held >= _SHUFFLE_BYTES or done == len(bounds) - 1:
+                # Field by field, so that the steps are not all in memory twice.
+                joined = ((name, tree.concatenate([part.pop(name) for part in parts])) for name in list(parts[0]))
+                yield Transitions(**dict(joined)), bounds[first + 1 : done + 1] - bounds[first]
+                parts, first, held = [], done, 0
 
     def returns_to_go(self, gamma: float = 1.0) -> NDArray[np.float64]:
         """For each step, the discounted sum of the rewards from it to the end of its episode.
@@ -220,70 +237,31 @@ class Sampler:
         gamma = checked_options(False, 1, gamma, None).gamma
         if not self.total_steps:
             return np.empty(0)
-        fields = tree.concatenate(self._stream(("rewards", "discounts")))
-        return draws.returns_to_go(fields["rewards"], fields["discounts"], self._step_offsets, gamma)
+        if self._turns is not None:
+            return self._turns.returns_to_go(gamma)
+        return draws.returns_to_go(*self._stored_rewards(), self._step_offsets, gamma)
 
     def statistics(self) -> DatasetStatistics:
-        """The count, mean, std, min and max of each feature of the observations, actions and rewards.
+        """The statistics of the stored arrays, for normalising, and of each feature and action in its own units.
 
-        Observed entities are counted by their rows, without the rows that pad them, and ragged actions without the
-        entries that the game ignored.
+        Only real values count: no padding, no absent value, and no entry that the game ignored. So ragged, padded
+        and flat recordings of the same games give the same.
         """
         self._some_steps()
-        schema = self._sources.schema
-        parts = self._stream(DatasetStatistics._fields)
-        if schema.form == "padded":
-            parts = (part | {"observations": schema.ragged(part["observations"])} for part in parts)
-        found = statistics_of(parts)
-        whole = Sampler(self._sources.whole(), self._episodes, None)  # any key may tell what was ignored
-        if whole._sources.schema.form == "ragged" and any(each.can_skip for each in declared_actions(whole).values()):
-            found["actions"] |= statistics_of(tree.map(without_masked, each.action_rows) for each in chunks_of(whole))
-        return DatasetStatistics(**found)
+        keys = self._sources.each[0].keys
+        if keys is None or self._sources.whole_schema.spec is None:
+            return measure(self._chunks())
+        return measure(Steps(self._sources.whole(), self._episodes, None)._chunks(), keys)  # any key may be a mask
 
     def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
         """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
         schema = self._sources.whole_schema
         return pad_observations(schema, observations), pad_actions(schema, actions, observations)
 
-    def _some_steps(self) -> int:
-        """The number of steps, which must not be 0."""
-        if not len(self._episodes):
-            raise RecordingError(f"there are no episodes to sample in this view of {self._sources.path}")
-        return self.total_steps
-
-    @cached_property
-    def _step_offsets(self) -> Positions:
-        return offsets_of(self.lengths)
-
-    @cached_property
-    def _last_steps(self) -> tuple[Positions, Positions, Positions]:
-        """The last step of each episode; the same if it terminated, or else -1; and the same if it was truncated."""
-        last, flags = self.lengths - 1, self._sources.flags[self._episodes]
-        return last, np.where(flags & TERMINATED, last, -1), np.where(flags & TRUNCATED, last, -1)
-
-    @cached_property
-    def _episode_of_each_step(self) -> Array | None:
-        """A table that saves the search, which would take a third of the time of a sample from memory."""
-        if self._memory is None or self.total_steps > _MAX_TABLE_STEPS:
-            return None
-        count = len(self._episodes)
-        return np.arange(count, dtype=np.min_scalar_type(count)).repeat(self.lengths)
-
-    def _locate(self, positions: Positions) -> tuple[Positions, Positions]:
-        """Each position's episode, and its step in that."""
-        if (table := self._episode_of_each_step) is None:
-            episodes = self._step_offsets.searchsorted(positions, "right") - 1
-        else:
-            episodes = table.take(positions).astype(np.int64)
-        return episodes, positions - self._step_offsets[episodes]
-
-    def _gather(self, *requests: Request) -> Columns:
-        if self._memory is not None:
-            return self._memory.gather(*requests)
-        numbered = [each._replace(episodes=self._episodes[each.episodes]) for each in requests]
-        return gather_from_disk(self._sources, *numbered)
-
     def _transitions(self, positions: Positions, options: SampleOptions) -> Transitions:
+        return self._with_stored_steps(self._decisions(positions, options))
+
+    def _decisions(self, positions: Positions, options: SampleOptions) -> Transitions:
         episodes, steps = self._locate(positions)
         if options.n_step == 1 and options.gamma == 1 and options.offsets is None:
             fields, ends = self._gather(Request(_ALL_FIELDS, episodes, steps)), steps
@@ -324,11 +302,17 @@ class Sampler:
         if options.n_step == 1 and options.gamma == 1:
             return self._gather(*requests, Request(STORED_FIELDS[1:], episodes, steps))
         fields = self._gather(*requests, Request(("infos", "actions", "extras"), episodes, steps))
+        size = max(1, _MAX_SUMMED // (int((ends - steps).max()) + 1))
+        parts = [slice(start, start + size) for start in range(0, len(steps), size)]
+        sums = [self._sums(episodes[part], steps[part], ends[part], options.gamma) for part in parts]
+        return fields | (sums[0] if len(sums) == 1 else tree.concatenate(sums))
+
+    def _sums(self, episodes: Positions, steps: Positions, ends: Positions, gamma: float) -> Columns:
         counts = ends - steps + 1
         between = np.minimum(steps[:, None] + np.arange(counts.max()), ends[:, None])
         paid = self._gather(Request(("rewards", "discounts"), episodes[:, None], between))
-        rewards, discounts = draws.n_step_sums(paid["rewards"], paid["discounts"], counts, options.gamma)
-        return fields | {"rewards": rewards, "discounts": discounts}
+        rewards, discounts = draws.n_step_sums(paid["rewards"], paid["discounts"], counts, gamma)
+        return {"rewards": rewards, "discounts": discounts}
 
     def _padded(self, batch: Transitions, shape: Shape) -> Transitions:
         """The batch in fixed shapes. Its observations have the leading axes `shape`."""
@@ -350,37 +334,6 @@ class Sampler:
             actions=pad(partial(pad_actions, observations=acted_on), batch.actions, batch.steps.shape),
             next_observations=pad(pad_observations, batch.next_observations, shape),
         )
-
-    @cached_property
-    def _bytes_of_a_step(self) -> int:
-        """About how much memory a transition takes, going by a few of them."""
-        positions = np.linspace(0, self.total_steps - 1, 8).astype(np.int64)
-        return sum(map(_size_of, tree.leaves(self._transitions(positions, SampleOptions())))) // len(positions)
-
-    def _stream(self, names: tuple[str, ...]) -> Iterator[Columns]:
-        """Every step and every state once, in order, in parts of a few megabytes."""
-        shapes = set()
-        for part in self._stream_from_disk(names) if self._memory is None else self._stream_from_memory(names):
-            shapes.add(tuple(part[name].shape[1:] for name in ("rewards", "discounts") if name in part))
-            if len(shapes) > 1:
-                raise RecordingError(f"{self._sources.path}: {UNEVEN_REWARDS}")
-            yield part
-
-    def _stream_from_disk(self, names: tuple[str, ...]) -> Iterator[Columns]:
-        for chunk in chunks_of(self, _STREAM_BYTES):
-            fields = {name: chunk.states(name) if name in STATE_FIELDS else chunk.steps(name) for name in names}
-            yield {name: widened(batch, self._sources.dtypes, name) for name, batch in fields.items()}
-
-    def _stream_from_memory(self, names: tuple[str, ...]) -> Iterator[Columns]:
-        of_states = tuple(name for name in names if name in STATE_FIELDS)
-        of_steps = tuple(name for name in names if name not in STATE_FIELDS)
-        count = max(1, 2 * _STREAM_BYTES // self._bytes_of_a_step if of_states else _STREAM_BYTES // 64)
-        for start in range(0, self.total_steps, count):
-            episodes, steps = self._locate(np.arange(start, min(start + count, self.total_steps)))
-            after_last = np.flatnonzero(steps == self._last_steps[0][episodes]) + 1
-            states = np.insert(episodes, after_last, episodes[after_last - 1])
-            times = np.insert(steps, after_last, steps[after_last - 1] + 1)
-            yield self._gather(Request(of_states, states, times), Request(of_steps, episodes, steps))
 
 
 def _reshaped(batch: tree.Tree, axes: int, shape: Shape) -> tree.Tree:
