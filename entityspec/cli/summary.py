@@ -78,7 +78,7 @@ def _spread(values: Array) -> Facts | None:
 
 
 def _returns_by_player(complete: Dataset) -> Facts:
-    played = complete[complete._games.any(axis=1)]
+    played = complete[np.flatnonzero(complete._games.any(axis=1))]
     episodes, returns = defaultdict(list), played.returns
     for chunk in chunks_of(played):
         for number, start in zip(chunk.begun.tolist(), chunk.starts(), strict=True):

@@ -187,8 +187,9 @@ def test_inspect_counts_caps_ranges_and_infos(run, wrapper):
     facts = json.loads(run("inspect d --json").stdout)
     food = facts["entities"]["food"]
     assert (facts["episodes"], facts["terminated"], facts["steps"], facts["returns"]["mean"]) == (2, 2, 2, 2)
-    assert (food["max_count"], food["rows"]) == (4, {"min": 0, "max": 3, "mean": 1.5})
-    assert food["features"]["x"] == {"min": 2, "max": 4, "low": 0, "high": 8}
+    assert (food["max_count"], *map(food["rows"].get, ("min", "max", "mean"))) == (4, 0, 3, 1.5)
+    assert food["features"]["x"].items() >= {"min": 2, "max": 4, "mean": 3, "low": 0, "high": 8}.items()
+    assert food["features"]["x"]["histogram"] == {"counts": [2, 2, 2], "edges": [1.5, 2.5, 3.5, 4.5]}
     assert food["features"]["size"].items() >= {"min": 5, "max": 7, "used": 2, "commonest": {"7": 4, "5": 2}}.items()
     assert facts["globals"]["mood"]["commonest"] == {"calm": 4}
     assert facts["actions"]["eat"]["commonest"] == {"yes": 2}
@@ -197,7 +198,7 @@ def test_inspect_counts_caps_ranges_and_infos(run, wrapper):
         (["end", "why"], 2, None),
     ]
     assert es.Spec.from_dict(facts["entity_spec"]) == spec
-    assert "food 0..3 1.5 4 75%" in " ".join(run("inspect d").stdout.split())
+    assert "food 0..3 4 75% 1.5 0, 0, 3 █ █" in " ".join(run("inspect d").stdout.split())
 
 
 def test_inspect_with_nan_and_with_no_complete_episode(run):
@@ -205,7 +206,7 @@ def test_inspect_with_nan_and_with_no_complete_episode(run):
         assert json.loads(run("inspect d --json").stdout)["episodes"] == 0
         writer.add_episode([0, 1, 2], [0, 1], [np.nan, np.inf])
     facts = json.loads(run("inspect d --json").stdout, parse_constant=pytest.fail)
-    assert (facts["returns"], facts["arrays"]["reward"]) == (None, {"min": "inf", "max": "inf", "nan": 1})
+    assert (facts["returns"], *map(facts["arrays"]["reward"].get, ("min", "max", "nan"))) == (None, "inf", "inf", 1)
     assert "1 incomplete" in run("inspect d").stdout
 
 

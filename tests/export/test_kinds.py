@@ -159,13 +159,18 @@ def test_minari_pads_type_by_type_and_marks_what_counts(data, tmp_path):
 def test_inspect_counts_only_what_is_there(data):
     facts = json.loads(inspected(data, "--json"))
     unit, actions = facts["entities"]["unit"]["features"], facts["actions"]
-    assert unit["cooldown"] == {"min": 4, "max": 9, "low": 2, "high": 9, "absent": 1}
-    assert unit["holding"] == {"min": 0, "max": 1, "low": 0, "high": 2, "refers_to": "item", "absent": 1}
+    assert unit["cooldown"].items() >= {"min": 4, "max": 9, "low": 2, "high": 9, "absent": 1}.items()
+    assert (unit["cooldown"]["mean"], unit["cooldown"]["quantiles"]["50%"]) == (pytest.approx(22 / 3), 9)
+    assert (
+        unit["holding"].items() >= {"min": 0, "max": 1, "low": 0, "high": 2, "refers_to": "item", "absent": 1}.items()
+    )
     assert (unit["status=burning"]["true"], unit["status=burning"]["total"]) == (3, 4)
     assert facts["globals"]["terrain"]["commonest"] == {"grass": 9, "wall": 9}
     assert (actions["order"]["commonest"], actions["order"]["ignored"]) == ({"attack": 3, "move": 2}, 1)
     assert (actions["target"]["commonest"], actions["target"]["ignored"]) == ({"unit[0]": 2, "unit[1]": 1}, 3)
-    assert actions["thrust"] == {"min": -9, "max": 9, "ignored": 2}
+    assert actions["thrust"].items() >= {"min": -9, "max": 9, "ignored": 2}.items()
+    assert [each["mean"] for each in actions["thrust"]["elements"]] == [9, -9]
+    assert actions["order"]["illegal"] == actions["target"]["illegal"] == 0
     text = " ".join(inspected(data).split())
     for part in ("4..9, 1 absent", "a row of item", "true (75%)", "3 ignored"):
         assert part in text

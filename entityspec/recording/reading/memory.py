@@ -56,8 +56,8 @@ class MemorySteps:
     @property
     def bytes_of_a_step(self) -> int:
         """About how much its arrays take for each step, on average."""
-        arrays = [leaf for leaf in tree.leaves(self._columns) if isinstance(leaf, np.ndarray | Ragged)]
-        return 64 + sum(getattr(leaf, "values", leaf).nbytes for leaf in arrays) // self._offsets.item(-1)
+        leaves = [leaf.values if isinstance(leaf, Ragged) else leaf for leaf in tree.leaves(self._columns)]
+        return 64 + sum(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray)) // self._offsets.item(-1)
 
     def gather(self, *requests: Request) -> Columns:
         """As `gather_from_disk`, with the episodes numbered as in the view."""

@@ -122,8 +122,8 @@ class Distribution:
         if isinstance(self.labels, range | None):
             first = self.labels.start if self.labels else 0
             shares = weights / count
-            mean = values @ shares if least < most else least
-            std = np.sqrt(np.square(values - mean) @ shares)
+            mean = float(values @ shares) if least < most else least
+            std = math.sqrt(np.square(values - mean) @ shares)
             self._add_moments(count, first + mean, std, first + least, first + most)
         else:
             self.count += count
