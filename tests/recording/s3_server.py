@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 KEY, SECRET = "made-up-key", "made-up-secret"
+WRITER = {"key": "made-up-writer", "secret": "another-secret"}  # reads and writes files, and administers nothing
 
 
 def free_ports(count):
@@ -21,7 +22,9 @@ def running(folder):
     import s3fs
 
     identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    credentials = [{"accessKey": WRITER["key"], "secretKey": WRITER["secret"]}]
+    writer = {"name": "writer", "credentials": credentials, "actions": ["Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, writer]}))
     names = [f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     flags = ports | {

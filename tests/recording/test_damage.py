@@ -87,12 +87,14 @@ def test_every_cut_of_an_open_file_gives_an_exact_prefix(small):
         if size < small.frames[1].offset:
             with pytest.raises(es.RecordingError, match="stopped before it stored anything"):
                 small.open(small.unclosed[:size])
-        else:
-            data = small.open(small.unclosed[:size])
-            assert data.total_steps == sum(end <= size for _, end in small.pieces)
-            assert data.unsealed == [small.path]
-            assert "unsealed" in repr(data)
-            small.assert_true(data)
+            with pytest.raises(es.RecordingError, match="stopped before it stored anything"):
+                es.verify_dataset(small.path)
+            continue
+        data = small.open(small.unclosed[:size])
+        assert data.total_steps == sum(end <= size for _, end in small.pieces)
+        assert data.unsealed == [small.path]
+        assert "unsealed" in repr(data)
+        small.assert_true(data)
         if size % 7 == 0:
             report = es.verify_dataset(small.path)
             assert (report.ok, report.unsealed) == (True, [small.path])
@@ -115,8 +117,8 @@ def test_no_flipped_byte_gives_wrong_data_or_goes_unseen(small, sealed):
     for position in range(small.first_byte, len(whole)):
         flipped = bytearray(whole)
         flipped[position] ^= 1 << position % 8
-        with contextlib.suppress(es.RecordingError):
-            assert_identical(contents(small.open(flipped)), small.contents)
+        with pytest.raises(es.RecordingError):
+            contents(small.open(flipped))
         salvaged = small.open(flipped, salvage=True)
         hit = [start <= position < end for start, end in small.pieces]
         assert salvaged.total_steps == 4 - any(hit) - hit[1]  # a piece is no use without the one before it
@@ -155,7 +157,20 @@ def test_frames_that_are_missing_repeated_or_moved_are_noticed(small):
 
 
 def test_zeros_after_a_power_cut_are_a_torn_tail(small):
-    assert small.open(small.bytes[: small.pieces[-1][0]] + bytes(9000)).total_steps == 3
+    assert small.open(small.unclosed[: small.pieces[-1][0]] + bytes(9000)).total_steps == 3
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_verify_and_open_agree_wherever_zeros_start(small, closed):
+    whole = small.bytes if closed else small.unclosed
+    for size in range(small.frames[1].offset, len(whole.rstrip(b"\0")), 3):
+        try:
+            found = len(contents(small.open(whole[:size].ljust(len(whole), b"\0"))))
+        except es.RecordingError:
+            found = None
+        report = es.verify_dataset(small.path)
+        assert found == (report.episodes if report.ok else None)
+        assert not (closed and report.ok)
 
 
 def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
@@ -166,7 +181,7 @@ def test_the_index_is_only_a_cache(tmp_path, monkeypatch):
     flipped = bytearray(only_file(tmp_path).read_bytes())
     flipped[-frames.HEADER_BYTES - 5] ^= 1
     only_file(tmp_path).write_bytes(flipped)
-    assert_identical(contents(es.open_dataset(tmp_path)), expected)
+    assert_identical(contents(es.open_dataset(tmp_path, salvage=True)), expected)
     assert "no steps are lost" in str(*es.verify_dataset(tmp_path).damage)
 
 
@@ -278,7 +293,7 @@ def test_a_file_of_version_1_keeps_its_promises_when_cut_or_flipped(tmp_path):
     for position in [second.offset, *range(piece.offset - 1, len(whole), 7)]:
         assert_identical(opened(whole[:position]), expected * (position >= piece.end))
         flipped = whole[:position] + bytes([whole[position] ^ 1 << position % 8]) + whole[position + 1 :]
-        with contextlib.suppress(es.RecordingError):
-            assert_identical(opened(flipped), expected)
+        with pytest.raises(es.RecordingError):
+            opened(flipped)
         assert_identical(opened(flipped, salvage=True), expected * (not piece.offset <= position < piece.end))
         assert not es.verify_dataset(path).ok

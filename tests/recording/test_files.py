@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -45,6 +46,7 @@ def test_blocks_that_a_power_cut_zeroed_are_a_torn_tail(tmp_path):
     expected = contents(write_counted(tmp_path, [1, 40, 2, 3] * 6))
     path = only_file(tmp_path)
     whole = path.read_bytes()
+    whole = whole[:16] + frames.OPEN + whole[17:]
     with path.open("rb") as file:
         ends = [header.end for header in frames.scan(file, path) if header.kind == frames.STEPS]
     for cut in range(1024, len(whole), 512):
@@ -145,3 +147,24 @@ def test_saving_metadata_that_only_the_first_release_took_is_a_clear_error(tmp_p
     data[0]._catalog.files[0][1].metadata["when"] = msgpack.Timestamp(1)
     with pytest.raises(es.RecordingError, match="Timestamp is not plain data"):
         data.save(tmp_path / "copy")
+
+
+def test_fsync_on_macos_empties_the_cache_of_the_drive(tmp_path, monkeypatch):
+    fcntl, calls = pytest.importorskip("fcntl"), []
+    with es.Writer(tmp_path, TWO, TWO, fsync=True) as writer, monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        patch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+        patch.setattr(fcntl, "fcntl", lambda descriptor, command: calls.append(command))
+        add(writer, "synced")
+        assert calls == [51]
+        patch.setattr(fcntl, "fcntl", fail)
+        with pytest.raises(es.RecordingError, match="Input/output error"):
+            add(writer, "failed")
+
+
+def test_a_failing_disk_is_not_damage(tmp_path, monkeypatch):
+    write_counted(tmp_path, [1])
+    monkeypatch.setattr(frames, "read_from", fail)
+    for use in (partial(es.open_dataset, salvage=True), es.verify_dataset):
+        with pytest.raises(es.RecordingError, match=r"cannot read .*esrec: Input/output error$"):
+            use(tmp_path)

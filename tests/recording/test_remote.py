@@ -11,9 +11,10 @@ import pytest
 import entityspec as es
 from entityspec import tree
 from tests.recording import s3_server
-from tests.recording.helpers import TWO, assert_identical, contents, write_counted
+from tests.recording.helpers import TWO, assert_identical, contents, record, write_counted
 
 s3fs = pytest.importorskip("s3fs")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +82,24 @@ def test_failures_name_the_url(tmp_path, options):
 def test_another_file_system(tmp_path):
     local = write_counted(tmp_path / "local", [3])
     assert_identical(contents(local.save((tmp_path / "new" / "folder").as_uri())), contents(local))
+
+
+def test_a_mistyped_bucket_is_not_created(tmp_path, options):
+    with pytest.raises(es.RecordingError, match="cannot write to s3://bukcet/run"):
+        write_counted(tmp_path, [3]).save("s3://bukcet/run", storage_options=options | s3_server.WRITER)
+    assert s3fs.S3FileSystem(**options).ls("", refresh=True) == ["bucket"]
+
+
+def test_saving_several_files_asks_for_nothing_outside_their_prefix(tmp_path, options, monkeypatch):
+    for limit in (1, 2):
+        record(gym.make("CartPole-v1", max_episode_steps=limit), tmp_path)
+    limited, call, calls = options | s3_server.WRITER, s3fs.S3FileSystem._call_s3, []
+
+    async def noting(self, method, *arguments, **keywords):
+        calls.append((method, keywords.get("Key") or keywords.get("Prefix") or ""))
+        return await call(self, method, *arguments, **keywords)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", noting)
+    assert es.open_dataset(tmp_path).save("s3://bucket/team/run", storage_options=limited).lengths.tolist() == [1, 2]
+    assert calls
+    assert [each for each in calls if not each[1].startswith("team/")] == []

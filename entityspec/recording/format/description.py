@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -23,6 +23,8 @@ from entityspec.spec import Spec
 
 Form = Literal["ragged", "padded", "flat"]
 COPIES = 2  # a file starts with its description twice, as nothing can be salvaged without it
+UNFINISHED = ".saving"  # while a folder has the file GROUP.saving, its files *.GROUP.esrec are not all there
+SAVED_FROM = "entityspec:saved_from"  # in a file's metadata, where earlier releases let it pass
 # The fields of a frame, in their order, with what each has a value for.
 FIELDS = {
     **dict.fromkeys(("observations", "infos", "ids"), STATE),
@@ -126,6 +128,22 @@ def form_of(spec: Spec, observation_space: Space[Any]) -> Form | None:
         return None
 
 
+def spec_of_changed(
+    spec: Spec | None, observation_space: Space[Any] | None, action_space: Space[Any] | None
+) -> Spec | None:
+    """The spec of what a transform makes of steps of `spec`, where it changes these spaces and not those that are None.
+
+    Equal shapes do not show that values mean the same, so only a space that carries its spec has one.
+    """
+    if observation_space is not None:
+        new: Spec | None = getattr(observation_space, "entity_spec", None)
+        return new if new and (action_space is not None or not spec or new.actions == spec.actions) else None
+    if spec is None or action_space is None:
+        return spec
+    forms = (Schema(env.observation_space(spec), action_space, spec, form) for form in ("ragged", "padded"))
+    return None if any(each.has_declared_actions for each in forms) else spec
+
+
 class Description(NamedTuple):
     """The content of a file's first frame. Only `schema` must agree between the files of a dataset."""
 
@@ -134,11 +152,20 @@ class Description(NamedTuple):
     env_id: str | None
     metadata: dict[Any, Any]
     env_spec: dict[str, Any] | None = None  # see `env_specs`; version 1 has none
+    saved_from: tuple[dict[str, Any], ...] = ()  # stored in `metadata`
 
 
 def recordings_in(path: Path) -> list[Path]:
     """The files of the dataset at `path`."""
-    return [path] if path.is_file() else [path / name for name in sorted(recording_names(path))]
+    return [path] if path.is_file() else [path / name for name in whole_recordings(_names_in(path))]
+
+
+def whole_recordings(names: Iterable[str]) -> list[str]:
+    """Of the names in a folder, those of recordings, sorted, except those of a save that has not finished."""
+    names = sorted(names)
+    groups = (name.lower().removesuffix(UNFINISHED) for name in names if name.lower().endswith(UNFINISHED))
+    hidden = tuple(f".{group}{frames.SUFFIX}" for group in groups)
+    return [name for name in names if is_recording_name(name) and not name.lower().endswith(hidden)]
 
 
 def is_recording_name(name: str) -> bool:
@@ -148,11 +175,14 @@ def is_recording_name(name: str) -> bool:
 
 def recording_names(folder: Path) -> Iterator[str]:
     """The names of a folder's recordings, in no order. The folder is listed only as far as they are asked for."""
+    return filter(is_recording_name, _names_in(folder))
+
+
+def _names_in(folder: Path) -> Iterator[str]:
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
-                if is_recording_name(entry.name):
-                    yield entry.name
+                yield entry.name
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
@@ -160,9 +190,9 @@ def recording_names(folder: Path) -> Iterator[str]:
 
 
 def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, list[Damage]]:
-    """The first intact copy and any damage before it. A file that was cut this early has neither."""
-    damage = []
-    for found in islice(frames.scan(file, path), 2 * COPIES):
+    """The first intact copy and any damage to it or the other. A file that was cut this early has neither."""
+    damage: list[Damage] = []
+    for found in (headers := islice(frames.scan(file, path), 2 * COPIES)):
         if isinstance(found, Damage):
             damage.append(found)
             continue
@@ -171,28 +201,42 @@ def read_description(file: BinaryIO, path: Path) -> tuple[Description | None, li
             if found.kind != frames.DESCRIPTION:
                 return None, damage or [Damage(path, offset, "the file has no description")]
             plain = values.unpack(frames.content_of(file, found))
-            match description := Description(**plain):
-                case (bytes(), int(), str() | None, dict(), dict() | None):
-                    return description, damage
+            saved_from = tuple(map(dict, plain["metadata"].pop(SAVED_FROM, ())))
+            match description := Description(**plain, saved_from=saved_from):
+                case (bytes(), int(), str() | None, dict(), dict() | None, _):
+                    return description, damage or _damage_in_spare(file, path, next(headers, None))
             raise ValueError("a field has the wrong type")
         except values.MALFORMED as error:
             damage.append(Damage(path, offset, f"the description cannot be read: {error}"))
     return None, damage
 
 
+def _damage_in_spare(file: BinaryIO, path: Path, found: frames.Header | Damage | None) -> list[Damage]:
+    if not isinstance(found, frames.Header):
+        return [found] if found else []
+    try:
+        frames.payload_of(frames.read_from(file, found.offset, found.end - found.offset), None, len(found.raw))
+    except ValueError as error:
+        return [Damage(path, found.offset, f"frame {found.number} cannot be read: {error}; no steps are lost")]
+    return []
+
+
 def require_same(first: bytes, first_name: object, second: bytes, second_name: object) -> None:
     """Raise, naming the difference, unless two packed schemas are the same."""
     if first == second:
         return
+    remedy = "each needs a folder and a dataset of its own"
     try:
         # As this release would write them, in case another release wrote one differently.
-        difference = _difference(Schema.unpack(first).plain, Schema.unpack(second).plain)
+        schemas = Schema.unpack(first), Schema.unpack(second)
+        difference = _difference(*(each.plain for each in schemas))
+        if all(each.spec for each in schemas):
+            remedy = "open_dataset(..., spec=newer) reads both as one, but each spec is recorded into its own folder"
     except (*values.MALFORMED, RecordingError):
         difference = "or in the first, the spaces are malformed"
     if difference is not None:
         raise RecordingError(
-            f"{first_name} and {second_name} cannot share a dataset: in the second, {difference} "
-            "(keep them in separate folders)"
+            f"{first_name} and {second_name} cannot share a dataset: in the second, {difference} ({remedy})"
         )
 
 

@@ -66,6 +66,10 @@ class Damage(NamedTuple):
         return RecordingError(f"{self} (salvage=True, or --salvage, reads what is intact)")
 
 
+class ReadFailure(RecordingError):
+    """A disk, a network or a server gave no bytes. That says nothing about the file, so it is never `Damage`."""
+
+
 class _Codecs(threading.local):
     """Zstandard's contexts are for one thread at a time."""
 
@@ -180,13 +184,13 @@ def scan(file: BinaryIO, path: Path) -> Iterator[Header | Damage]:
     offset = len(PREAMBLE) + (version > 1)
     cut_at = yield from _scan_frames(file, path, HEADER_BYTES_BY_VERSION[version], offset, zeros, end)
     if cut_at is not None and state == CLOSED:
-        yield Damage(path, cut_at, "the file was closed, and has since been cut short: its end is missing")
+        yield Damage(path, cut_at, "the file was closed, and has since been cut short: its end is missing, or is zeros")
 
 
 def _scan_frames(
     file: BinaryIO, path: Path, header_bytes: int, offset: int, zeros: int, end: int
 ) -> Generator[Header | Damage, None, int | None]:
-    """Returns where the whole frames stop, if the file then ends with no seal, no zeros and no damage."""
+    """Returns where the whole frames stop, if the file then ends with no seal and no damage."""
     # A power cut can leave zeros up to the end, from the start of a write or of a block of the disk.
     zeroed_blocks = zeros + -zeros % _SECTOR_BYTES
     expected, problem = 0, None
@@ -197,7 +201,7 @@ def _scan_frames(
         header = Header(offset, raw, *HEADER.unpack_from(raw)[1:])
         if not is_intact(raw) or header.number < expected or header.kind > PAGE or header.size > 2 * MAX_FRAME_BYTES:
             if problem is None and (offset >= zeros or offset + header_bytes > zeroed_blocks):
-                return None
+                return offset
             problem = offset if problem is None else problem
             offset = _next_sync(file, offset + 1, end)
             continue
@@ -208,7 +212,7 @@ def _scan_frames(
         if (stop := header.end) > end:
             break
         if stop > zeroed_blocks and crc32(read_from(file, offset + header_bytes, header.size)) != header.checksum:
-            return None
+            return offset
         yield header
         offset, expected = stop, header.number + 1
         if header.kind == SEAL:

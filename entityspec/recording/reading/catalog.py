@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from functools import cached_property
@@ -26,7 +27,7 @@ from entityspec.recording.format.description import (
     recordings_in,
     require_same,
 )
-from entityspec.recording.format.frames import HEADER_BYTES_BY_VERSION, Damage
+from entityspec.recording.format.frames import HEADER_BYTES_BY_VERSION, Damage, ReadFailure
 from entityspec.recording.format.index import FRAME, PIECE, Listing
 from entityspec.recording.format.pages import LastPages
 from entityspec.recording.format.steps import Frame, LeafReader, read_inline, unpack_start
@@ -56,6 +57,12 @@ def _joined(arrays: list[Array], dtype: DType) -> Array:
     if len(arrays) == 1:
         return arrays[0]
     return np.concatenate([np.empty(0, np.uint8), *(array.view(np.uint8) for array in arrays)]).view(dtype)
+
+
+def require_damage(path: object, error: OSError) -> None:
+    """Raise unless an entry cannot be read as it is no file: a link to nothing, or a folder named as a recording."""
+    if not (isinstance(path, Path) and (isinstance(error, FileNotFoundError) or os.path.isdir(path))):
+        raise ReadFailure(f"cannot read {path}: {error.strerror or error}") from None
 
 
 class Catalog:
@@ -133,7 +140,8 @@ class Catalog:
         try:
             with path.open("rb") as file:
                 return self._list_frames(file, path)
-        except OSError as error:  # such as a link to nothing, or a folder with the name of a recording
+        except OSError as error:
+            require_damage(path, error)
             self._report(Damage(path, 0, f"cannot read it: {error.strerror or error}"))
             return None
 
@@ -233,14 +241,14 @@ class Catalog:
             return frame
         kept = list(last.items())[-_READ_AHEAD:] if number - 1 in last and not self.has_version_1 else []
         try:
-            found = self.read_frames(range(number, min(number + max(len(kept), 1), len(self._frames))))
+            found = self.read_frames(range(number, min(number + max(len(kept), 1), len(self._frames))), True)
         except RecordingError:  # damage further on must not fail this frame
-            found = self.read_frames([number])
+            found = self.read_frames([number], True)
         self._last_frames = dict(kept) | found
         return found[number]
 
-    def read_frames(self, numbers: Iterable[int]) -> dict[int, Frame]:
-        """Read several frames of steps, with each file opened once."""
+    def read_frames(self, numbers: Iterable[int], check: bool = False) -> dict[int, Frame]:
+        """Read several frames of steps, with each file opened once. `check` also reads their own lists of pieces."""
         found, schema, places = {}, self.schema, self.places
         for file, in_file in groupby(numbers, self._frame_files.item):
             path, version = self.files[file][0], self._versions.item(file)
@@ -251,15 +259,17 @@ class Catalog:
                     try:
                         content = frames.decompress(frames.payload_of(next(stored), checksum, header_bytes))
                         pieces = self._pieces[first : first + count]
-                        found[number] = listing.open_frame(schema, path, version, offset, content, pieces, steps)
+                        found[number] = listing.open_frame(schema, path, version, offset, content, pieces, steps, check)
                     except (*MALFORMED, OSError) as error:
                         raise self._unreadable(number, error) from None
         return found
 
     def _unreadable(self, number: int, error: Exception) -> RecordingError:
         path = self.files[self._frame_files[number]][0]
-        if isinstance(error, OSError | Unstorable):
-            return RecordingError(f"cannot read {path if isinstance(error, OSError) else self.path}: {error}")
+        if isinstance(error, OSError):
+            return ReadFailure(f"cannot read {path}: {error}")
+        if isinstance(error, Unstorable):
+            return RecordingError(f"cannot read {self.path}: {error}")
         return Damage(path, int(self._frames["offset"][number]), f"a frame cannot be read: {error}").error()
 
     def column(self, name: str, keys: Keys = None) -> Column:

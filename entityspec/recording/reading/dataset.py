@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
-import gymnasium
 import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
@@ -17,19 +16,21 @@ from numpy.typing import NDArray
 from entityspec import env
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import env_specs, frames
-from entityspec.recording.format.description import Form, Schema, form_of
+from entityspec.recording.format.description import Form, Schema
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS, key_of
+from entityspec.recording.format.values import Unstorable
 from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.reading.episode import Episode
 from entityspec.recording.reading.infos import InfoStream
 from entityspec.recording.reading.memory import MemorySteps
-from entityspec.recording.reading.opening import Place, StorageOptions, destination, open_catalogs
+from entityspec.recording.reading.opening import Place, StorageOptions, open_catalogs
 from entityspec.recording.reading.repeats import without_repeats
-from entityspec.recording.reading.rewriting import rewrite
+from entityspec.recording.reading.rewriting import changed_schema, rewrite
 from entityspec.recording.reading.sampler import STORED_FIELDS, Sampler
-from entityspec.recording.reading.saving import save
+from entityspec.recording.reading.saving import added_metadata, history_of, save
 from entityspec.recording.reading.sources import Source, Sources
 from entityspec.recording.reading.splits import sides_of
+from entityspec.recording.writing.drafts import destination
 from entityspec.recording.writing.snapshots import Transform
 from entityspec.spec import Spec
 from entityspec.spec.arrays import Array
@@ -80,7 +81,7 @@ class Dataset(Sampler, Sequence[Episode]):
     def __init__(self, sources: Sources, episodes: Positions, memory: MemorySteps | None) -> None:
         super().__init__(sources, episodes, memory)
         schema = sources.schema
-        self.path: Path | str = sources.path  # the first that was given; text if it is a URL
+        self.path: Path | str = sources.path  # the first that was given; text, without any password, if it is a URL
         self.observation_space: Space[Any] = schema.observation_space
         self.action_space: Space[Any] = schema.action_space
         self.entity_spec: Spec | None = schema.spec
@@ -93,6 +94,11 @@ class Dataset(Sampler, Sequence[Episode]):
         return {key: value for _, each in self._sources.files for key, value in each.metadata.items()}
 
     @property
+    def saved_from(self) -> list[dict[str, Any]]:
+        """Each `save` that led to these files, oldest first: its source "paths", "episodes" and "transform"."""
+        return history_of(self._sources.files)
+
+    @property
     def env_id(self) -> str | None:
         """The id of the recorded env, if its files name just one."""
         names = {description.env_id for _, description in self._sources.files} - {None}
@@ -103,10 +109,11 @@ class Dataset(Sampler, Sequence[Episode]):
         """The recorded env's id, plain keywords, wrappers and library versions, if its files describe just one env."""
         return env_specs.agreed([description.env_spec for _, description in self._sources.files])
 
-    def make_env(self, **keywords: object) -> gymnasium.Env[Any, Any]:
+    def make_env(self, **keywords: object) -> Any:
         """Make the recorded env. This imports and runs the code that `env_spec` names, so trust the files first.
 
         `keywords` replace the recorded ones. Raises `RecordingError` if some that are needed were not kept.
+        A `BatchEnv` comes as the vector env that it is, with one game unless `num_envs` says.
         """
         return env_specs.make_env(self.env_spec, **keywords)
 
@@ -239,24 +246,30 @@ class Dataset(Sampler, Sequence[Episode]):
         path: Place,
         *,
         transform: Transform | None = None,
+        entity_spec: Spec | None = None,
         observation_space: Space[Any] | None = None,
         action_space: Space[Any] | None = None,
+        metadata: Mapping[Any, object] | None = None,
         storage_options: StorageOptions = None,
     ) -> Dataset:
         """Copy these episodes, with their ids, into the dataset in the folder or at the URL `path`, and open that.
 
-        `transform` gets each `Step`, as a recorder's does. Give the spaces that it changes.
+        It adds all of them, or none if it fails or is killed. `saved_from` then says where they came from.
+
+        - `transform` gets each `Step`, as a recorder's does.
+        - `entity_spec` is the spec of what it gives, if that is another. Without one, give the spaces that it changes.
+        - `metadata` is added to the writers' metadata, and replaces their items of the same names.
         """
-        schema = self._sources.schema
-        if observation_space is not None or action_space is not None:
-            seen = schema.observation_space if observation_space is None else observation_space
-            form = form_of(schema.spec, seen) if schema.spec else None
-            taken = schema.action_space if action_space is None else action_space
-            schema = Schema(seen, taken, schema.spec if form else None, form)
-        with destination(path, storage_options) as folder:
+        schema = changed_schema(self._sources.schema, observation_space, action_space, entity_spec)
+        descriptions = [description for _, description in self._sources.files]
+        added = added_metadata(metadata, self._sources.files, len(self), transform)
+        with destination(path, storage_options, schema.packed) as folder:
             (source, *others) = self._sources.each
-            if transform is None and not others and not source.conversion and schema is source.catalog.schema:
-                save(source.catalog, self._episodes, folder, self.env_id)
-            else:
-                rewrite(self, [description for _, description in self._sources.files], schema, folder, transform)
+            try:
+                if transform is None and not others and not source.conversion and schema is source.catalog.schema:
+                    save(source.catalog, self._episodes, folder, self.env_id, added)
+                else:
+                    rewrite(self, descriptions, schema, folder, transform, added)
+            except Unstorable as problem:  # the first release let MessagePack's own types into metadata
+                raise RecordingError(f"cannot save {self.path}: {problem}") from None
         return open_dataset(path, storage_options=storage_options)

@@ -18,9 +18,19 @@ Report = Callable[[Damage], None]
 
 
 def open_frame(
-    schema: Schema, location: Location, version: int, offset: int, content: bytes, pieces: Array | None, count: int
+    schema: Schema,
+    location: Location,
+    version: int,
+    offset: int,
+    content: bytes,
+    pieces: Array | None,
+    count: int,
+    check: bool,
 ) -> steps.Frame:
-    """The frame of `count` steps that has this content. Without `pieces`, they are read from it."""
+    """The frame of `count` steps that has this content. Without `pieces`, they are read from it.
+
+    With `check` they are read in any case, so that damage to them does not pass.
+    """
     parsed = steps.parse(content)
     if version == 1:
         assert pieces is not None
@@ -28,8 +38,9 @@ def open_frame(
     page_bytes, table, *columns = parsed
     if len(columns) != len(schema.leaves) or not 0 <= page_bytes <= offset:
         raise ValueError("it does not have the columns of its spaces")
-    if pieces is None:
-        pieces = np.frombuffer(steps.whole(table, location, offset - page_bytes), PIECE)
+    if pieces is None or (check and type(table) is list):
+        own = np.frombuffer(steps.whole(table, location, offset - page_bytes), PIECE)
+        pieces = own if pieces is None else pieces
     return steps.Frame(location, offset - page_bytes, columns, len(content), pieces, count)
 
 
@@ -45,7 +56,7 @@ def scan(file: BinaryIO, path: Path, schema: Schema, thorough: bool, report: Rep
         is_sealed = header.kind == frames.SEAL
         try:
             if header.kind != frames.STEPS:
-                if thorough and not is_sealed and (header.kind != frames.PAGE or version == 1):
+                if not is_sealed and (header.kind != frames.PAGE or version == 1):
                     frames.content_of(file, header)
             elif version == 1:
                 if thorough:
@@ -75,7 +86,7 @@ def _old_piece(header: Header) -> Array:
 def _read(file: BinaryIO, path: Path, schema: Schema, header: Header, version: int) -> steps.Frame:
     pieces = _old_piece(header) if version == 1 else None
     count = header.steps if pieces is None else int(pieces["steps"].sum())
-    frame = open_frame(schema, path, version, header.offset, frames.content_of(file, header), pieces, count)
+    frame = open_frame(schema, path, version, header.offset, frames.content_of(file, header), pieces, count, True)
     if not count or sum(frame.pieces["steps"].tolist()) != count:
         raise ValueError("its pieces do not have its number of steps")
     return frame

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.description import read_description, recordings_in
 from entityspec.recording.paths import local_path, url_of
-from entityspec.recording.reading.catalog import Catalog
+from entityspec.recording.reading.catalog import Catalog, require_damage
 
 Place = str | os.PathLike[str]  # a folder, a file, or the URL of either
 StorageOptions = Mapping[str, object] | None
@@ -35,12 +33,12 @@ def _list(place: Place, options: StorageOptions) -> tuple[Path | str, Sequence[A
     if url := url_of(place):
         from entityspec.recording.remote import RemoteFolder
 
-        name, files = url, RemoteFolder(url, options).files()
-        if not files:
-            raise RecordingError(f"{url} holds no *.esrec file (give the folder that was saved into)")
-        return name, files
+        folder = RemoteFolder(url, options)
+        if not (files := folder.files()):
+            raise RecordingError(f"{folder} holds no *.esrec file (give the folder that was saved into)")
+        return str(folder), files
     if not (paths := recordings_in(path := local_path(place))):
-        inner = next(path.glob("*/*.esrec"), None)
+        inner = next(path.glob("[!.]*/*.esrec"), None)
         example = "" if inner is None else f", such as {inner.parent}"
         raise RecordingError(f"{path} holds no *.esrec file (give the folder that was recorded into{example})")
     return path, paths
@@ -49,28 +47,13 @@ def _list(place: Place, options: StorageOptions) -> tuple[Path | str, Sequence[A
 def _by_schema(files: list[Any]) -> list[list[Any]]:
     groups: dict[bytes | None, list[Any]] = {}
     for path in files:
-        description = None
-        with suppress(OSError), path.open("rb") as file:
-            description, _ = read_description(file, path)
+        try:
+            with path.open("rb") as file:
+                description, _ = read_description(file, path)
+        except OSError as error:
+            require_damage(path, error)
+            description = None
         groups.setdefault(description.schema if description else None, []).append(path)
     unreadable = groups.pop(None, [])  # a catalog says what is wrong with them
     first, *others = groups.values() or [[]]
     return [first + unreadable, *others]
-
-
-@contextmanager
-def destination(place: Place, options: StorageOptions) -> Iterator[Path]:
-    """The folder to save into. For a URL it is a temporary one, whose files are uploaded once they are whole."""
-    if not (url := url_of(place)):
-        yield local_path(place)
-        return
-    from entityspec.recording.remote import RemoteFolder
-
-    remote = RemoteFolder(url, options)
-    present = remote.files()
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
-        files = recordings_in(Path(folder))
-        Catalog(url, False, [*present[:1], *files[:1]])  # which refuses spaces that differ
-        for file in files:
-            remote.upload(file)

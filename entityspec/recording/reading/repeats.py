@@ -12,6 +12,7 @@ import numpy as np
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
 from entityspec.errors import EntitySpecError, RecordingError
+from entityspec.recording.format.frames import ReadFailure
 from entityspec.recording.format.index import ENDED
 from entityspec.recording.format.values import Unstorable, ValuePacker
 from entityspec.recording.reading.catalog import Positions
@@ -49,6 +50,8 @@ def _without_copies(sources: Sources, numbers: list[int]) -> list[int]:
         try:
             source, own_number = sources.locate(number)
             originals.setdefault((source, source.catalog.fingerprint(own_number)), number)
+        except ReadFailure:
+            raise
         except RecordingError:  # it stays, and raises when it is read
             originals[number] = number
     return list(originals.values())
@@ -69,6 +72,8 @@ def _different(sources: Sources, numbers: list[int]) -> Iterator[int]:
             continue
         try:
             digests = _digests(episode, [*stops, len(episode)])
+        except ReadFailure:
+            raise
         except (EntitySpecError, Unstorable):  # nothing shows that it is a repeat
             yield number
             continue

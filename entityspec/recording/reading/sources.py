@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +17,7 @@ from entityspec.env.context import ActionContext
 from entityspec.env.conversion import Conversion
 from entityspec.errors import EntitySpecError, RecordingError, SpecError, show
 from entityspec.recording.format.description import Schema
+from entityspec.recording.format.frames import ReadFailure
 from entityspec.recording.reading.blocks import Block
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
 from entityspec.spec import Spec
@@ -161,10 +161,14 @@ class Sources:
             ]
             found: dict[tree.KeyPath, set[DType]] = defaultdict(set)
             for source, numbers in examples if len(examples) > 1 else ():
-                with suppress(EntitySpecError):  # damage, or a value that cannot be converted, raises when it is read
+                try:
                     block = Block(source.catalog, numbers, counts=np.ones(1, np.int64))
                     fields = {name: source.read_block(block, name) for name in _NUMBER_FIELDS}
                     for path, leaf in tree.leaves_by_path(fields).items():
                         found[path].update([] if isinstance(leaf, list) else [leaf.dtype])
+                except ReadFailure:
+                    raise
+                except EntitySpecError:  # damage, or a value that cannot be converted, raises when it is read
+                    continue
             self._dtypes = {path: np.result_type(*dtypes) for path, dtypes in found.items() if len(dtypes) > 1}
         return self._dtypes

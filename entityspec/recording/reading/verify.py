@@ -17,8 +17,8 @@ from entityspec.recording.reading.sources import Source, Sources
 class Verification:
     """The counts are of what `open_dataset(path, salvage=True)` gives.
 
-    An unsealed file is still being written, or its writer crashed, or it was cut short. That is not damage:
-    it reads as the episodes before its end.
+    An unsealed file is still being written, or its writer crashed, or it is of format 1 and was cut short. That is
+    not damage: it reads as the episodes before its end.
     """
 
     files: int
@@ -31,14 +31,16 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        """Whether nothing is damaged."""
+        """Whether nothing is damaged, so that `open_dataset` gives every episode without `salvage`."""
         return not self.damage
 
 
 def verify_dataset(path: Place | Iterable[Place], *, storage_options: StorageOptions = None) -> Verification:
     """Read and decode every frame, and report what is unsealed or damaged."""
     (catalog,) = open_catalogs(path, storage_options, thorough=True)
-    episodes = without_repeats(Sources([Source(catalog)], catalog.schema)) if catalog.files else np.empty(0, int)
+    episodes = np.empty(0, np.int64)
+    if catalog.files or not catalog.damage:  # with neither, `schema` raises as it does for `open_dataset`
+        episodes = without_repeats(Sources([Source(catalog)], catalog.schema))
     return Verification(
         files=catalog.file_count,
         episodes=len(episodes),

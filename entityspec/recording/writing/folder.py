@@ -7,7 +7,7 @@ from typing import Any
 
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import frames, values
-from entityspec.recording.format.description import COPIES, Description, read_description, recording_names, require_same
+from entityspec.recording.format.description import COPIES, read_description, recording_names, require_same
 from entityspec.recording.writing.frame_writer import FrameWriter
 
 
@@ -30,7 +30,8 @@ def new_file(
     try:
         metadata = dict(metadata or {})
         pack(metadata, "metadata")  # alone first, for the path in the message
-        content = pack(Description(schema, file.created, env_id, metadata, env_spec)._asdict(), "the description")
+        fields = {"schema": schema, "created": file.created, "env_id": env_id, "metadata": metadata}
+        content = pack(fields | {"env_spec": env_spec}, "the description")
         if len(content) > frames.MAX_FRAME_BYTES:
             raise values.Unstorable(f"the spaces and metadata take over {frames.MAX_FRAME_BYTES:,} bytes, the limit")
         file.append_description(content)

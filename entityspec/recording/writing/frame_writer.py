@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,12 +25,35 @@ _pack_header = frames.HEADER.pack
 # What a write adds: its bytes, its frames, its rows for the two tables, and its place if it is an index.
 _Write = tuple[int, int, bytes, bytes, tuple[int, int] | None]
 
+_latest = 0  # what `_later_time` gave last
+
+
+def _later_time() -> int:
+    """Nanoseconds since 1970, which rise with each call even where the clock ticks 64 times a second."""
+    global _latest
+    _latest = max(time.time_ns(), _latest + 1)
+    return _latest
+
+
+def sync(descriptor: int) -> None:
+    """Wait until what was written is on the disk."""
+    if sys.platform == "darwin":  # whose fsync leaves it in the drive's cache
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a network drive
+                raise
+    os.fsync(descriptor)
+
 
 class FrameWriter:
     """Appends frames to a new file in `folder`. A write that fails leaves nothing behind it."""
 
     def __init__(self, folder: Path, fsync: bool) -> None:
-        self.created = time.time_ns()
+        self.created = _later_time()
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(self.created // 10**9))
         self.path = folder / f"{stamp}-{secrets.token_hex(8)}{SUFFIX}"
         self.step_frames = 0  # so far
@@ -95,7 +119,7 @@ class FrameWriter:
             while written < len(data):
                 written += os.write(self._descriptor, memoryview(data)[written:])
             if self._fsync:
-                os.fsync(self._descriptor)
+                sync(self._descriptor)
             self._commit(write)
         except OSError as error:
             self._take_back()
@@ -121,7 +145,7 @@ class FrameWriter:
         try:
             if os.fstat(self._descriptor).st_size == self._end + write[0]:
                 if self._fsync:
-                    os.fsync(self._descriptor)
+                    sync(self._descriptor)
                 self._commit(write)
             else:
                 self._truncate()
@@ -190,7 +214,7 @@ def _sync_folders(folder: Path) -> None:
                 raise
             continue  # a parent that may only be passed through, such as the one of all home folders
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
         if os.path.ismount(each):

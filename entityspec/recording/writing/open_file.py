@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from entityspec import tree
 from entityspec.errors import RecordingError, show
-from entityspec.recording.format.description import Schema
+from entityspec.recording.format.description import SAVED_FROM, Schema
 from entityspec.recording.format.env_specs import describe_env
 from entityspec.recording.format.keywords import names_to_keep
 from entityspec.recording.format.values import Unstorable
@@ -78,7 +78,7 @@ class OpenFile:
         self.keys = count(secrets.randbits(127))  # for the episodes that are given no id
         env_spec = _described(options.env_spec, names_to_keep(options.keep_keywords))
         self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, env_spec, options.fsync)
-        self.metadata = tree.copy(dict(options.metadata or {}))
+        self.metadata = {key: tree.copy(value) for key, value in (options.metadata or {}).items() if key != SAVED_FROM}
         self.closed = self._is_sealed = False
         _open_files[id(self)] = self
 

@@ -81,7 +81,7 @@ class Writer(OpenFile):
             fsync,
             keep_keywords,
         )
-        super().__init__(path, _schema(observation_space, action_space, entity_spec), options)
+        super().__init__(path, schema_of(observation_space, action_space, entity_spec), options)
         self._thread = threading.local()  # has the episode that `add` continues
 
     def begin(
@@ -217,7 +217,8 @@ class Writer(OpenFile):
             episode.close()
 
 
-def _schema(observation_space: Any, action_space: Any, spec: Spec | None) -> Schema:
+def schema_of(observation_space: Any, action_space: Any, spec: Spec | None) -> Schema:
+    """With a spec, a space that is None is the spec's own."""
     if spec is None:
         return Schema(observation_space, action_space, None, None)
     if not isinstance(spec, Spec):
