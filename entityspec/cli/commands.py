@@ -204,7 +204,8 @@ def view(folder: Path, out: Path | None, launch: bool, salvage: bool, **choices:
 
     data = open_dataset(folder, salvage=salvage)
     out = out or Path(f"{folder.resolve().name}.html")
-    included = write_page(data, out, **choices)
+    typed = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    included = write_page(data, out, arguments=[typed, *["--salvage"] * salvage, *["--open"] * launch], **choices)
     terminal.lines(f"Wrote {out} ({terminal.size(out.stat().st_size)}). {included}")
     if launch:
         click.launch(out.resolve().as_uri())

@@ -4,6 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from entityspec.cli import main
+from tests.browser import chromium
+from tests.cli.viewer_page import Viewer
 
 
 @pytest.fixture
@@ -18,3 +20,30 @@ def run(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as context:
+        yield context
+
+
+@pytest.fixture
+def view(browser, run, tmp_path):
+    """Opens the page of the dataset in "d". It may log no error, and load nothing but itself."""
+    page, problems = browser.new_page(), []
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("request", lambda request: request.is_navigation_request() or problems.append(request.url))
+
+    def open_page(options="", address="", width=None, height=640, folder="d", file="d.html"):
+        run(f"view {folder} {options}")
+        if width:
+            page.set_viewport_size({"width": width, "height": height})
+        page.goto("about:blank")
+        page.goto((tmp_path / file).as_uri() + address)
+        return Viewer(page).ready()
+
+    yield open_page
+    page.close()
+    assert problems == []

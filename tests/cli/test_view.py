@@ -11,101 +11,11 @@ from hypothesis import strategies as st
 
 import entityspec as es
 from tests.cli import viewer_data
+from tests.cli.viewer_page import OVERFLOWING, PIXELS
 from tests.export import recordings
 from tests.export.recordings import MARKUP, SAMPLES
 
-OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 BLUE, ORANGE = [0x4C, 0x8D, 0xFF], [0xFF, 0x8A, 0x3D]
-TABLES = """id => Object.fromEntries([...document.querySelectorAll(`#${id} table`)].map(table => [
-    table.closest(".block").querySelector("h3").firstChild.textContent,
-    [...table.tBodies[0].rows].map(row => [...row.cells].map(cell => cell.innerText))]))"""
-PIXELS = """(canvas, places) => places.map(([x, y]) => [...canvas.getContext("2d").getImageData(x, y, 1, 1).data])"""
-OVERFLOWING = """() => [...document.querySelectorAll("body *")].filter(node => {
-    const { left, right, width } = node.getBoundingClientRect();
-    return width && (left < -1 || right > document.documentElement.clientWidth + 1);
-}).map(node => node.outerHTML.slice(0, 80))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("needs chromium on PATH")
-    with api.sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=[*OFFLINE.split(), "--disable-sync"])
-        context = launched.new_context(viewport={"width": 1280, "height": 900})
-        context.set_default_timeout(20_000)
-        yield context
-
-
-class Viewer:
-    """A Playwright page, and what a reader sees on it."""
-
-    def __init__(self, page):
-        self.page = page
-
-    def __getattr__(self, name):
-        return getattr(self.page, name)
-
-    def ready(self):
-        self.page.wait_for_selector("main[aria-busy=false]")
-        return self
-
-    def tables(self, part="tables"):
-        return self.ready().evaluate(TABLES, part)
-
-    def facts(self):
-        return dict(text.split("\n") for text in self.ready().locator("#facts div").all_inner_texts())
-
-    def where(self):
-        """The episode and the step, on which the menu, the slider, the field and the facts must agree."""
-        (step,) = {self.facts()["step"], self.input_value("#slider"), self.input_value("#step")}
-        return int(self.input_value("#episode")), int(step)
-
-    def selection(self):
-        return self.ready().locator("#details h3").first.inner_text()
-
-    def episodes(self):
-        return self.locator("#episode option").evaluate_all("options => options.map(each => Number(each.value))")
-
-    def cell(self, x, y, columns=6, rows=4):
-        """Where a cell of the board is, in the canvas."""
-        box = self.locator("#board").bounding_box()
-        side = (min(box["width"], box["height"] * columns / rows) - 2) / columns
-        left, top = (box["width"] - side * columns) / 2, (box["height"] - side * rows) / 2
-        return {"x": left + (x + 0.5) * side, "y": top + (y + 0.5) * side}
-
-    def colors(self, places):
-        pixels = self.locator("#board").evaluate(PIXELS, [[each["x"], each["y"]] for each in places])
-        return [pixel[:3] for pixel in pixels]
-
-    def dot(self, selector, number=0):
-        box = self.locator(f"#returns circle{selector}").nth(number).bounding_box()
-        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-    def chart(self, name):
-        return self.locator(".series", has=self.page.get_by_role("heading", name=name, exact=True))
-
-
-@pytest.fixture
-def view(browser, run, tmp_path):
-    """Opens the page of the dataset in "d". It may log no error, and load nothing but itself."""
-    page, problems = browser.new_page(), []
-    page.on("pageerror", lambda error: problems.append(error.stack))
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: "/d.html" in request.url or problems.append(request.url))
-
-    def open_page(options="", address="", width=None):
-        run(f"view d {options}")
-        if width:
-            page.set_viewport_size({"width": width, "height": 640})
-        page.goto("about:blank")
-        page.goto((tmp_path / "d.html").as_uri() + address)
-        return Viewer(page).ready()
-
-    yield open_page
-    page.close()
-    assert problems == []
 
 
 def test_a_step_shows_its_entities_action_and_info(view):
@@ -169,7 +79,8 @@ def test_back_forward_and_reload_restore_the_episode_the_step_and_the_selection(
 def test_a_wrong_address_is_mended_and_said(view):
     recordings.counting("d", 3, 9)
     assert view(address="#episode=0&step=99&entity=x&row=y&color=z").where() == (0, 3)
-    assert "Episode 13 is not in this page" in view(address="#episode=13").inner_text("#notice")
+    assert "Episode 0 is not in this page" in view("--pick 1", "#episode=0").inner_text("#notice")
+    assert view(address="#episode=13").inner_text("#notice") == "Episode 13 is not in this dataset."
 
 
 def test_a_dot_names_its_episode_and_only_an_included_one_opens(view):
@@ -178,7 +89,7 @@ def test_a_dot_names_its_episode_and_only_an_included_one_opens(view):
     page.mouse.click(*page.dot(".other"))
     assert page.where() == (0, 0)
     assert page.inner_text("#dot").startswith("Episode 1, return 116, is not in this page")
-    assert page.inner_text("#dot").endswith("entityspec view d --pick 1")
+    assert page.inner_text("#dot").endswith("entityspec view d --pick 1 --out d.episode-1.html")
     page.mouse.move(*page.dot(".included"))
     assert page.inner_text("#tip") == "Episode 2, return 32"
     page.mouse.click(*page.dot(".included"))
@@ -356,7 +267,7 @@ def test_the_keys_work_after_any_control(view):
     recordings.sample("d", "Skirmish-v0", 2, policy="scripted")
     page = view(address="#episode=0")
     assert page.is_visible("#keys")
-    for step, control in enumerate(["#episode", "#color", "#speed", "#flip", "#step", "#slider", "#previous"], 1):
+    for step, control in enumerate(["#episode", "#color", "#speed", "#flip", "#exact", "#slider", "#previous"], 1):
         page.focus(control)
         page.keyboard.press("ArrowRight")
         assert page.where() == (0, step)
@@ -428,7 +339,7 @@ def test_the_players_of_a_game_are_included_and_switched_between(view):
     page.keyboard.press("Home")
     page.keyboard.press("v")
     assert page.where() == (59, 0)
-    assert page.locator("#tables h3").first.inner_text() == "wait 0 (ignored)"  # blue sits out
+    assert page.locator("#tables h3").first.inner_text() == "wait ignored"  # blue sits out
     assert "no view of blue at that moment" in page.inner_text("#notice")
 
 
@@ -561,9 +472,9 @@ def test_images_of_every_layout(view):
         page.keyboard.press(key)
     cell = page.locator("figure", has=camera).locator("output")
     assert cell.inner_text() == "first[1, 2]: 10, 200, 30"
-    page.keyboard.press("ArrowLeft")
+    page.click("#previous")
     assert cell.inner_text() == "first[1, 2]: 0, 0, 0"
-    page.keyboard.press("ArrowRight")
+    page.click("#next")
     page.click("#split")
     assert [panel.evaluate(PIXELS, [[2, 1]])[0][0] for panel in camera.all()] == [10, 200, 30]
 

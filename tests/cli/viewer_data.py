@@ -87,6 +87,45 @@ def _box_for(array):
     return gym.spaces.Box(low, high, array.shape[1:], array.dtype)
 
 
+class Round(es.MultiPlayerEnv):
+    """Players move one at a time, in the given `order`. Each sees the number of moves so far, as "move"."""
+
+    def __init__(self, order):
+        spec = es.Spec({}, globals=["move"], actions={"say": es.Choice(2)})
+        super().__init__(spec, sorted(set(order)))
+        self.order = order
+
+    def acting_players(self):
+        return [self.order[self.move % len(self.order)]]
+
+    def begin(self, options):
+        self.move = 0
+        return es.restart(self.views(), shape=len(self.players))
+
+    def act(self, actions):
+        self.move += 1
+        result = es.termination if self.move == len(self.order) else es.transition
+        return result([0] * len(self.players), self.views(), shape=len(self.players))
+
+    def views(self):
+        return {player: {"global": [self.move]} for player in self.players}
+
+
+def untimed_round(folder, order, metadata):
+    """A game of `Round` as the first release recorded it, which did not say when each turn came."""
+    spec = Round(order).entity_spec
+    with es.Writer(folder, entity_spec=spec, metadata=metadata) as writer:
+        for player in sorted(set(order)):
+            moves = [move for move, each in enumerate(order) if each == player]
+            writer.add_episode(
+                [spec.compile().encode({"global": [move]}) for move in [*moves, len(order)]],
+                [{"say": 0}] * len(moves),
+                [0.0] * len(moves),
+                terminated=True,
+                metadata={"agent": player, "game": 0, "first_step": moves[0]},
+            )
+
+
 def duels(folder, games):
     """Red sees its own unit, and blue, who joins at step 2, sees both. Unit "r" has the game's step as its x."""
     spec = es.Spec({"unit": es.Entity("x", "y", es.Flag("mine"))}, actions={"wait": es.Choice(1)})

@@ -16,6 +16,7 @@ from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import Tree, concatenate, leaves_by_path
 
 TAKEN, ILLEGAL, IGNORED = range(3)  # what became of an actor's choice; actions.js has the same numbers
+GAME_STEPS = "game_steps"  # in a step's extras: how many steps of its game it spans, unless that is one
 _NO_ID = -1
 _MAX_TEXT = 2000  # characters of one value
 
@@ -75,25 +76,27 @@ class ColumnReader:
             probabilities = _joined([tables[number][:1] for number in which.tolist()])
             actions = [{"values": chunk.actions - self._choices.start, "probabilities": probabilities}]
         values = concatenate(map(_take_value, extras))
+        spans = np.array([each.pop(GAME_STEPS) if _is_span(each.get(GAME_STEPS)) else 1 for each in extras])
         return {
             "actions": tuple(actions),
             "otherActions": () if actions else self._leaves(chunk.actions, "action"),
             "rewards": chunk.steps("rewards"),
             "values": values[which],
+            "spans": spans[which],
             "extras": _pairs_of(extras, which),
         }
 
     def _declared(self, chunk: Chunk, action: ActionLayout, extras: list[dict[Any, Any]], which: Array) -> Tree:
-        context, chosen = chunk.context, {name: rows_of(values) for name, values in chunk.actions.items()}
-        offsets, values = context.actor_offsets(action), chosen[action.name]
+        context, rows = chunk.context, chunk.action_rows[action.name]  # an ignored entry may have held anything
+        offsets, values = context.actor_offsets(action), np.ma.getdata(rows)
         columns = {"values": Ragged.unchecked(values, offsets)}
         fates = np.full(len(values), TAKEN, np.int8)
         if (legal := context.legal(action)) is not None:
             fates[~legal.allows(values)] = ILLEGAL
             table_offsets = offsets if action.masked else np.arange(len(chunk) + 1)
             columns["legal"] = Ragged.unchecked(np.packbits(legal.table, 1, bitorder="little"), table_offsets)
-        if (acting := context.acting(action, chosen)) is not None:
-            fates[~acting] = IGNORED
+        if np.ma.is_masked(rows):
+            fates[np.ma.getmaskarray(rows).reshape(len(rows), -1).any(1)] = IGNORED
         columns["fates"] = Ragged.unchecked(fates, offsets)
         if action.is_discrete:
             tables = [_take_probabilities(each, action.name, action.size) for each in extras]
@@ -116,6 +119,10 @@ class ColumnReader:
 def _decoded(infos: Infos) -> tuple[list[dict[Any, Any]], Array]:
     dicts, which = distinct(infos)
     return [each if type(each) is dict else {"value": each} for each in dicts], which
+
+
+def _is_span(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**53
 
 
 def _numbers(value: object) -> Array:

@@ -3,7 +3,11 @@
 import base64
 import hashlib
 import json
+import os
+import secrets
 import shlex
+import subprocess
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -12,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from entityspec.cli.viewer.choosing import Selection, game_of
+from entityspec.cli.viewer.columns import GAME_STEPS
 from entityspec.cli.viewer.description import describe_actions, describe_colors, describe_entities
 from entityspec.cli.viewer.packing import Packed
 from entityspec.errors import RecordingError
@@ -20,7 +25,9 @@ from entityspec.recording.reading.chunks import json_text, plain
 from entityspec.spec.arrays import Array
 
 # They run as one script, in this order.
-_SCRIPTS = "text data state dom actions pictures ground board links legend series returns tables details controls"
+_SCRIPTS = """text data state players dom actions pictures ground board links legend series returns tables details
+controls"""
+MEGABYTES = 20
 _MAX_DOTS, _BINS = 1000, 200  # in the plot of returns, more episodes than dots are put in bins
 
 
@@ -30,11 +37,17 @@ def write_page(
     *,
     episodes: int = 50,
     pick: list[int] | None = None,
-    megabytes: float = 20,
+    megabytes: float = MEGABYTES,
     position: str | None = None,
     color: str | None = None,
+    arguments: Sequence[str] = (),
 ) -> str:
-    """Write a page of at most `megabytes`, and return the sentence that says which episodes it includes."""
+    """Write a page of at most `megabytes`, and return the sentence that says which episodes it includes.
+
+    `arguments` are those of `entityspec view` that open this dataset, as they were typed.
+    """
+    if not megabytes > 0:
+        raise RecordingError(f"--megabytes is {megabytes}: expected a number above 0")
     if not len(data):
         raise RecordingError(f"{data.path} holds no episodes yet")
     if out.exists() and out.suffix.lower() not in (".html", ".htm"):
@@ -45,9 +58,10 @@ def write_page(
     with np.errstate(all="ignore"):  # returns may be infinite
         returns = data.returns.reshape(len(data), -1).sum(axis=1)
         plot, mean_return = _plot(returns, data.complete), plain(data.mean_return)
+    options = {"--megabytes": None if megabytes == MEGABYTES else megabytes, "--position": position, "--color": color}
     content: dict[str, Any] = {
         "name": Path(data.path).name,
-        "command": f"entityspec view {shlex.quote(Path(data.path).name)}",
+        "command": _command(arguments or [str(data.path)], options, out),
         "env": data.env_id,
         "count": len(data),
         "steps": data.total_steps,
@@ -76,13 +90,23 @@ def write_page(
     return sentence
 
 
+def _command(arguments: Sequence[str], options: dict[str, object], out: Path) -> list[str]:
+    """The command that writes one more episode to a page beside this one, in parts that its number joins."""
+    number = secrets.token_hex(16)  # it stands for the number, and no name that a user gives can contain it
+    options = options | {"--pick": number, "--out": out.with_name(f"{out.stem}.episode-{number}.html")}
+    words = ["entityspec", "view", *arguments]
+    words += [str(word) for option in options.items() if option[1] is not None for word in option]
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(words).split(number)
+
+
 def _facts(data: Dataset, number: int, score: float, packed: Packed) -> dict[str, object]:
     episode = data[number]
     ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "incomplete"
     facts = {"number": number, "id": json_text(episode.id), "seed": json_text(episode.seed), "ending": ending}
     if (game := game_of(episode)) is not None:
-        first_step = episode.metadata["first_step"]
-        facts |= {"game": game, "player": str(episode.metadata["agent"]), "firstStep": plain(first_step)}
+        metadata = episode.metadata
+        facts |= {"game": game, "player": str(metadata["agent"]), "firstStep": plain(metadata["first_step"])}
+        facts |= {"hasSpans": GAME_STEPS in metadata, "endsWithGame": "game_players" in metadata}
     return facts | {"score": plain(score), "length": len(episode), "shown": packed.steps}
 
 

@@ -3,8 +3,9 @@
 const FATES = ["taken", "illegal", "ignored"]; // in the order of columns.py
 
 // In a game of several players, the env ignores the action of one who sits out.
+const saysSitsOut = pairs => pairs.some(([key, text]) => key === "sits_out" && text === "true");
 const sitsOut = time =>
-  episode.game && episode.infos[time].some(([key, text]) => key === "sits_out" && text === "true");
+  saysSitsOut(episode.extras[time]) || (episode.game && !episode.hasSpans && saysSitsOut(episode.infos[time]));
 
 class Decision {
   // `actor` is null for an action of the whole env.
@@ -17,8 +18,8 @@ class Decision {
     }
     const place = columns.values.first(time) + row;
     Object.assign(this, { action, columns, time, actor, row, place });
-    this.value = columns.values.at(place);
     this.fate = sitsOut(time) ? "ignored" : FATES[columns.fates?.at(place) ?? 0];
+    this.value = this.fate === "ignored" ? null : columns.values.at(place);
   }
 
   isLegal(choice) {
@@ -32,8 +33,9 @@ class Decision {
     return table?.count(this.time) ? table.at(table.first(this.time) + this.row, choice) : null;
   }
 
-  chance(choice) {
-    return this.probability(choice) === null ? "" : percent(this.probability(choice), this.columns.probabilities.dtype);
+  chance(choice, spell = format) {
+    const probability = this.probability(choice);
+    return probability === null ? "" : percent(probability, this.columns.probabilities.dtype, spell);
   }
 
   #targetRow(choice) {
@@ -43,7 +45,7 @@ class Decision {
 
   // The entity that a choice selects, or null.
   target(choice = this.value) {
-    if (!this.action.targets.length || choice === this.action.none) return null;
+    if (!this.action.targets.length || choice === null || choice === this.action.none) return null;
     const [entity, row] = this.#targetRow(choice);
     return Thing.at(entity, this.time, row);
   }
@@ -65,7 +67,8 @@ class Decision {
   }
 
   text(spell = format) {
-    const notes = [this.chance(this.value), this.fate === "taken" ? "" : this.fate].filter(Boolean);
+    if (this.fate === "ignored") return "ignored";
+    const notes = [this.chance(this.value, spell), this.fate === "taken" ? "" : this.fate].filter(Boolean);
     return this.label(this.value, spell) + (notes.length ? ` (${notes.join(", ")})` : "");
   }
 }

@@ -107,6 +107,15 @@ function drawTrail(pen, ground) {
   pen.restore();
 }
 
+// It marks the selected entity. A ring would look like a target's.
+function drawHalo(pen, { x, y, radius }) {
+  pen.save();
+  pen.beginPath();
+  pen.arc(x, y, 1.15 * radius + 8, 0, 2 * Math.PI);
+  Object.assign(pen, { fillStyle: theme("text"), globalAlpha: 0.3 }).fill();
+  pen.restore();
+}
+
 function renderBoard(underlay) {
   const canvas = byId("board"),
     pen = sizedPen(canvas),
@@ -118,6 +127,7 @@ function renderBoard(underlay) {
     .flat()
     .filter(Boolean); // the few lie on the many
   drawTrail(pen, ground);
+  if (markOf(selected())) drawHalo(pen, markOf(selected()));
   for (const { thing, x, y, radius, color } of marks) {
     drawShape(pen, thing.entity, x, y, radius, color);
     if (radius < 8 || !(thing.id?.length <= 3)) continue;
@@ -128,7 +138,6 @@ function renderBoard(underlay) {
     );
   }
   drawLinks(pen, markOf);
-  if (markOf(selected())) drawRing(pen, markOf(selected()), { color: theme("text"), width: 2 });
   board = { marks, ground };
 }
 
@@ -150,7 +159,7 @@ function describeBoard(event) {
       [
         thing.name,
         ...thing.entity.features.flatMap((feature, n) =>
-          feature.shape.length > 1 ? [] : [`  ${feature.name}: ${thing.text(n)}`],
+          feature.shape.length > 1 ? [] : [`  ${feature.name}: ${thing.values(n)}`],
         ),
         ...decisionsOf(thing, state.step).map(decision => `  ${decision.action.name} → ${decision.text()}`),
       ].join("\n"),

@@ -1,11 +1,11 @@
 // The controls and the keys, and drawing the whole page from the state.
 
 const SWITCHES = ["transpose", "flip", "split", "exact"];
-const inOrder = [...content.episodes].sort((a, b) => a.number - b.number);
 let playTimer = null,
   plotted = null;
 
-const definitions = pairs => pairs.map(([name, text]) => h("div", null, h("dt", null, name), h("dd", null, text)));
+const definitions = pairs =>
+  pairs.map(([name, text, title]) => h("div", null, h("dt", null, name), h("dd", { title }, text)));
 
 function fillMenu(id, options, value) {
   fill(
@@ -26,23 +26,6 @@ function episodeTitle({ number, player, score, length, ending }) {
   return parts.filter(Boolean).join(" · ");
 }
 
-function players() {
-  const { game } = factsOf(state.episode),
-    byName = (a, b) => a.player.localeCompare(b.player, "en", { numeric: true });
-  return game ? inOrder.filter(each => each.game === game).sort(byName) : [];
-}
-
-const selections = new Map(); // by episode; each view has its own, as one id may mean another entity to another player
-
-// It keeps the moment in the game, which players may have joined at different steps.
-function switchPlayer(other) {
-  selections.set(state.episode, { entity: state.entity, id: state.id, row: state.row });
-  const step = state.step + (factsOf(state.episode).firstStep - other.firstStep || 0),
-    isThere = step >= 0 && step <= other.shown;
-  const message = isThere ? "" : `This page has no view of ${other.player} at that moment, so this is the nearest.`;
-  update({ episode: other.number, step, ...(selections.get(other.number) ?? NO_SELECTION) }, message);
-}
-
 function renderControls() {
   const cut = episode.shown < episode.length ? ` The page stops after ${counted(episode.shown, "step")}.` : "";
   const playerButton = each =>
@@ -54,11 +37,11 @@ function renderControls() {
   fill(byId("players"), players().map(playerButton));
   for (const id of ["slider", "step"]) Object.assign(byId(id), { max: episode.shown });
   byId("slider").value = state.step;
-  if (!byId("step").isBeingTyped) byId("step").value = state.step;
+  if (!byId("step").isBeingTyped && byId("step").valueAsNumber !== state.step) byId("step").value = state.step;
   for (const id of SWITCHES) byId(id).ariaPressed = state[id];
   byId("color").value = state.color;
   byId("length").textContent = `/ ${episode.length}`;
-  byId("notice").textContent = notice;
+  fill(byId("notice"), notice);
   byId("about").textContent =
     `Episode id ${episode.id}${episode.seed === "null" ? "" : `, seed ${episode.seed}`}.${cut}`;
 }
@@ -73,14 +56,17 @@ function renderFacts() {
       : episode.ending === "incomplete"
         ? "unfinished"
         : episode.ending;
+  const number = (name, spelt) => [name, spelt(format), spelt(exact)];
+  const { moments, isEstimate } = episode.game ? timeline() : {};
   fill(
     byId("facts"),
     definitions(
       [
         ["step", String(time)],
-        ["reward", time ? episode.rewards.text(time - 1) : "–"],
-        ["return", format(episode.returns[time])],
-        hasStep && !episode.values.isAbsent(time) && ["value", episode.values.text(time)],
+        moments && !isEstimate && moments.at(-1) !== episode.shown && ["game step", String(moments[time])],
+        number("reward", spell => (time ? episode.rewards.text(time - 1, spell) : "–")),
+        number("return", spell => spell(episode.returns[time])),
+        hasStep && !episode.values.isAbsent(time) && number("value", spell => episode.values.text(time, spell)),
         illegal > 0 && ["illegal", String(illegal)],
         !hasStep && ["end", ending],
       ].filter(Boolean),
@@ -118,24 +104,35 @@ function render() {
       state.episode,
     );
     renderReturns();
+    fill(byId("dot"));
   }
   byId("episode").value = state.episode;
   renderControls();
-  renderFacts();
   renderDetails();
-  renderTables();
+  keepHeight(byId("details"), state.episode, state.entity, state.id, state.row, unfolded.size);
+  const renderStep = () => {
+    renderFacts();
+    renderTables();
+    keepHeight(byId("now"), state.episode, unfolded.size);
+  };
+  byId("over-time").matches(":hover") ? keepInPlace(byId("over-time"), renderStep) : renderStep();
   renderSeries();
   renderStage();
 }
 
-const move = steps => update({ step: state.step + steps });
+// Whatever the reader does to the step pauses playback.
+function seek(step) {
+  setPlaying(false);
+  update({ step });
+}
+
+const move = steps => seek(state.step + steps);
 const isAtEnd = () => state.step >= factsOf(state.episode).shown;
 
 function setPlaying(isPlaying) {
   clearInterval(playTimer);
-  playTimer = isPlaying
-    ? setInterval(() => (move(1), isAtEnd() && setPlaying(false)), 1000 / byId("speed").value)
-    : null;
+  const advance = () => (update({ step: state.step + 1 }), isAtEnd() && setPlaying(false));
+  playTimer = isPlaying ? setInterval(advance, 1000 / byId("speed").value) : null;
   byId("play").textContent = isPlaying ? "Pause" : "Play";
 }
 
@@ -150,18 +147,22 @@ const KEYS = {
   " ": togglePlaying,
   arrowleft: event => move(event.shiftKey ? -10 : -1),
   arrowright: event => move(event.shiftKey ? 10 : 1),
-  home: () => update({ step: 0 }),
-  end: () => update({ step: Infinity }),
+  home: () => seek(0),
+  end: () => seek(Infinity),
   p: () => openEpisode(nextIn(inOrder, -1).number),
   n: () => openEpisode(nextIn(inOrder, 1).number),
   v: () => players().length && switchPlayer(nextIn(players(), 1)),
   escape: () => select(null),
 };
 
-// The keys work wherever the focus is, except in the search field. So it is Enter that presses a button.
+const CARET_KEYS = ["ArrowLeft", "ArrowRight", "Home", "End"];
+
+// The keys work wherever the focus is, unless a field needs them. So it is Enter that presses a button.
 function onKey(event) {
-  const act = KEYS[event.key?.toLowerCase()];
-  if (!act || event.altKey || event.ctrlKey || event.metaKey || event.target === byId("find")) return;
+  const act = KEYS[event.key?.toLowerCase()],
+    { type } = event.target;
+  const isForField = type === "search" || (type === "number" && CARET_KEYS.includes(event.key));
+  if (!act || event.altKey || event.ctrlKey || event.metaKey || isForField) return;
   event.preventDefault();
   if (event.type === "keydown") act(event);
 }
@@ -172,10 +173,11 @@ function listen() {
   byId("episode").onchange = event => openEpisode(Number(event.target.value));
   for (const id of ["color", "grid"]) byId(id).onchange = event => update({ [id]: event.target.value });
   for (const id of SWITCHES) byId(id).onclick = () => update({ [id]: !state[id] });
-  byId("slider").oninput = event => update({ step: event.target.valueAsNumber });
+  byId("slider").oninput = event => seek(event.target.valueAsNumber);
+  byId("slider").onpointerdown = () => setPlaying(false);
   step.oninput = () => {
     step.isBeingTyped = true;
-    if (step.value) update({ step: Math.trunc(step.valueAsNumber) });
+    if (step.value) seek(Math.trunc(step.valueAsNumber));
     step.isBeingTyped = false;
   };
   step.onchange = show;
@@ -195,7 +197,9 @@ function listen() {
   document.onkeydown = document.onkeyup = onKey;
   window.onresize = matchMedia("(prefers-color-scheme: dark)").onchange = show;
   window.onpopstate = () => (setPlaying(false), readAddress());
-  window.onbeforeunload = () => void (addressTimer && saveAddress());
+  // The address lags while steps come quickly. It catches up when a gesture ends, since a reload may follow at once.
+  const catchUp = () => void (addressTimer && saveAddress());
+  for (const type of ["click", "change", "keyup", "beforeunload"]) window.addEventListener(type, catchUp);
 }
 
 function start() {

@@ -23,6 +23,7 @@ content.episodes.forEach(each => Object.assign(each, { score: fromJson(each.scor
 const entityNamed = name => content.entities.find(entity => entity.name === name);
 const range = (count, start = 0) => Array.from({ length: count }, (_, number) => start + number);
 const product = shape => shape.reduce((a, b) => a * b, 1);
+const indexIn = (shape, element) => shape.map((length, n) => Math.floor(element / product(shape.slice(n + 1))) % length);
 
 function fromHalf(bits) {
   const sign = bits >> 15 ? -1 : 1,
@@ -69,25 +70,34 @@ class Column {
     return this.isAbsent(row) ? NaN : Number(this.data[row * this.width + element]);
   }
 
-  get range() {
-    const present = this.absent ? this.data.filter((_, i) => !this.isAbsent(Math.floor(i / this.width))) : this.data;
-    return Object.defineProperty(this, "range", { value: extent(present) }).range;
+  values(row, spell = format, shape = this.shape) {
+    return new Values(shape, element => spell(this.data[row * this.width + element], this.dtype));
   }
 
-  text(row, spell = format, shape = this.shape) {
-    const size = product(shape),
-      start = row * this.width;
-    const count = Math.min(size, shape.length > 1 && size > 2 * MAX_PIXELS ? MAX_PIXELS : MAX_ELEMENTS);
-    const texts = Array.from(this.data.subarray(start, start + count), value => spell(value, this.dtype));
-    if (!shape.length) return texts[0];
-    return `[${texts.join(", ")}${size > texts.length ? ", …" : ""}]${shape.length > 1 ? ` (${shape.join(" × ")})` : ""}`;
+  text(row, spell) {
+    return String(this.values(row, spell));
   }
 }
 
-// An observation's or an action's array that no spec declares, or its list of texts.
-function leafText(leaf, time, spell = format) {
+// One number or an array of them, whose `textAt` spells an element. As a string, a long one has only its first few.
+class Values {
+  constructor(shape, textAt) {
+    const size = product(shape),
+      count = Math.min(size, shape.length > 1 && size > 2 * MAX_PIXELS ? MAX_PIXELS : MAX_ELEMENTS);
+    Object.assign(this, { shape, textAt, size, count, isCut: count < size });
+  }
+
+  toString() {
+    const { shape, textAt, count, isCut } = this;
+    if (!shape.length) return textAt(0);
+    return `[${range(count).map(textAt).join(", ")}${isCut ? ", …" : ""}]${shape.length > 1 ? ` (${shape.join(" × ")})` : ""}`;
+  }
+}
+
+// An observation's or an action's array that no spec declares, or one of its texts.
+function leafValues(leaf, time, spell) {
   if (Array.isArray(leaf)) return leaf[time];
-  return leaf.offsets ? leaf.text(leaf.first(time), spell, [leaf.count(time), ...leaf.shape]) : leaf.text(time, spell);
+  return leaf.values(leaf.first(time), spell, leaf.offsets && [leaf.count(time), ...leaf.shape]);
 }
 
 // One row of an entity at one time.
@@ -124,13 +134,14 @@ class Thing {
     return Thing.at(entityNamed(this.entity.features[number].target), this.time, this.column(number).at(this.place));
   }
 
-  text(number, spell = format) {
+  // As `Values`, or as a text.
+  values(number, spell = format) {
     const feature = this.entity.features[number],
       column = this.column(number);
     if (feature.kind === "reference") return this.referent(number)?.name ?? "none";
     if (column.isAbsent(this.place)) return "absent";
     if (feature.kind === "tags") return `{${feature.labels.filter((_, tag) => column.at(this.place, tag)).join(", ")}}`;
-    return column.text(this.place, feature.kind === "category" ? position => labelOf(feature, position) : spell);
+    return column.values(this.place, feature.kind === "category" ? position => labelOf(feature, position) : spell);
   }
 }
 

@@ -18,23 +18,27 @@ function choiceRow(decision, choice) {
     { class: isChosen ? "selected" : null },
     h("td", { class: className }, target ? linkTo(target) : decision.label(choice)),
     h("td", { class: className }, verdict.join(", ")),
-    probability !== null &&
-      h("td", { title: exact(probability, decision.columns.probabilities.dtype) }, bar, decision.chance(choice)),
+    probability !== null && h("td", { title: decision.chance(choice, exact) }, bar, decision.chance(choice)),
   );
 }
 
 function decisionTable(decision) {
   const { action, actor, value, fate } = decision,
     choices = decision.choices();
-  const note = h("span", { class: fate }, decision.text(exact));
+  const key = `action ${action.name} ${actor?.entity.name}`;
+  if (!action.size && fate !== "ignored") {
+    const values = spell => decision.columns.values.values(decision.place, spell);
+    if (values().isCut) return block(action.name, "", null, h("div", { class: fate }, valuesCell(key, values, exact)));
+  }
+  const note = h("span", { class: fate, title: decision.text(exact) }, decision.text(action.size ? format : exact));
   if (choices.length > CHOICES_ON_A_PAGE) {
     // then the first page has what matters most
     const rank = choice =>
       choice === value ? Infinity : (decision.probability(choice) || 0) + decision.isLegal(choice) * 1e-30;
     choices.sort((a, b) => rank(b) - rank(a));
   }
-  const { numbers, buttons } = paged(`choices ${action.name} ${actor?.entity.name}`, choices.length, CHOICES_ON_A_PAGE);
-  const hasMoreToSay = action.size > 0 && (decision.columns.legal || decision.probability(value) !== null);
+  const { numbers, buttons } = paged(key, choices.length, CHOICES_ON_A_PAGE);
+  const hasMoreToSay = action.size > 0 && (decision.columns.legal || decision.probability(0) !== null);
   const table = h(
     "table",
     { class: "pairs" },
@@ -74,7 +78,7 @@ function renderDetails() {
   if (!trail.length) return fill(byId("details"));
   const name = state.id === null ? `${state.entity}[${state.row ?? 0}]` : `${state.entity}#${state.id}`;
   const [first, last] = [trail.findIndex(Boolean), trail.findLastIndex(Boolean)];
-  const goTo = step => h("button", { class: "link", onclick: () => update({ step }) }, String(step));
+  const goTo = step => h("button", { class: "link", onclick: () => seek(step) }, String(step));
   const seen =
     first < 0
       ? "It is nowhere in this episode."
@@ -94,23 +98,30 @@ function renderDetails() {
   );
 }
 
-// Takes "unit#7", "unit[3]", or an id alone. An id that is not there now is found at its first step.
+// The entities that a text names, where `fold` says which texts count as the same.
+function named(text, fold) {
+  return content.entities
+    .filter(entity => !entity.global)
+    .flatMap(entity => {
+      const rest = fold(text).startsWith(fold(entity.name)) ? fold(text).slice(fold(entity.name).length) : "";
+      const row = rest.match(/^ *\[(\d+)\]$/)?.[1];
+      if (row) return [Thing.at(entity, state.step, Number(row))];
+      const wanted = [fold(text), rest.match(/^(?: *#| +)(.*)/s)?.[1], fold(text).match(/^#(.*)/s)?.[1]];
+      const trails = episode.names.ids[entity.index]
+        .filter(id => wanted.includes(fold(id)))
+        .map(id => episode.follow(entity, id, 0));
+      return trails.map(trail => trail[state.step] ?? trail.find(Boolean));
+    })
+    .filter(Boolean);
+}
+
+// Takes "unit#7", "unit[3]", or an id alone, in any case. An id that is not there now is found at its first step.
 function find(text) {
-  const entities = content.entities.filter(entity => !entity.global),
-    candidates = [];
-  for (const entity of entities) {
-    const row = text.startsWith(`${entity.name}[`) && text.slice(entity.name.length).match(/^\[(\d+)\]$/)?.[1];
-    const id = text.startsWith(`${entity.name}#`) ? text.slice(entity.name.length + 1) : text;
-    if (row) candidates.push(Thing.at(entity, state.step, Number(row)));
-    else if (episode.names.ids[entity.index].includes(id)) {
-      const trail = episode.follow(entity, id, 0);
-      candidates.push(trail[state.step] ?? trail.find(Boolean));
-    }
-  }
-  const found = candidates.filter(Boolean);
+  const exactly = named(text, each => each),
+    found = exactly.length ? exactly : named(text, each => each.toLowerCase());
   if (found.length !== 1)
     return found.length ? `That could be ${found.map(thing => thing.name).join(" or ")}.` : "No entity has that name.";
-  state.step = found[0].time;
+  if (found[0].time !== state.step) seek(found[0].time);
   select(found[0]);
   return "";
 }

@@ -39,6 +39,23 @@ function setElement(node, { attributes, children }) {
   attributes.paint?.(node);
 }
 
+// Until its `key` changes, an element grows but never shrinks, so that what follows it stays put from step to step.
+function keepHeight(node, ...key) {
+  if (node.heightKey !== (key = JSON.stringify([innerWidth, innerHeight, ...key]))) node.style.minHeight = "";
+  node.heightKey = key;
+  node.style.minHeight = `${node.offsetHeight}px`;
+}
+
+// If `redraw` pushes an element down, the page scrolls after it.
+function keepInPlace(node, redraw) {
+  const { top } = node.getBoundingClientRect();
+  redraw();
+  const shift = node.getBoundingClientRect().top - top;
+  if (Math.abs(shift) < 1) return;
+  byId("main").style.minHeight = `${scrollY + shift + innerHeight - byId("main").offsetTop}px`; // room to scroll
+  scrollBy(0, shift);
+}
+
 const firstShown = new Map(); // for each long list, where its page starts
 
 // Which of `count` items to show, and buttons for the other pages.

@@ -22,6 +22,9 @@ function boardLegend() {
   const entry = (text, draw) => h("span", null, swatch(draw), text),
     styles = linkStyles();
   const arrow = style => pen => drawArrow(pen, { x: 0, y: 7, radius: 0 }, { x: 14, y: 7, radius: 0 }, style);
+  const ring = style => pen => drawRing(pen, { x: 7, y: 7, radius: 2.5 }, style);
+  const selects = content.actions.filter(action => action.targets.length),
+    referrers = content.entities.filter(entity => referencesOf(entity).length);
   const shape = entity => pen =>
     drawShape(pen, entity, 7, 7, 6.5, colorFeature(entity) < 0 ? typeColor(entity) : theme("dim"));
   return [
@@ -39,8 +42,10 @@ function boardLegend() {
         ),
       ),
     ),
-    content.actions.some(action => action.targets.length) && entry("target", arrow(styles.taken)),
-    content.entities.some(entity => referencesOf(entity).length) && entry("reference", arrow(styles.reference)),
+    selects.some(action => action.actors.length) && entry("target", arrow(styles.taken)),
+    selects.filter(action => !action.actors.length).map(({ name }) => entry(`target of ${name}`, ring(styles.taken))),
+    referrers.some(entity => !entity.global) && entry("reference", arrow(styles.reference)),
+    referrers.some(entity => entity.global) && entry("global reference", ring(styles.reference)),
     range(content.actions.length).some(canBeIllegal) &&
       entry("illegal", pen => drawCross(pen, 7, 7, styles.illegal.color)),
   ];

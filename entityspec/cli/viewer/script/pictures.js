@@ -1,7 +1,8 @@
 // Arrays of two or more axes, as pictures: cameras, stacked frames and grids.
 
 const MAX_PANELS = 16; // of one array, on one page
-const DARK = 32; // an image whose bytes all stay below this holds codes, and is brightened
+const FAINT = 1 / 8; // a picture that uses less of 0..255 or 0..1, as MiniGrid's codes do, is scaled to its own range
+const CHANNELS = ["red", "green", "blue", "alpha"];
 
 // The flat pictures in an array of `column.shape`: where each starts, and the strides of its rows, columns and colours.
 function panelsOf({ column, feature }) {
@@ -15,8 +16,15 @@ function panelsOf({ column, feature }) {
     feature?.kind !== "category" && (channels === 3 || (channels === 4 && (column.isOpaque ??= isOpaque())));
   const isColor = canBeColor && !state.split,
     planes = isColor ? 1 : channels;
-  const panels = range(product(shape.slice(0, -3)) * planes).map(number => ({
+  const frames = shape.slice(0, -3);
+  const labelAt = (frame, channel) => [
+    product(frames) > 1 && `frame ${indexIn(frames, frame).join(", ")}`,
+    planes > 1 && `channel ${channel}${canBeColor ? ` (${CHANNELS[channel]})` : ""}`,
+  ];
+  const panels = range(product(frames) * planes).map(number => ({
     start: Math.floor(number / planes) * a * b * c + (number % planes) * deep,
+    label: labelAt(Math.floor(number / planes), number % planes).filter(Boolean).join(", "),
+    channel: planes > 1 ? { number: number % planes, count: planes, deep } : null,
     rows,
     columns,
     down,
@@ -26,17 +34,32 @@ function panelsOf({ column, feature }) {
   return { panels, canBeColor };
 }
 
-// The values that are drawn as black and as white.
-function shadesOf(column) {
-  const [low, high] = column.range;
-  if (column.dtype === "uint8" && high >= DARK) return [0, 255];
-  return low <= high ? [Math.min(0, low), low >= 0 && high <= 1 ? 1 : high] : [0, 1];
+// The values that are drawn as black and as white, throughout the episode, in one channel or in all.
+function shadesOf(column, channel) {
+  if (channel && column.dtype === "uint8" && String(shadesOf(column, null)) === "0,255") return [0, 255]; // a camera
+  column.shades ??= new Map();
+  if (!column.shades.has(channel?.number)) {
+    const isShown = (_, i) =>
+      (!channel || Math.floor(i / channel.deep) % channel.count === channel.number) &&
+      !column.isAbsent(Math.floor(i / column.width));
+    const [low, high] = extent(channel || column.absent ? column.data.filter(isShown) : column.data),
+      usual = column.dtype === "uint8" ? 255 : 1;
+    const isUsual = !(low < 0 || high > usual || (low < high && high - low < FAINT * usual));
+    const own = low < high ? [low, high] : [Math.min(0, low), Math.max(0, high)];
+    column.shades.set(channel?.number, isUsual ? [0, usual] : own);
+  }
+  return column.shades.get(channel?.number);
+}
+
+function shadesText(column, channel) {
+  const [black, white] = rangeTexts(shadesOf(column, channel), column.dtype === "bool" ? "uint8" : column.dtype);
+  return `dark ${black}, bright ${white}`;
 }
 
 // `picture` has a `column`, the `row` of it to draw, and the `feature` if a spec declares it. NaN stays transparent.
-function imageOf({ column, row, feature }, { start, rows, columns, down, across, colors }, palette) {
+function imageOf({ column, row, feature }, { start, rows, columns, down, across, colors, channel }, palette) {
   const image = new ImageData(columns, rows),
-    shade = scale(shadesOf(column), 0, 255),
+    shade = scale(shadesOf(column, channel), 0, 255),
     { data } = image;
   const [red, green = red, blue = red] = colors;
   for (let pixel = 0; pixel < rows * columns; pixel++) {
@@ -63,7 +86,7 @@ function cellText({ name, column, row, feature }, panel, y, x) {
   const texts = values.map(value =>
     feature?.kind === "category" ? labelOf(feature, value) : exact(value, column.dtype),
   );
-  return `${name}[${y}, ${x}]: ${column.isAbsent(row) ? "absent" : texts.join(", ")}`;
+  return `${name}[${y}, ${x}]${panel.label && `, ${panel.label}`}: ${column.isAbsent(row) ? "absent" : texts.join(", ")}`;
 }
 
 function gridsOf(thing) {
@@ -91,12 +114,7 @@ function picturesAt(time) {
 
 // The labels that occur in a grid of categories, or else the range of its shades.
 function pictureLegend({ name, column, feature }, palette) {
-  if (feature?.kind !== "category") {
-    const [black, white] = shadesOf(column).map(value =>
-      brief(value, column.dtype === "bool" ? "uint8" : column.dtype),
-    );
-    return [h("span", null, `${name}: dark ${black}, bright ${white}`)];
-  }
+  if (feature?.kind !== "category") return [h("span", null, `${name}: ${shadesText(column, null)}`)];
   column.seen ??= [...new Set(column.data)].map(Number).sort((a, b) => a - b);
   const square = value =>
     swatch(pen => {
@@ -123,7 +141,13 @@ function panelCanvas(picture, panel) {
     const cell = (at, room, count) => Math.floor((at - room / 2) / zoom + count / 2);
     return cellText(picture, panel, cell(y, height, panel.rows), cell(x, width, panel.columns));
   };
-  return h("canvas", { role: "img", "aria-label": picture.name, paint, ...hovering(describe) });
+  const shades = panel.channel && picture.feature?.kind !== "category" && shadesText(picture.column, panel.channel);
+  return h(
+    "div",
+    { class: "panel" },
+    h("canvas", { role: "img", "aria-label": picture.name, paint, ...hovering(describe) }),
+    [panel.label, shades].map(text => text && h("small", null, text)),
+  );
 }
 
 const chosenCells = new Map(); // by picture: what its two fields hold
@@ -156,7 +180,9 @@ function renderPictures(pictures) {
       const { panels } = layouts[number],
         { numbers, buttons } = paged(`picture ${picture.name}`, panels.length, MAX_PANELS);
       const shape = h("span", null, picture.column.isAbsent(picture.row) ? "absent" : picture.column.shape.join(" × "));
-      const caption = h("figcaption", { class: "legend" }, pictureLegend(picture), shape, buttons);
+      const hasOwnShades = panels[0].channel && picture.feature?.kind !== "category";
+      const legend = hasOwnShades ? h("span", null, picture.name) : pictureLegend(picture);
+      const caption = h("figcaption", { class: "legend" }, legend, shape, buttons);
       const shown = numbers.map(each => panels[each]),
         canvases = shown.map(panel => panelCanvas(picture, panel));
       return h("figure", null, h("div", null, canvases), cellReader(picture, shown), caption);

@@ -23,13 +23,11 @@ function layOutDots() {
       : score > 0
         ? 0
         : bottom + LANE * (below.findIndex(each => Object.is(each, score)) + 1);
-  const x = scale([0, content.count - 1], 0, 100);
+  const x = scale([0, content.count - 1], 0, 100),
+    lane = score => [y(score), String(score)];
   return {
     dots: [...dots.values()].map(dot => ({ ...dot, x: x(dot.number), y: y(dot.score) })),
-    ticks: [...new Set([...above, ...bounds.filter(Number.isFinite), ...below])].map(score => [
-      y(score),
-      tickText(score),
-    ]),
+    ticks: [...above.map(lane), ...ticksOf(bounds, y), ...below.map(lane)],
     mean: content.plot.means.map(([number, score], n) => `${n ? "L" : "M"}${x(number)} ${y(fromJson(score))}`).join(""),
   };
 }
@@ -53,7 +51,7 @@ const dotText = dot =>
 function clickDot(event) {
   const dot = dotAt(event);
   if (dot?.isIncluded) openEpisode(dot.number);
-  byId("dot").textContent = dot && !dot.isIncluded ? `${dotText(dot)}, ${notIncluded(dot.number)}` : "";
+  fill(byId("dot"), dot && !dot.isIncluded && [`${dotText(dot)}, `, notIncluded(dot.number)]);
 }
 
 function renderReturns() {

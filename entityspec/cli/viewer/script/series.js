@@ -52,7 +52,7 @@ function allSeries() {
 }
 
 // The line breaks at a value that is missing or not finite. A value with no neighbour is a dot.
-function curveOf({ read, has }) {
+function curveOf({ read, has, dtype }) {
   const values = range(episode.shown + 1).map(time => (has(time) ? read(time) : NaN));
   const bounds = extent(values),
     y = scale(bounds, 100, 0),
@@ -65,14 +65,13 @@ function curveOf({ read, has }) {
       .filter(time => !isDrawn(time - 1) && !isDrawn(time + 1))
       .map(time => `M${point(time)}h0`)
       .join(""),
-    ticks: [...new Set(bounds.filter(Number.isFinite))].map(value => [y(value), value]),
+    ticks: ticksOf(bounds, y, dtype),
   };
 }
 
-// An axis value must fit in the margin.
-function tickText(value, dtype) {
-  const text = brief(value, dtype);
-  return text.length > 8 ? value.toExponential(1) : text;
+function ticksOf(bounds, y, dtype) {
+  const ends = [...new Set(bounds.filter(Number.isFinite))];
+  return rangeTexts(ends, dtype).map((text, end) => [y(ends[end]), text]);
 }
 
 // The parts of a chart. `ticks` are [percent from the top, text].
@@ -81,7 +80,7 @@ function chart(attributes, ticks, xLabels, ...marks) {
   return [
     h(
       "div",
-      { class: "y-axis" },
+      { class: "y-axis", style: `width: ${Math.max(0, ...ticks.map(([, text]) => text.length))}ch` },
       ticks.map(([y, text]) => h("span", { style: `top: ${y}%` }, text)),
     ),
     h(
@@ -111,18 +110,19 @@ function seriesChart(series) {
     Math.max(0, Math.min(episode.shown, Math.round((pointer(event).x / pointer(event).width) * episode.shown)));
   const attributes = {
     "aria-label": `${series.name} over the steps`,
-    onclick: event => update({ step: timeAt(event) }),
+    onclick: event => seek(timeAt(event)),
     ...hovering(event => `step ${timeAt(event)}: ${text(timeAt(event), exact)}`),
   };
   const parts = chart(
     attributes,
-    ticks.map(([y, value]) => [y, tickText(value, series.dtype)]),
+    ticks,
     ["step 0", grouped(episode.shown)],
     stretched(episode.shown, line, "curve"),
     dots && stretched(episode.shown, dots, "dots"),
     h("line", { class: "cursor", x1: cursor, x2: cursor, y2: "100%" }),
   );
-  const title = h("div", { class: "controls" }, h("h3", null, series.name), h("span", null, text(state.step, format)));
+  const now = h("span", { title: text(state.step, exact) }, text(state.step, format));
+  const title = h("div", { class: "controls" }, h("h3", null, series.name), now);
   return h("div", { class: "series" }, title, h("div", { class: "chart" }, parts));
 }
 

@@ -19,10 +19,11 @@ const ADDRESS_DELAY = 350; // milliseconds; browsers refuse to change the addres
 const state = { ...DEFAULTS };
 let episode = null,
   addressTimer = null,
+  heldMoment = null, // of a game, while the reader switches between its players
   notice = "";
 
 const factsOf = number => content.episodes.find(each => each.number === number);
-const notIncluded = number => `is not in this page. To watch it: ${content.command} --pick ${number}`;
+const notIncluded = number => ["is not in this page. To watch it: ", h("code", null, content.command.join(number))];
 
 function address() {
   const shown = Object.entries(state).filter(
@@ -46,9 +47,10 @@ function readAddress() {
     if (text === null) state[key] = usual;
     else state[key] = NUMBERS.includes(key) ? Math.trunc(Number(text)) || 0 : usual === false ? text === "true" : text;
   }
-  notice = "";
+  [heldMoment, notice] = [null, ""];
   if (!factsOf(state.episode)) {
-    notice = `Episode ${state.episode} ${notIncluded(state.episode)}`;
+    const exists = state.episode >= 0 && state.episode < content.count;
+    notice = [`Episode ${state.episode} `, exists ? notIncluded(state.episode) : "is not in this dataset."];
     Object.assign(state, DEFAULTS);
   }
   if (!content.colors.includes(state.color)) state.color = DEFAULTS.color;
@@ -57,12 +59,12 @@ function readAddress() {
 }
 
 // Another episode is a new entry in the history, so Back returns to the step and the selection of this one.
-function update(changes, message = "") {
+function update(changes, moment = "step" in changes ? null : heldMoment) {
   const isNewEntry = (changes.episode ?? state.episode) !== state.episode;
   if (isNewEntry) saveAddress();
   Object.assign(state, changes);
   state.step = Math.max(0, Math.min(state.step, factsOf(state.episode).shown));
-  notice = message;
+  [heldMoment, notice] = [moment, ""];
   if (isNewEntry) history.pushState(null, "", address());
   else addressTimer ??= setTimeout(saveAddress, ADDRESS_DELAY);
   show();
@@ -79,6 +81,10 @@ async function show() {
     if (loading === number) loading = null;
     if (state.episode !== number) return;
     episode = loaded;
+  }
+  if (heldMoment !== null) {
+    notice = goToMoment(heldMoment);
+    saveAddress();
   }
   render();
   byId("main").ariaBusy = false;

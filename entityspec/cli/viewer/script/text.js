@@ -23,8 +23,19 @@ const format = (value, dtype) => (state.exact ? exact : brief)(value, dtype);
 const grouped = count => count.toLocaleString("en");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-function percent(share, dtype) {
-  if (state.exact || !(share >= 0 && share <= 1)) return format(share, dtype);
+// The ends of a range, each in few digits, but enough to tell how far apart they are.
+function rangeTexts(ends, dtype) {
+  const slack = Math.abs(ends.at(-1) / 20 - ends[0] / 20) || Infinity;
+  return ends.map(value => {
+    const rounded = range(14, 4).map(digits => String(Number(value.toPrecision(digits))));
+    const short = [brief(value, dtype), rounded[0], value.toExponential(1)].filter(text => text.length <= 8);
+    const texts = [...short, ...rounded, exact(value, dtype)];
+    return texts.find(text => Math.abs(text.replace("≈", "") - value) <= slack);
+  });
+}
+
+function percent(share, dtype, spell) {
+  if (state.exact || spell === exact || !(share >= 0 && share <= 1)) return spell(share, dtype);
   return share > 0 && share < 0.01 ? "<1%" : share > 0.99 && share < 1 ? ">99%" : `${Math.round(100 * share)}%`;
 }
 
