@@ -146,7 +146,10 @@ class _World:
             return "None"
         if math.prod(slot.shape) > _MOST_CELLS:
             return f"({' x '.join(map(str, slot.shape))} values)"
-        return self.names[slot.refers_to][value] if slot.refers_to else _value_text(value)
+        if not slot.targets:
+            return _value_text(value)
+        entity, row = (slot.refers_to, value) if slot.refers_to else value
+        return self.names[entity][int(row)]
 
 
 def _value_text(value: object) -> str:

@@ -119,6 +119,11 @@ class BatchRows:
     def rows_of(self, number: int) -> slice:
         return slice(*self.offsets[number : number + 2].tolist())
 
+    def names_in(self, number: int) -> Sequence[Any]:
+        """`names` of one env, as a `Reference` takes them."""
+        names = self.names[self.rows_of(number)].tolist()
+        return tuple(names) if self.ids is not None else range(len(names)) if self.positions is None else names
+
     def ragged(self, values: Array) -> Ragged:
         return Ragged.unchecked(values, self.offsets)
 

@@ -115,12 +115,12 @@ class ColumnBatch:
         return self._prefix(rows.envs[row]) + (name if name == GLOBAL else f"{name}[{rows.slots[row]}]")
 
     def _resolve(self, reference: Reference) -> None:
-        owner, target = self.rows[reference.owner], self.rows[reference.target]
+        owner = self.rows[reference.owner]
         encoder, table = self._encoders[reference.owner], self._tables[reference.owner]
         column = None if isinstance(table, list | tuple) else table.column(reference.position, ())
         if not (isinstance(column, np.ndarray) and column.ndim == 1):
             column = np.fromiter(encoder.column(table, reference.position), object, owner.total)
-        found = target.find(np.ma.getdata(column), owner.envs)
+        found = self._find(reference, np.ma.getdata(column), owner.envs)
         absent = np.ma.getmaskarray(column)
         if column.dtype.kind == "O":
             absent = absent | np.fromiter(map(type(None).__instancecheck__, np.ma.getdata(column)), bool, len(column))
@@ -128,14 +128,33 @@ class ColumnBatch:
         unknown = (found == NO_ROW) > absent if reference.optional else found == NO_ROW
         # The rule for one observation has the last word: it words the error, or knows an unusual value.
         for number in np.unique(owner.envs[unknown]).tolist() if np.count_nonzero(unknown) else ():
-            part, ids = owner.rows_of(number), target.names[target.rows_of(number)].tolist()
+            part = owner.rows_of(number)
             found[part] = reference.resolve(
                 column[part].tolist(),
-                reference.target_of(range(len(ids)) if target.ids is None and target.positions is None else tuple(ids)),
+                reference.target_of({name: self.rows[name].names_in(number) for name in reference.targets}),
                 lambda row, first=part.start: self._place(reference.owner, first + row),  # type: ignore[misc]
             )
         stored = self.batch[reference.key]
         (stored if reference.owner == GLOBAL else stored.values)[:] = found
+
+    def _find(self, reference: Reference, values: Array, envs: Array) -> Array:
+        """The number of the row that each value plainly names in its env, or else -1."""
+        if reference.only:
+            return self.rows[reference.only].find(values, envs)
+        found, owners = np.full(len(values), NO_ROW), np.zeros(len(values), np.int64)
+        for name, first in reference.targets.items():
+            if self.rows[name].ids is not None:
+                rows = self.rows[name].find(values, envs)
+                found, owners = np.where(rows < 0, found, rows + first), owners + (rows >= 0)
+        found[owners > 1] = NO_ROW
+        listed = values.tolist() if values.dtype.kind == "O" else []
+        pairs = [(row, *each) for row, each in enumerate(listed) if type(each) is tuple and len(each) == 2]
+        for name, first in reference.targets.items():
+            if own := {row: id for row, entity, id in pairs if isinstance(entity, str) and entity == name}:
+                places = np.array([*own])
+                rows = self.rows[name].find(np.fromiter(own.values(), object, len(own)), envs[places])
+                found[places] = np.where(rows < 0, NO_ROW, rows + first)
+        return found
 
     def _encode_mask(self, mask: MaskEncoder, given: object) -> Array:
         layout, counts = mask.layout, {name: self.rows[name].counts for name in mask.entities}

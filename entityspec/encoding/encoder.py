@@ -69,6 +69,7 @@ class Encoder:
         self._raw_keys = frozenset([*self.entity_encoders, *(mask.key for mask in self._masks)])
         self._structure = Structure(layout)
         self.references = [each for entity in self.entity_encoders.values() for each in entity.references]
+        self._targets = list(dict.fromkeys(name for each in self.references for name in each.targets))
 
     def encode(self, raw: RawObservation) -> Observation:
         """Encode one raw observation: rows for each entity, plus "global" and "<action>_mask" where declared.
@@ -104,15 +105,15 @@ class Encoder:
 
     def _find_targets(self, raw: RawObservation) -> tuple[RawObservation, Targets]:
         """Also gives `raw` with the targets' rows as tables, since a generator cannot be read again."""
-        read, targets = dict(raw), {}
-        for reference in self.references:
-            name = reference.target
+        read, names, targets = dict(raw), {}, {}
+        for name in self._targets:
             given: Any = raw.get(name, _NO_ROWS)
             if type(given) is not list:
                 read[name] = self.entity_encoders[name].table(read[name])
             has_ids = type(given) is Rows and given.ids is not None
-            ids = given.ids if has_ids else range(count_of(read.get(name, _NO_ROWS)))
-            targets[reference.key] = reference.target_of(ids)
+            names[name] = given.ids if has_ids else range(count_of(read.get(name, _NO_ROWS)))
+        for reference in self.references:
+            targets[reference.key] = reference.target_of(names)
         return read, targets
 
     def _with_masks(self, raw: RawObservation, observation: Observation) -> Observation:
@@ -212,8 +213,8 @@ class Encoder:
     def decode(self, observation: Mapping[str, Any]) -> Decoded:
         """The raw observation that encodes to this one, or a list of them for a batch.
 
-        Each entity is a dict of named columns, which hold labels for categories, row numbers for references,
-        and masked elements for absent values. "global" is a dict of values.
+        Each entity is a dict of named columns, which hold labels for categories, row numbers for references
+        (with their entity, for a list of targets), and masked elements for absent values. "global" is a dict of values.
         """
         (arrays, counts, size), read = self._read(observation)
         columns = _raw_columns(read)

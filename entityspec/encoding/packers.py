@@ -178,7 +178,7 @@ class _PackerSource:
 
     def _resolve(self) -> Iterator[str]:
         for feature, slot in enumerate(self.layout.slots):
-            if slot.refers_to and self.count:
+            if slot.targets and self.count:
                 self.structs["pack_rows"] = struct.Struct(f"={self.count}i").pack_into
                 rows = ", ".join(f"row_of[{values[feature]}]" for values in self.values.values())
                 yield "if targets:"

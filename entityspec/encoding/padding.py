@@ -36,7 +36,7 @@ class Padding:
         self.fields |= {key: self._padded(field) for key, field in layout.fields.items() if key not in self.fields}
         self._mask_keys = {name: mask_key(name) for name in self.max_counts}
         self._targets = {target for action in layout.masked for target in action.targets}
-        self._targets |= {slot.refers_to for row in layout.rows.values() for slot in row.slots if slot.refers_to}
+        self._targets |= {target for row in layout.rows.values() for slot in row.slots for target in slot.targets}
         self._not_zero = {key: field.padding for key, field in self.fields.items() if field.padding}
         self._groups = dict.fromkeys(field.entities for field in self.fields.values() if field.entities)
 

@@ -1,6 +1,8 @@
-"""The values of a `Ref`: from ids to row numbers, which takes the rows of two entities."""
+"""The values of a `Ref`: from ids to the numbers of rows, which takes the rows of other entities."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, count, repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -9,60 +11,97 @@ from entityspec.errors import EncodeError, show
 from entityspec.spec.actions.base import Id
 from entityspec.spec.arrays import Array, Counts, is_absent, plain_scalar
 from entityspec.spec.checks import BadValue
-from entityspec.spec.features.base import Slot
-from entityspec.spec.features.ref import NO_ROW
-from entityspec.spec.layout import GLOBAL, RowLayout
+from entityspec.spec.features.ref import NO_ROW, RefSlot
+from entityspec.spec.layout import RowLayout
 
-Target: TypeAlias = tuple[dict[object, int], Sequence[Id]]  # what a reference may name: the row of each id, and the ids
+Names: TypeAlias = Mapping[str, Sequence[Id]]  # of each entity's rows: a tuple of ids, or else a range or a list
+Target: TypeAlias = tuple[dict[object, int], Names]  # the number that each value stands for, and the names behind that
 Targets: TypeAlias = dict[str, Target]  # of one observation, by each reference's key
 
 
 class Reference:
-    """The feature at `position` of the entity `owner`, which refers to the entity `target`."""
+    """The feature at `position` of the entity `owner`. `targets` has the first number of each entity that it names."""
 
-    def __init__(self, owner: str, position: int, slot: Slot, target: str) -> None:
-        self.owner, self.position, self.target = owner, position, target
+    def __init__(self, owner: str, position: int, slot: RefSlot) -> None:
+        self.owner, self.position, self.targets, self.only = owner, position, slot.targets, slot.refers_to
         self.key, self.name, self.optional = slot.key, slot.name, slot.feature.optional
+        self._numbering = slot.numbering
 
-    def target_of(self, ids: Sequence[Id]) -> Target:
-        rows = dict(zip(ids, range(len(ids))))  # noqa: B905 - they are equally long, and a keyword is slow
+    def target_of(self, names: Names) -> Target:
+        numbers = dict(zip(names[self.only], count())) if self.only else self._numbers_among_several(names)
         if self.optional:
-            rows[None] = NO_ROW
-        return rows, ids
+            numbers[None] = NO_ROW
+        return numbers, names
+
+    def _numbers_among_several(self, names: Names) -> dict[object, int]:
+        """A bare row number would say nothing of the entity, so only ids stand alone, and only those of one row."""
+        with_ids = [target for target in self.targets if type(names[target]) is tuple]
+        numbers: dict[object, int] = {}
+        total = 0
+        for target in with_ids:
+            numbers.update(zip(names[target], count(self.targets[target])))
+            total += len(names[target])
+        if len(numbers) < total:
+            uses = Counter(chain.from_iterable(map(names.__getitem__, with_ids)))
+            numbers = {id: number for id, number in numbers.items() if uses[id] == 1}
+        for target, first in self.targets.items():
+            numbers.update(zip(zip(repeat(target), names[target]), count(first)))
+        return numbers
 
     def resolve(self, values: Sequence[object], target: Target, place: Callable[[int], str]) -> Array:
-        """The row of each value among the target's ids. Raises `EncodeError`, naming the row by `place`."""
-        rows, ids = target
+        """The number of the row that each value names. Raises `EncodeError`, naming the row by `place`."""
+        numbers, names = target
         try:
-            return np.fromiter(map(rows.__getitem__, values), np.int32, len(values))
+            return np.fromiter(map(numbers.__getitem__, values), np.int32, len(values))
         except (KeyError, TypeError):
             found = np.empty(len(values), np.int32)
         for row, value in enumerate(values):
             try:
-                found[row] = rows[None if self.optional and is_absent(value) else plain_scalar(value)]
+                found[row] = numbers[None if self.optional and is_absent(value) else self._plain(value)]
             except (KeyError, TypeError):
-                raise EncodeError(f"{place(row)}.{self.name}{self.dangling(value, ids)}") from None
+                raise EncodeError(f"{place(row)}.{self.name}{self.dangling(value, names)}") from None
         return found
 
-    def dangling(self, value: object, ids: Sequence[Id]) -> BadValue:
-        if isinstance(ids, range) and not ids.start:
-            expected = f"a row number of {self.target!r}, which has {len(ids)} rows"
-        else:
-            expected = f"an id of {self.target!r}, which has {show(ids)}"
-        for_none = "give None" if self.optional else "declare the Ref optional=True, and give None"
-        return BadValue(value, expected, f"show that {self.target} in the same observation, or {for_none}")
+    def _plain(self, value: object) -> object:
+        """A pair may come as a list, as it does from JSON."""
+        value = plain_scalar(value)
+        return (
+            tuple(map(plain_scalar, value)) if not self.only and isinstance(value, tuple | list | np.ndarray) else value
+        )
 
-    def fault(self, rows: Array, counts: Counts) -> tuple[int, str] | None:
-        """The first stored row number that points past the target's rows, and why."""
-        limits = np.asarray(counts[self.target])
-        if limits.ndim and self.owner != GLOBAL:
-            limits = limits.repeat(counts[self.owner])
-        if not len(past := np.flatnonzero(rows >= limits)):
+    def dangling(self, value: object, names: Names) -> BadValue:
+        for_none = "give None" if self.optional else "declare the Ref optional=True, and give None"
+        remedy = f"show that {' or '.join(self.targets)} in the same observation, or {for_none}"
+        expected = ", or ".join(_expected(target, names[target]) for target in self.targets)
+        if self.only:
+            return BadValue(value, expected, remedy)
+        is_id = isinstance(value, str | int | tuple | np.generic)
+        owners = [target for target in self.targets if is_id and any(value == id for id in names[target])]
+        if owners:
+            remedy = f"say whose it is: give {' or '.join(show((owner, value)) for owner in owners)}"
+        return BadValue(value, f"(entity, id), with {expected}", remedy)
+
+    def fault(self, numbers: Array, counts: Counts) -> tuple[int, str] | None:
+        """The first stored number that points past its entity's rows, and why."""
+        limits = np.array([counts[target] for target in self.targets]).reshape(len(self.targets), -1)
+        if np.ndim(counts.get(self.owner, 0)):
+            limits = limits.repeat(counts[self.owner], 1)
+        types, rows = (0, numbers) if self.only else self._numbering.split(numbers)
+        limits = np.broadcast_to(limits, (len(limits), len(numbers)))
+        if not len(past := np.flatnonzero(rows >= (limits[0] if self.only else limits[types, np.arange(len(rows))]))):
             return None
-        count = np.broadcast_to(limits, rows.shape)[past[0]]
-        return past.item(0), f".{self.name}{self.dangling(rows[past[0]], range(count))}"
+        row = past.item(0)
+        names = dict(zip(self.targets, map(range, limits[:, row]), strict=True))
+        value = rows[row] if self.only else ([*self.targets][np.take(types, row)], rows.item(row))
+        return row, f".{self.name}{self.dangling(value, names)}"
+
+
+def _expected(target: str, names: Sequence[Id]) -> str:
+    if isinstance(names, range):
+        return f"a row number of {target!r}, which has {len(names)} rows"
+    return f"an id of {target!r}, which has {show(tuple(names))}"
 
 
 def references_of(layout: RowLayout) -> list[Reference]:
     slots = enumerate(layout.slots)
-    return [Reference(layout.name, position, slot, slot.refers_to) for position, slot in slots if slot.refers_to]
+    return [Reference(layout.name, position, slot) for position, slot in slots if isinstance(slot, RefSlot)]

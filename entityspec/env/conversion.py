@@ -90,7 +90,7 @@ class Conversion:
             arrays = self._rows(name, {slot.name: column for slot, column in read.get(name, ())}, offsets[-1], place)
             for slot in rows.slots:
                 old = _slot(self.old, name, slot.name)
-                if old and old.feature == slot.feature and self.old.dtype == self.new.dtype:
+                if old and old.feature == slot.feature and not slot.targets and self.old.dtype == self.new.dtype:
                     # Decoding a normalised number and encoding it again could move its last bit.
                     arrays[slot.key][slot.where] = _values(batch[old.key])[old.where]
             converted |= arrays if name == GLOBAL else {key: Ragged.unchecked(arrays[key], offsets) for key in arrays}
@@ -108,8 +108,8 @@ class Conversion:
         arrays, columns = entity.allocate(count, {}), list[Column]()
         for slot, convert in zip(entity.layout.slots, self._converters[name], strict=True) if count else ():
             columns.append(convert(old_columns[slot.name]) if convert else slot.default_column(count))
-            if slot.refers_to:
-                arrays[slot.key][:] = np.ma.filled(columns[-1], NO_ROW) if convert else NO_ROW  # type: ignore[arg-type]
+            if slot.targets:
+                arrays[slot.key][:] = columns[-1] if convert else NO_ROW
         entity.fill(Columns(columns, count), arrays, 0, place)
         return arrays
 

@@ -27,9 +27,9 @@ class Filter:
                         f"the action {name!r} refers to the rows of {entity!r} (keep it, with [] to show no features)"
                     )
         for name, slot in ((name, slot) for name, kept in slots.items() for slot in kept):
-            if slot.refers_to and slot.refers_to not in slots:
+            if lost := [target for target in slot.targets if target not in slots]:
                 raise SpecError(
-                    f"{name}.{slot.name} refers to the rows of {slot.refers_to!r} (keep it, with [] to show no "
+                    f"{name}.{slot.name} refers to the rows of {lost[0]!r} (keep it, with [] to show no "
                     "features, or leave the reference out)"
                 )
         entities = {

@@ -68,12 +68,8 @@ def sample_count(max_count: int | None, rng: np.random.Generator) -> int:
 
 def sample_rows(layout: RowLayout, counts: Mapping[str, int], rng: np.random.Generator) -> Any:
     """Raw rows. `counts` has their number, and that of each entity that they refer to."""
-    count, columns = counts[layout.name], {}
-    for slot in layout.slots:
-        columns[slot.name] = column = slot.to_raw(slot.sample(count, rng))
-        if slot.refers_to:  # with room for one more row, which stands for None
-            rows = (column * (counts[slot.refers_to] + slot.feature.optional)).astype(np.int64)
-            columns[slot.name] = np.ma.masked_equal(rows, counts[slot.refers_to])
+    count = counts[layout.name]
+    columns = {slot.name: slot.to_raw(slot.sample_among(count, counts, rng)) for slot in layout.slots}
     return columns or [()] * count
 
 
@@ -81,7 +77,7 @@ def sample_raw(layout: Layout, rng: np.random.Generator) -> dict[str, Any]:
     """A raw observation. Each actor has a legal choice, unless it needs a target and none is present."""
     counts = {name: 1 if name == GLOBAL else sample_count(rows.max_count, rng) for name, rows in layout.rows.items()}
     while lacking := layout.lacking_rows(counts):
-        counts[lacking] = 1
+        counts[lacking[0]] = 1
     raw = {name: sample_rows(rows, counts, rng) for name, rows in layout.rows.items()}
     if GLOBAL in raw:
         raw[GLOBAL] = [column[0] for column in raw[GLOBAL].values()]

@@ -48,10 +48,13 @@ class EntityEmbedding(nn.Module):
         rows = dict(own)
         for name, embed in self.entities.items():
             for slot in embed.layout.slots:
-                if slot.refers_to and len(targets := own[slot.refers_to]):
-                    numbers = batch.tensors[slot.key].long()
-                    starts = batch.tensor(batch.offsets[slot.refers_to][batch.owners[name]])
-                    named = targets[torch.where(numbers < 0, 0, starts + numbers)].relu() * (numbers >= 0)[:, None]
+                if slot.targets:
+                    numbers, named = batch.tensors[slot.key].long(), torch.zeros_like(own[name])
+                    for target, first in slot.targets.items():  # each takes over the numbers from its first on
+                        starts = batch.tensor(batch.offsets[target][batch.owners[name]])
+                        table = nn.functional.pad(own[target], (0, 0, 0, 1))
+                        found = table[(starts + numbers - first).clamp(0, len(table) - 1)].relu()
+                        named = torch.where((numbers >= first)[:, None], found, named)
                     rows[name] = rows[name] + embed.features[slot.name](named)
         return only_visible(rows, visible)
 
@@ -70,7 +73,7 @@ class RowEmbedding(nn.Module):
         self.features = ByName(
             (slot.name, _module_for(slot, width, embedding_dim)) for slot in layout.slots if slot.own
         )
-        self._arrays = [slot for slot in layout.slots if slot.own and not slot.refers_to]
+        self._arrays = [slot for slot in layout.slots if slot.own and not slot.targets]
 
     def _is_present(self, slot: Slot, tensors: Mapping[str, Tensor]) -> Tensor:
         return tensors[self.layout.name][:, slot.stop - 1] != 0

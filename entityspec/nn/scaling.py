@@ -32,7 +32,7 @@ def ranges_of(slot: Slot, dtype: DType, names: Sequence[Hashable]) -> list[Range
     """The ranges of a slot's columns or channels. Flags and one-hots get one that leaves 0 and 1 as they are."""
     if not isinstance(feature := slot.feature, Scalar | Vector | Grid) or dtype.kind == "b":
         return [Range(name, -1, 1) for name in names]
-    low, high = (np.resize(np.array(bound, float), len(names)) for bound in (feature.low, feature.high))
+    low, high = (np.resize(bound, len(names)) for bound in feature.scaled_bounds)
     if dtype.itemsize == 1:  # such as pixels
         low, high = np.maximum(low, np.iinfo(dtype).min), np.minimum(high, np.iinfo(dtype).max)
     return [Range(*each, feature.normalize) for each in zip(names, low.tolist(), high.tolist(), strict=True)]

@@ -56,6 +56,14 @@ def check_sequence(values: Any, what: str, expected: str) -> tuple[Any, ...]:
     return tuple(values)
 
 
+def check_entities(given: object, what: str) -> tuple[str, ...]:
+    listed = check_sequence([given] if isinstance(given, str) else given, what, "a name, or a list of them")
+    names = tuple(check_name(name, what) for name in listed)
+    if not names or len(set(names)) < len(names):
+        raise SpecError(f"{what} = {show(given)}: expected one or more different entity names")
+    return names
+
+
 def check_shape(shape: Any, what: str, limit: int = MAX_ROW_WIDTH) -> Shape:
     axes = shape if isinstance(shape, tuple | list) else (shape,)
     lengths = tuple(check_count(length, f"{what} length", limit) for length in axes)

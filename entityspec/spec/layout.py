@@ -63,11 +63,11 @@ class Layout:
         caps = [self.rows[entity].max_count or 0 for entity in entities]
         return sum(caps) if all(caps) else None
 
-    def lacking_rows(self, counts: Mapping[str, int]) -> str | None:
-        """An entity that has no rows, though a `Ref` that is not optional must point at one."""
+    def lacking_rows(self, counts: Mapping[str, int]) -> list[str]:
+        """Entities that have no rows, though a `Ref` that is not optional must point at a row of one."""
         slots = (slot for name, rows in self.rows.items() if counts[name] for slot in rows.slots)
-        required = (slot.refers_to for slot in slots if slot.refers_to and not slot.feature.optional)
-        return next((target for target in required if not counts[target]), None)
+        required = (list(slot.targets) for slot in slots if slot.targets and not slot.feature.optional)
+        return next((targets for targets in required if not any(map(counts.get, targets))), [])
 
 
 def lay_out(entities: Mapping[str, Entity], globals: Entity, actions: Mapping[str, Action], dtype: DType) -> Layout:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -23,7 +22,7 @@ from entityspec.spec.arrays import (
     is_whole,
 )
 from entityspec.spec.checks import BadValue
-from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule
+from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule, shortened, signed_log
 
 _CHUNK = 4096
 _MANY_ROWS = 2048
@@ -77,15 +76,15 @@ class NumberArray:
         self.accepted = _Bounds([(rule.accept_low, rule.accept_high) for rule in rules])
         self.clamps = _Bounds([(rule.low, rule.high) for rule in rules])
         self.stored = _Bounds([rule.stored_bounds for rule in rules])
+        self.starts = np.array([rule.ends[0] for rule in rules]) if self.clamps.differ else self.rule.ends[0]
         self.spans = np.array([rule.span for rule in rules]) if self.clamps.differ else self.rule.span
-        self._is_plain = not (self.rule.integer or self.rule.clip or self.rule.normalize)
+        self.is_mapped = self.rule.is_mapped
+        self._is_plain = not (self.rule.integer or self.rule.clip or self.is_mapped)
         self._takes_any_float = self._is_plain and not self.bounded and self.rule.dtype.char in "fd"
         low, high = max(self.clamps.low, -FLOAT64_EXACT), min(self.clamps.high, FLOAT64_EXACT)
         # Input dtypes whose every value fits and is stored as it is.
         self.safe_chars = {
-            char
-            for char, ends in _INTEGER_RANGES.items()
-            if low <= ends[0] and ends[1] <= high and not self.rule.normalize
+            char for char, ends in _INTEGER_RANGES.items() if low <= ends[0] and ends[1] <= high and not self.is_mapped
         }
 
     def check(self, value: object, rows: Shape = ()) -> list[float]:
@@ -131,12 +130,12 @@ class NumberArray:
             return values
         if not self.accepted.hold(values, least, most) or (is_float and rule.integer and not is_whole(values)):
             return None
-        if (rule.clip or rule.normalize) and not self.clamps.hold(values, least, most):
+        if (rule.clip or self.is_mapped) and not self.clamps.hold(values, least, most):
             if not self.fits_float64:
                 return None
             values = np.asarray(values, np.float64).clip(self.clamps.lows, self.clamps.highs)
-        if rule.normalize:
-            return self._normalized(values)
+        if self.is_mapped:
+            return self.mapped(values)
         if is_float:
             # A whole -0.0 is stored as 0, as it is when given as an int.
             return values + 0 if rule.integer and least <= 0 else values
@@ -160,42 +159,47 @@ class NumberArray:
             return None
         return np.ndarray(values.shape, run.dtype, run, 0, (step * run.itemsize, run.itemsize))
 
-    def _normalized(self, values: Array) -> Array:
-        scaled: Array = np.subtract(values, self.clamps.lows, dtype=np.float64)
-        if self.rule.integer:
+    def mapped(self, values: Array) -> Array:
+        """What stands for values within the bounds, under a rule that `is_mapped`."""
+        rule = self.rule
+        scaled: Array = signed_log(values) if rule.log else values
+        if rule.normalize:
+            scaled = np.subtract(scaled, self.starts, dtype=np.float64)
+            scaled /= self.spans
+        if rule.integer:
             scaled += 0
-        scaled /= self.spans
+        if rule.log and (rule.normalize or rule.dtype == np.float64):  # a logarithm's last bit need not rise with it
+            scaled = scaled.clip(self.stored.lows, self.stored.highs)
         return scaled
 
     def restore(self, stored: Array) -> Array | None:
         """The values that a stored block stands for, which may be the block itself, or None if it is not sound."""
         if not self.is_sound(stored):
             return None
-        values = self._denormalized(stored) if self.rule.normalize else stored
+        values = self._unmapped(stored) if self.is_mapped else stored
         return np.asarray(values, self.plain_dtype) if self.rule.integer else values
 
-    def _denormalized(self, stored: Array) -> Array:
-        values = stored.astype(np.float64)
-        values *= self.spans
-        if self.rule.integer:
-            values = np.rint(values).astype(np.int64)
-            values += np.asarray(self.clamps.lows, np.int64)
+    def _unmapped(self, stored: Array) -> Array:
+        rule, values = self.rule, stored.astype(np.float64)
+        lows, highs, precision = self.clamps.lows, self.clamps.highs, float(np.finfo(rule.dtype).eps)
+        if rule.normalize:
+            values *= self.spans
+            if rule.integer and not rule.log:
+                return np.rint(values).astype(np.int64) + np.asarray(lows, np.int64)
+            values += self.starts
+        if rule.log:
+            error = (self.spans / 4 if rule.normalize else np.abs(values) / 2) * precision + 4 * np.spacing(abs(values))
+            with np.errstate(over="ignore"):
+                values = np.copysign(np.expm1(np.abs(values)), values).clip(lows, highs)
+                error *= 1 + np.abs(values)
         else:
-            values += self.clamps.lows
-            np.minimum(values, self.clamps.highs, out=values)
-            # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
-            up, down = self._decimal_scales
-            short = (np.rint(values * up / down) * down / up).clip(self.clamps.lows, self.clamps.highs)
-            np.copyto(values, short, where=self._normalized(short).astype(self.rule.dtype) == stored)
-        return values
-
-    @cached_property
-    def _decimal_scales(self) -> tuple[Array, Array]:
-        """The finest decimal place that storing leaves certain, as two exact powers of ten: their ratio."""
-        largest = np.maximum(np.abs(self.clamps.lows), np.abs(self.clamps.highs))
-        error = self.spans * (float(np.finfo(self.rule.dtype).eps) / 4) + 4 * np.spacing(largest / 2)
-        places = np.floor(-np.log10(2 * error)).clip(-22, 22)
-        return 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
+            error = self.spans * (precision / 4) + 4 * np.spacing(np.maximum(np.abs(lows), np.abs(highs)) / 2)
+            np.minimum(values, highs, out=values)
+        # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
+        with np.errstate(over="ignore"):
+            short = shortened(values, error).clip(lows, highs)
+        np.copyto(values, short, where=self.mapped(short).astype(rule.dtype) == stored)
+        return np.rint(values) if rule.integer else values
 
     def is_sound(self, stored: Array) -> bool:
         """Whether `convert` could have given this block."""
@@ -205,9 +209,11 @@ class NumberArray:
             stored = _for_arithmetic(stored)
         if not self.stored.hold(stored, *extremes(stored)):
             return False
-        if self.rule.integer and self.rule.normalize:
-            return np.array_equal(self._normalized(self._denormalized(stored)).astype(self.rule.dtype), stored)
-        return not self.rule.integer or is_whole(stored)
+        if not self.rule.integer or self.rule.log:  # whose stored values cannot tell large integers apart
+            return True
+        if self.rule.normalize:
+            return np.array_equal(self.mapped(self._unmapped(stored)).astype(self.rule.dtype), stored)
+        return is_whole(stored)
 
     def fault(self, stored: Array, remedy: str) -> BadValue:
         """What is wrong with the elements of one stored value that is not sound."""
@@ -216,7 +222,7 @@ class NumberArray:
             return NumberArray(self.rules[part] if self.rules[1:] else self.rules, ()).is_sound(stored[None, part])
 
         element = first_failing(len(stored), are_sound)
-        expected = self.rules[element % len(self.rules)].expected + ", stored as 0..1" * self.rule.normalize
+        expected = self.rules[element % len(self.rules)].expected + self.rule.storage
         return BadValue(stored[element], expected, remedy, element_at(element, self.shape))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:

@@ -1,25 +1,27 @@
 """The rule for numbers: which values a feature takes in a dtype, and what is stored for them."""
 
 import math
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from attrs import frozen
 
-from entityspec.errors import SpecError
+from entityspec.errors import SpecError, show
 from entityspec.spec.arrays import Array, DType, Shape
 from entityspec.spec.checks import BadValue
 
 FLOAT64_EXACT = 2**53
+
+Scale: TypeAlias = Literal["linear", "log"]
 
 
 @frozen
 class NumberRule:
     """Every encoding path reads these fields, and none decides for itself what fits.
 
-    A value is accepted from `accept_low` to `accept_high`, clamped to `low`..`high`, mapped to 0..1 if
-    `normalize`, and rounded to `dtype`. Without `clip` the two ranges differ only by the values that
-    round to a bound, which is how value and bounds are compared "as rounded to the dtype".
+    A value is accepted from `accept_low` to `accept_high`, clamped to `low`..`high`, put on a `log` scale,
+    mapped to 0..1 if `normalize`, and rounded to `dtype`. Without `clip` the two ranges differ only by the values
+    that round to a bound, which is how value and bounds are compared "as rounded to the dtype".
     """
 
     dtype: DType
@@ -30,6 +32,7 @@ class NumberRule:
     integer: bool
     normalize: bool
     clip: bool
+    log: bool
     declared: tuple[float, float]  # the bounds, infinite where only the dtype sets one
     expected: str
     remedy: str
@@ -39,8 +42,24 @@ class NumberRule:
         return self.declared != (-math.inf, math.inf)
 
     @property
+    def is_mapped(self) -> bool:
+        """Whether what is stored is computed from the value, and not the value itself."""
+        return self.normalize or self.log
+
+    @property
+    def ends(self) -> tuple[float, ...]:
+        """`low` and `high` on the rule's scale."""
+        return tuple(float(signed_log(float(end)) if self.log else end) for end in (self.low, self.high))
+
+    @property
     def span(self) -> float:
-        return float(self.high) - float(self.low)
+        low, high = self.ends
+        return high - low
+
+    @property
+    def storage(self) -> str:
+        """How values are stored, for the end of a description."""
+        return ", on a log scale" * self.log + ", stored as 0..1" * self.normalize
 
     @property
     def fits_float64(self) -> bool:
@@ -51,7 +70,8 @@ class NumberRule:
     def stored_bounds(self) -> tuple[float, float]:
         if self.normalize:
             return 0, 1
-        return self.dtype.type(self.low).item(), self.dtype.type(self.high).item()
+        low, high = self.ends if self.log else (self.low, self.high)
+        return self.dtype.type(low).item(), self.dtype.type(high).item()
 
     @property
     def space_bounds(self) -> tuple[float, ...]:
@@ -76,7 +96,7 @@ class NumberRule:
     def sample(self, shape: Shape, rng: np.random.Generator) -> Array:
         """Uniform between two bounds. Where the range is as good as endless, near its end or near zero."""
         low, high = self.low, self.high
-        endless = np.inf if self.integer else float(np.finfo(np.float64 if self.normalize else self.dtype).max) / 2
+        endless = np.inf if self.integer else float(np.finfo(np.float64 if self.is_mapped else self.dtype).max) / 2
         if not self.bounded or max(-low, high) >= endless:
             middle = min(max(0, low), high)
             low, high = max(low, middle - 100), min(high, middle + 100)
@@ -112,6 +132,26 @@ class NumberRule:
         return int(value)
 
 
+def check_scale(scale: object, what: str) -> Scale:
+    if not isinstance(scale, str) or scale not in ("linear", "log"):
+        raise SpecError(f'{what} scale = {show(scale)}: expected "linear" or "log"')
+    return "log" if scale == "log" else "linear"
+
+
+def signed_log(values: Any) -> Any:
+    """sign(x) * log(1 + |x|), in float64."""
+    values = np.asarray(values, np.float64)
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def shortened(values: Array, error: Array | float) -> Array:
+    """Values rounded to the finest decimal place that an error of that size leaves certain."""
+    places = np.floor(-np.log10(2 * error)).clip(-22, 22)
+    up, down = 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)  # both are exact
+    short: Array = np.rint(values * up / down) * down / up
+    return short
+
+
 def number_rule(
     what: str,
     dtype: DType,
@@ -121,14 +161,16 @@ def number_rule(
     integer: bool = False,
     normalize: bool = False,
     clip: bool = False,
+    scale: Scale = "linear",
 ) -> NumberRule:
     """The rule of the declaration `what` in `dtype`. Raises `SpecError` where the dtype cannot hold it."""
-    if dtype.kind != "f" and (normalize or not integer):
+    log = scale == "log"
+    if dtype.kind != "f" and (normalize or log or not integer):
         raise SpecError(
-            f"{what} is not exact in {dtype} (declare it integer=True without normalize, or use a float dtype)"
+            f"{what} is not exact in {dtype} (declare it integer=True without normalize or scale, or use a float dtype)"
         )
     declared, has_low, has_high = (low, high), low != -math.inf, high != math.inf
-    least, most = _limits(what, dtype, low, high, integer, normalize)
+    least, most = _limits(what, dtype, low, high, integer, normalize, log)
     low, high = max(low, least), min(high, most)
     if integer:
         accept_low, accept_high = low, high
@@ -148,7 +190,11 @@ def number_rule(
     remedies = [f"widen the bounds of {what}", "declare clip=True"] if has_low or has_high else []
     remedies += [] if has_low and has_high else ["scale the value", "use a wider dtype"]
     remedy = ", or ".join(remedies)
-    return NumberRule(dtype, low, high, accept_low, accept_high, integer, normalize, clip, declared, expected, remedy)
+    switches = integer, normalize, clip, log
+    rule = NumberRule(dtype, low, high, accept_low, accept_high, *switches, declared, expected, remedy)
+    if normalize and not rule.span:
+        raise SpecError(f"{what} bounds = {low}..{high}: a log scale cannot tell them apart (leave scale out)")
+    return rule
 
 
 def exact_integers(dtype: DType) -> tuple[int, int]:
@@ -158,10 +204,12 @@ def exact_integers(dtype: DType) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
-def _limits(what: str, dtype: DType, low: float, high: float, integer: bool, normalize: bool) -> tuple[float, float]:
+def _limits(
+    what: str, dtype: DType, low: float, high: float, integer: bool, normalize: bool, log: bool
+) -> tuple[float, float]:
     """The least and the greatest value that can be stored. Declared bounds must lie within them."""
-    # Only 0..1 reaches the dtype of a normalised feature; its arithmetic is done in float64.
-    holder = np.dtype(np.float64) if normalize else dtype
+    # Only 0..1, or a logarithm, reaches the dtype of such a feature; its arithmetic is done in float64.
+    holder = np.dtype(np.float64) if normalize or log else dtype
     largest = 0.0 if integer else float(np.finfo(holder).max)
     least, most = exact_integers(holder) if integer else (-largest, largest)
     slack = 0 if integer else _rounds_up_to(most, holder) - most
@@ -170,7 +218,7 @@ def _limits(what: str, dtype: DType, low: float, high: float, integer: bool, nor
             f"{what} bounds = {low}..{high}: {holder} holds {'every integer of ' if integer else ''}"
             f"{least}..{most} only (narrow the bounds, declare normalize=True, or use a wider dtype)"
         )
-    if normalize and integer and high - low > exact_integers(dtype)[1]:
+    if normalize and integer and not log and high - low > exact_integers(dtype)[1]:
         raise SpecError(
             f"{what} bounds = {low}..{high}: {dtype} cannot keep that many integers apart within 0..1 "
             "(drop integer=True, or use a wider dtype)"

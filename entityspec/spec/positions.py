@@ -108,7 +108,7 @@ def place(layout: Layout, position: Sequence[str] | None) -> Placement:
 
 
 def _can_place(slot: Slot) -> bool:
-    return isinstance(slot.feature, Scalar | Vector)
+    return isinstance(slot.feature, Scalar | Vector) and slot.feature.scale == "linear"
 
 
 def _coordinates(rows: RowLayout, position: Sequence[str] | None) -> tuple[Coordinate, ...]:

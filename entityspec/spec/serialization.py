@@ -25,7 +25,7 @@ _ADDED_SINCE_1 = dict.fromkeys(["scalar", "vector", "flag", "categorical"], _FEA
     "select": ("can_idle", "when"),
     "continuous": ("clip", "when"),
 }
-_ARGUMENTS_OF_3 = ("axes", "origin", "cell_size")
+_ARGUMENTS_OF_3 = ("scale", "axes", "origin", "cell_size")
 _OPTIONS = ("position",)  # of the spec itself, since version 3
 
 
@@ -67,7 +67,12 @@ def _write_part(part: Declaration) -> dict[str, Any]:
 
 
 def _is_in_version_2(part: dict[str, Any], selects: set[str]) -> bool:
-    return part.keys().isdisjoint(_ARGUMENTS_OF_3) and selects.isdisjoint(part.get("when", ()))
+    return (
+        part["kind"] != "angle"
+        and part.keys().isdisjoint(_ARGUMENTS_OF_3)
+        and not isinstance(part.get("target"), list)
+        and selects.isdisjoint(part.get("when", ()))
+    )
 
 
 def _is_in_version_1(part: dict[str, Any]) -> bool:

@@ -17,7 +17,13 @@ EVERY_KIND = es.Spec(
             es.Grid("view", (2, 2), categories=["grass", "wall"]),
             max_count=3,
         ),
-        "tower": es.Entity(es.Flag("lit"), es.Ref("aim", "tower"), max_count=2),
+        "tower": es.Entity(
+            es.Flag("lit"),
+            es.Ref("aim", "tower"),
+            es.Angle("heading", 360),
+            es.Scalar("gold", scale="log"),
+            max_count=2,
+        ),
         "item": es.Entity(max_count=3),
     },
     globals=["time", es.Ref("leader", "unit", optional=True), es.Grid("pixels", (2, 3), dtype=np.uint8)],
@@ -65,6 +71,9 @@ def as_columns(spec, batch, rng, forms, make_id=None):
     raw = {}
     for name, layout in spec.layout.rows.items():
         envs = np.arange(size).repeat(1 if name == "global" else batch[name].lengths)
+        for slot in (slot for slot in layout.slots if slot.targets and not slot.refers_to):
+            pairs = zip(envs, columns[name][slot.name].tolist(), strict=True)
+            columns[name][slot.name] = np.fromiter((x and (x[0], names[x[0]][env][x[1]]) for env, x in pairs), object)
         for slot in (slot for slot in layout.slots if slot.refers_to):
             rows, own = columns[name][slot.name].tolist(), names[slot.refers_to]
             ids = np.array(

@@ -15,8 +15,10 @@ def encode_numbers(feature, value, dtype):
     lows, highs = (np.broadcast_to(np.array(end, object), feature.shape).ravel() for end in (feature.low, feature.high))
     encoded = []
     for number, low, high in zip(numbers, lows, highs, strict=True):
-        if feature.clip or feature.normalize:
+        if feature.clip or feature.normalize or feature.scale == "log":
             number = min(max(number, low), high)
+        if feature.scale == "log":
+            number, low, high = (math.copysign(np.log1p(float(abs(each))), each) for each in (number, low, high))
         if feature.normalize:
             number = (number - float(low)) / (float(high) - float(low))
         encoded.append(float(number) if np.dtype(dtype).kind == "f" else number)
@@ -31,7 +33,10 @@ def encode_label(feature, label):
 
 
 def encode_value(feature, value, dtype):
-    """The numbers that stand for a value which is there, in C order. A reference is a row number."""
+    """The numbers that stand for a value which is there, in C order. A reference is its stored number."""
+    if isinstance(feature, es.Angle):
+        radians = value % feature.period * (math.tau / feature.period)
+        return [np.cos(radians), np.sin(radians)]
     if isinstance(feature, es.Flag | es.Ref):
         return [int(value)]
     if isinstance(feature, es.Tags):
@@ -52,7 +57,15 @@ def own_array(feature, dtype):
     return ((), "i4") if isinstance(feature, es.Ref) else None
 
 
-def encode_rows(name, features, rows, dtype):
+def numbered(feature, value, max_counts):
+    """The number of a reference to several entities. Any other value stays as it is."""
+    if value is None or not isinstance(feature, es.Ref) or isinstance(feature.target, str):
+        return value
+    return value[1] + sum(max_counts[earlier] for earlier in feature.target[: feature.target.index(value[0])])
+
+
+def encode_rows(name, features, rows, dtype, max_counts=None):
+    rows = [[numbered(*each, max_counts) for each in zip(features, row, strict=True)] for row in rows]
     table, own_arrays = [[] for _ in rows], {}
     for position, feature in enumerate(features):
         own = own_array(feature, dtype)

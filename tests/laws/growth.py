@@ -55,6 +55,8 @@ def grown_feature(draw, feature):
         arguments["encoding"] = draw(st.sampled_from(["one_hot", "index"]))
     if "low" in arguments and not (feature.clip or feature.normalize) and draw(st.booleans()):
         arguments |= {"low": None, "high": None}
+    if isinstance(feature, es.Ref) and not isinstance(feature.target, str):
+        arguments["target"] = draw(st.permutations([*feature.target, "newcomer"]))
     if not (labels and None in labels.values[:9]) and draw(st.booleans()):
         arguments["optional"] = True
     return type(feature)(**arguments)

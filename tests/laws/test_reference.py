@@ -15,16 +15,19 @@ from tests.laws import half_the_examples
 COUNTS = [(0, 3), (4, 32), (33, 140), (256, 300)]
 VALUE_RULES = ["out of bounds", "not finite", "not whole", "not a number", "unknown category", "unknown tag"]
 VALUE_RULES += ["missing value", "dangling reference"]
-TARGETS = {"target": [()] * 300}  # a row for each number that `entities` gives a reference
+MAX_COUNTS = {"other": 301, "target": 300}
+TARGETS = dict.fromkeys(MAX_COUNTS, ((),) * 300)  # a row for each number that `entities` gives a reference
 
 
 @st.composite
 def uncapped(draw):
-    """A spec with "thing", which has features and no `max_count`, and "target", to which its references point."""
+    """A spec with "thing", which has features and no `max_count`, and those to which its references point."""
     spec = draw(testing.specs(max_entities=1, max_features=6, max_actions=0))
     features = next((entity.features for entity in spec.entities.values()), ()) or spec.globals or [es.Flag("x")]
-    features = [es.Ref(x.name, "target", optional=x.optional) if isinstance(x, es.Ref) else x for x in features]
-    return es.Spec({"thing": es.Entity(*features), "target": es.Entity(max_count=300)}, dtype=spec.dtype)
+    target = draw(st.sampled_from(["target", [*MAX_COUNTS]]))
+    features = [es.Ref(x.name, target, optional=x.optional) if isinstance(x, es.Ref) else x for x in features]
+    targets = {name: es.Entity(max_count=max_count) for name, max_count in MAX_COUNTS.items()}
+    return es.Spec({"thing": es.Entity(*features)} | targets, dtype=spec.dtype)
 
 
 def encode(spec, rows):
@@ -32,7 +35,7 @@ def encode(spec, rows):
 
 
 def without_targets(arrays):
-    return {key: array for key, array in arrays.items() if key != "target"}
+    return {key: array for key, array in arrays.items() if key not in TARGETS}
 
 
 def draw_rows(data, spec, least, most):
@@ -44,7 +47,7 @@ def draw_rows(data, spec, least, most):
 @given(spec=uncapped(), data=st.data())
 def test_every_form_gives_the_reference_arrays(least, most, spec, data):
     features, rows = spec.entities["thing"].features, draw_rows(data, spec, least, most)
-    expected = encode_rows("thing", features, rows, spec.dtype)
+    expected = encode_rows("thing", features, rows, spec.dtype, MAX_COUNTS)
     for form, given_rows in forms(features, rows):
         assert_same(encode(spec, given_rows), expected, form)
 
@@ -64,7 +67,7 @@ def test_packers_take_plain_rows_themselves(spec, data):
     assume(not any(clips_in_python(feature, spec.dtype) for feature in features))
     maker = PackerMaker(entity.layout, entity.rows)
     rows = draw_rows(data, spec, 1, min(4, maker.max_rows))
-    expected, pack = encode_rows("thing", features, rows, spec.dtype), maker.make(len(rows))
+    expected, pack = encode_rows("thing", features, rows, spec.dtype, MAX_COUNTS), maker.make(len(rows))
     references = {f"thing_{each.name}" for each in features if isinstance(each, es.Ref)}  # resolved afterwards
     for form, given_rows in forms(features, rows):
         if form in ("tuples", "lists", "reordered dicts", "objects", "mixed"):
@@ -82,7 +85,7 @@ def test_packers_take_plain_rows_themselves(spec, data):
 def test_a_batch_in_any_mix_of_forms_gives_the_reference_arrays(spec, data):
     features = spec.entities["thing"].features
     tables = [draw_rows(data, spec, 0, 130) for _ in range(3)]
-    arrays = encode_rows("thing", features, [row for rows in tables for row in rows], spec.dtype)
+    arrays = encode_rows("thing", features, [row for rows in tables for row in rows], spec.dtype, MAX_COUNTS)
     expected = {key: es.Ragged.from_lengths(values, list(map(len, tables))) for key, values in arrays.items()}
     for shift in (0, data.draw(st.integers(1, 14))):
         each = [list(forms(features, rows)) for rows in tables]
@@ -129,10 +132,10 @@ def test_only_in_a_data_frame_is_nan_the_label_none():
 @given(spec=testing.specs(max_actions=0), data=st.data())
 def test_whole_observations_give_the_reference_arrays(spec, data):
     raw = data.draw(testing.raw_observations(spec))
-    expected = {}
+    expected, max_counts = {}, {name: entity.max_count for name, entity in spec.entities.items()}
     for name, entity in spec.entities.items():
-        expected |= encode_rows(name, entity.features, raw[name], spec.dtype)
+        expected |= encode_rows(name, entity.features, raw[name], spec.dtype, max_counts)
     if spec.globals:
-        arrays = encode_rows("global", spec.globals, [raw["global"]], spec.dtype)
+        arrays = encode_rows("global", spec.globals, [raw["global"]], spec.dtype, max_counts)
         expected |= {key: np.array(array[0]) for key, array in arrays.items()}
     assert_same(spec.compile().encode(raw), expected)

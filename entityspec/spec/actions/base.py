@@ -12,7 +12,7 @@ from attrs import frozen
 from entityspec.errors import ActionError, SpecError, show, suggest
 from entityspec.spec.arrays import Array, Counts, DType, Shape, as_array, as_objects, nearest_to_zero, positions_in
 from entityspec.spec.categories import Categories, Label, plain_label
-from entityspec.spec.checks import BadValue, check_name, check_sequence, check_switch
+from entityspec.spec.checks import BadValue, check_entities, check_name, check_switch
 from entityspec.spec.declaration import Declaration
 from entityspec.spec.features.base import TableColumn
 
@@ -51,14 +51,6 @@ class Action(Declaration, ABC):
     @abstractmethod
     def lay_out(self, name: str, max_counts: MaxCounts, dtype: DType) -> ActionLayout:
         """Its layout in a spec with these entities and this dtype, but for `when`. Raises `SpecError`."""
-
-
-def check_entities(given: object, what: str) -> tuple[str, ...]:
-    listed = check_sequence([given] if isinstance(given, str) else given, what, "a name, or a list of them")
-    names = tuple(check_name(name, what) for name in listed)
-    if not names or len(set(names)) < len(names):
-        raise SpecError(f"{what} = {show(given)}: expected one or more different entity names")
-    return names
 
 
 def _check_when(when: When, what: str) -> tuple[tuple[str, tuple[Label, ...]], ...] | None:

@@ -17,13 +17,13 @@ from entityspec.spec.actions.base import (
     Ids,
     MaxCounts,
     When,
-    check_entities,
     only,
 )
 from entityspec.spec.arrays import Array, Counts, DType
-from entityspec.spec.categories import Categories, Label
-from entityspec.spec.checks import MAX_ROW_WIDTH, check_switch
+from entityspec.spec.categories import Label
+from entityspec.spec.checks import MAX_ROW_WIDTH, check_entities, check_switch
 from entityspec.spec.features.base import TableColumn
+from entityspec.spec.numbering import Numbering
 
 Target: TypeAlias = tuple[str, Id] | None
 
@@ -85,15 +85,8 @@ class SelectLayout(DiscreteLayout):
 
     def __init__(self, name: str, action: Select, max_counts: MaxCounts) -> None:
         super().__init__(name, action, max_counts, action.targets)
-        self.spans: list[tuple[str, int, int]] = []  # each type, its first number and its `max_count`
-        for target in action.targets:
-            if (max_count := max_counts[target]) is None:
-                raise SpecError(f"it numbers its targets by max_count (give {target!r} one)")
-            self.spans.append((target, self.size, max_count))
-            self.size += max_count
-        if self.size > MAX_ROW_WIDTH:
-            raise SpecError(f"it has {self.size:,} targets: the limit is {MAX_ROW_WIDTH:,} (lower max_count)")
-        self.targets = {target: first for target, first, _ in self.spans}
+        self.numbering = Numbering(action.targets, max_counts, MAX_ROW_WIDTH)
+        self.spans, self.targets, self.size = self.numbering.spans, self.numbering.firsts, self.numbering.size
         self.no_target, self.must_choose = (
             self.size if action.optional else None,
             not (action.optional or action.can_idle),
@@ -149,14 +142,9 @@ class SelectLayout(DiscreteLayout):
     def numbers_from(self, old: ActionLayout) -> Array:
         super().numbers_from(old)
         assert isinstance(old, SelectLayout)
-        if lost := [target for target in old.targets if target not in self.targets]:
-            raise SpecError(f"{lost[0]!r} is no longer among its targets (keep it)")
+        numbers = self.numbering.mapping_from(old.numbering)(np.arange(old.size))
         if old.no_target is not None and self.no_target is None:
             raise SpecError('"no target" is gone (keep it optional)')
-        numbers, max_counts = np.full(old.size, -1), {target: max_count for target, _, max_count in self.spans}
-        for target, first, max_count in old.spans:
-            rows = np.arange(min(max_count, max_counts[target]))
-            numbers[first + rows] = self.targets[target] + rows
         if old.no_target is not None:
             numbers[old.no_target] = self.no_target
         return numbers
@@ -165,12 +153,10 @@ class SelectLayout(DiscreteLayout):
         return f"a target among {', '.join(self.targets)}" + " or none" * (self.no_target is not None)
 
     def table_columns(self) -> list[TableColumn]:
-        return [TableColumn(self.name, (), Categories(tuple(self.targets))), TableColumn(f"{self.name}_row")]
+        return self.numbering.table_columns(self.name)
 
     def tabulate(self, values: Array) -> list[Array]:
-        firsts = np.array([*self.targets.values()])
-        types, none = firsts.searchsorted(values, "right") - 1, values >= self.size - (self.no_target is not None)
-        return [np.ma.array(types, mask=none), np.ma.array(values - firsts[types], mask=none)]
+        return [np.ma.array(part, mask=values >= self.numbering.size) for part in self.numbering.split(values)]
 
     def texts(self, ids: Ids | None = None) -> list[str]:
         texts: list[str] = []

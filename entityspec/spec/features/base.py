@@ -76,6 +76,7 @@ class Feature(Declaration, ABC):
             with suppress(SpecError):
                 return checked_in(dtype)
         is_whole = getattr(self, "integer", False) and not getattr(self, "normalize", False)
+        is_whole = is_whole and getattr(self, "scale", "linear") == "linear"
         return checked_in(np.int64 if is_whole else np.float64)
 
     @property
@@ -154,7 +155,8 @@ class Slot(ABC):
     """
 
     categories: Categories | None = None  # where each value is one label
-    refers_to: str | None = None  # the entity, where each value is one of its rows
+    targets: Mapping[str, int] = {}  # where each value is a row: the first number of each entity that it can be of
+    refers_to: str | None = None  # that entity, where it is the only one, and the numbers are its row numbers
     takes_none = False  # whether a null in a table may be a value
     writes_sparsely = False  # whether `write` needs arrays of zeros
 
@@ -217,6 +219,10 @@ class Slot(ABC):
     @abstractmethod
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """Random values for `count` rows."""
+
+    def sample_among(self, count: int, counts: Mapping[str, int], rng: np.random.Generator) -> Array:
+        """`sample`, for an observation that has `counts` rows of each entity."""
+        return self.sample(count, rng)
 
     def to_raw(self, column: Array) -> Array:
         return column if self.categories is None else self.categories.at(column)

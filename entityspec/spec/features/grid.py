@@ -28,8 +28,8 @@ from entityspec.spec.checks import BadValue, check_dtype, check_sequence, check_
 from entityspec.spec.features.base import NO_DEFAULT, Feature, Field, Place, Recipe, Slot, TableColumn
 from entityspec.spec.features.categorical import Categorical, CategorySlot, Encoding
 from entityspec.spec.features.number_recipes import convert_all
-from entityspec.spec.features.numbers import NumberSlot, Scalar, bool_rule
-from entityspec.spec.numbers import exact_integers, number_rule
+from entityspec.spec.features.numbers import NumberSlot, Scalar, bool_rule, on_scale
+from entityspec.spec.numbers import Scale, exact_integers, number_rule
 
 MAX_GRID_SIZE = 2**26  # stored values of one grid, one-hot columns included
 
@@ -61,6 +61,7 @@ class Grid(Feature):
     integer: bool
     normalize: bool
     clip: bool
+    scale: Scale
     categories: Categories | None
     encoding: Encoding | None
     axes: tuple[str, ...] | None
@@ -79,6 +80,7 @@ class Grid(Feature):
         integer: bool = False,
         normalize: bool = False,
         clip: bool = False,
+        scale: Scale = "linear",
         categories: Labels | None = None,
         encoding: Encoding | None = None,
         axes: Sequence[str] | None = None,
@@ -91,7 +93,7 @@ class Grid(Feature):
         shape = () if isinstance(shape, tuple | list) and not shape else check_shape(shape, what, MAX_GRID_SIZE)
         dtype = None if dtype is None else check_dtype(dtype, f"{what} dtype", "biuf").name
         try:
-            cell = Scalar(name, low, high, integer=integer, normalize=normalize, clip=clip)
+            cell = Scalar(name, low, high, integer=integer, normalize=normalize, clip=clip, scale=scale)
             labels = None if categories is None else Categorical(name, categories, encoding=encoding, optional=optional)
         except SpecError as error:
             raise SpecError(f"the cells of {what}: {error}") from None
@@ -101,9 +103,14 @@ class Grid(Feature):
             raise SpecError(f"{what} has a tuple as a label, which would read as a row of cells (use an Enum)")
         if labels and math.prod(shape) * labels.width > MAX_GRID_SIZE:
             raise SpecError(f'{what} would store over {MAX_GRID_SIZE:,} values, the limit (use encoding="index")')
-        cells = cell.low, cell.high, dtype, cell.integer, cell.normalize, cell.clip
+        cells = cell.low, cell.high, dtype, cell.integer, cell.normalize, cell.clip, cell.scale
         kinds = labels and labels.categories, labels and labels.encoding
         self._declare(name, optional, default, shape, *cells, *kinds, *_ground(what, shape, axes, origin, cell_size))
+
+    @property
+    def scaled_bounds(self) -> tuple[Array, Array]:
+        """As for a `Scalar`."""
+        return on_scale(self.low, self.high, self.scale)
 
     def lay_out(self, place: Place) -> Slot:
         if self.axes and place.entity in place.max_counts:
@@ -147,11 +154,11 @@ class NumberGridSlot(NumberSlot):
             raise SpecError(f"{grid.title()} bounds = {grid.low}..{grid.high}: {dtype} needs whole bounds (round them)")
         if dtype.kind != "b":
             switches = {"integer": grid.integer or dtype.kind != "f", "normalize": grid.normalize, "clip": grid.clip}
-            rule = number_rule(grid.title(), dtype, grid.low, grid.high, **switches)
-        elif (grid.low, grid.high) == (-math.inf, math.inf):
+            rule = number_rule(grid.title(), dtype, grid.low, grid.high, scale=grid.scale, **switches)
+        elif (grid.low, grid.high, grid.scale) == (-math.inf, math.inf, "linear"):
             rule = bool_rule(np.dtype(np.uint8), "convert it with bool(), or give the Grid another dtype")
         else:
-            raise SpecError(f"{grid.title()} has bounds, and the dtype bool (leave them out)")
+            raise SpecError(f"{grid.title()} has bounds or a scale, and the dtype bool (leave them out)")
         super().__init__(grid, place, [rule], Field(dtype, grid.shape))
 
     def recipe(self) -> Recipe:
@@ -173,7 +180,7 @@ class NumberGridSlot(NumberSlot):
         return np.asarray(values, self.dtype).reshape(self.shape)
 
     def read(self, arrays: Arrays) -> Array | None:
-        if self.rule.normalize:
+        if self.rule.is_mapped:
             return super().read(arrays)
         return arrays[self.key].copy() if self.is_sound(arrays) else None
 

@@ -1,5 +1,6 @@
 """How a generated packer checks and stores numbers."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -55,24 +56,34 @@ def _add_integer(recipe: Recipe, rule: NumberRule, number: int, value: str) -> N
     recipe.constants |= {f"check{number}": rule.check, "integers": _INTEGER_TYPES}
     exact = f"type({value}) is int and {rule.low} <= {value} <= {rule.high}"
     plain = f"type({value}) in $integers and {rule.low} <= ({value} := int({value})) <= {rule.high}"
-    _add_piece(recipe, rule, f"({value} if {exact} or {plain} else $check{number}({value}))")
+    _add_piece(recipe, rule, number, f"({value} if {exact} or {plain} else $check{number}({value}))")
 
 
 def _add_float(recipe: Recipe, rule: NumberRule, number: int, value: str) -> None:
     recipe.reals.append(value)
-    # A normalised value that merely rounds to a bound needs a clamp, which the careful path gives it.
-    low, high = (rule.low, rule.high) if rule.normalize and not rule.clip else (rule.accept_low, rule.accept_high)
+    # A mapped value that merely rounds to a bound needs a clamp, which the careful path gives it.
+    low, high = (rule.low, rule.high) if rule.is_mapped and not rule.clip else (rule.accept_low, rule.accept_high)
     if rule.bounded:
         recipe.conditions.append(f"{low!r} <= {value} and {value} <= {high!r}")
     if rule.clip:
         floor, ceiling = repr(rule.low), repr(rule.high)
         value = f"({floor} if {value} < {floor} else {ceiling} if {value} > {ceiling} else {value})"
-    _add_piece(recipe, rule, value)
+    _add_piece(recipe, rule, number, value)
 
 
-def _add_piece(recipe: Recipe, rule: NumberRule, value: str) -> None:
-    stored = f"({value} - {float(rule.low)!r}) / {rule.span!r}" if rule.normalize else value
-    recipe.pieces.append((struct_code(rule.dtype), stored))
+def _add_piece(recipe: Recipe, rule: NumberRule, number: int, value: str) -> None:
+    # Python's logarithm may differ from NumPy's in the last bit. That shows in float64, and next to a bound.
+    is_delicate = rule.log and (rule.dtype == np.float64 or (rule.normalize and rule.low != 0))
+    held = "${value}_held"
+    if rule.log:
+        recipe.constants[f"log{number}"] = (lambda size: float(np.log1p(float(size)))) if is_delicate else math.log1p
+        value = f"($log{number}({held}) if ({held} := {value}) >= 0 else -$log{number}(-{held}))"
+    if rule.normalize:
+        value = f"({value} - {rule.ends[0]!r}) / {rule.span!r}"
+    if is_delicate:
+        low, high = rule.stored_bounds
+        value = f"({low!r} if ({held} := {value}) < {low!r} else {high!r} if {held} > {high!r} else {held})"
+    recipe.pieces.append((struct_code(rule.dtype), value))
 
 
 def _integer_table(rule: NumberRule) -> dict[int, bytes]:

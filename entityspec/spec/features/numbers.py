@@ -36,7 +36,7 @@ from entityspec.spec.features.base import (
 )
 from entityspec.spec.features.number_recipes import number_recipe
 from entityspec.spec.number_arrays import NumberArray
-from entityspec.spec.numbers import NumberRule, number_rule
+from entityspec.spec.numbers import NumberRule, Scale, check_scale, number_rule, signed_log
 
 _SHORTEST_RUN = 3
 
@@ -49,8 +49,11 @@ class _Numbers(Feature):
     integer: bool
     normalize: bool
     clip: bool
+    scale: Scale
 
-    def _checked(self, name: str, shape: Shape, low: GivenBound, high: GivenBound, **switches: bool) -> list[object]:
+    def _checked(
+        self, name: str, shape: Shape, low: GivenBound, high: GivenBound, scale: Scale, **switches: bool
+    ) -> list[object]:
         what = self.title(name)
         integer, normalize, clip = (check_switch(on, f"{what} {switch}") for switch, on in switches.items())
         pairs = check_bounds(low, high, shape, what)
@@ -63,17 +66,30 @@ class _Numbers(Feature):
             raise SpecError(f"{what} has clip=True but nothing to clip to (give low, high or both)")
         if integer:
             pairs = [(_whole(least), _whole(most)) for least, most in pairs]
-        return [shape, *declared_bounds(pairs, shape), integer, normalize, clip]
+        return [shape, *declared_bounds(pairs, shape), integer, normalize, clip, check_scale(scale, what)]
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def scaled_bounds(self) -> tuple[Array, Array]:
+        """`low` and `high` as arrays, on the feature's `scale`. This is the range that `normalize` maps to 0..1."""
+        return on_scale(self.low, self.high, self.scale)
+
     def lay_out(self, place: Place) -> Slot:
         switches = {"integer": self.integer, "normalize": self.normalize, "clip": self.clip}
         pairs = check_bounds(self.low, self.high, self.shape, self.title())
-        rules = {pair: number_rule(self.title(), place.dtype, *pair, **switches) for pair in dict.fromkeys(pairs)}
+        rules = {
+            pair: number_rule(self.title(), place.dtype, *pair, scale=self.scale, **switches)
+            for pair in dict.fromkeys(pairs)
+        }
         return NumberSlot(self, place, [rules[pair] for pair in pairs])
+
+
+def on_scale(low: Bound, high: Bound, scale: Scale) -> tuple[Array, Array]:
+    ends = np.array(low, float), np.array(high, float)
+    return (signed_log(ends[0]), signed_log(ends[1])) if scale == "log" else ends
 
 
 def _whole(bound: float) -> float:
@@ -84,7 +100,8 @@ class Scalar(_Numbers):
     """One finite number, in one column. Bounds are inclusive, and None is no bound.
 
     `integer` takes whole numbers only, and only those that the dtype holds exactly. `normalize` stores
-    `low`..`high` as 0..1. `clip` moves a finite value that is out of bounds to the bound.
+    `low`..`high` as 0..1. `clip` moves a finite value that is out of bounds to the bound. `scale="log"` stores
+    sign(x) * log(1 + |x|), for amounts of any size. The bounds still apply to x.
 
     As for every kind of feature, `optional` allows None, which is stored as 0 with a 0 in one more column,
     and rows that have names may leave out a feature with a `default`.
@@ -108,10 +125,11 @@ class Scalar(_Numbers):
         integer: bool = False,
         normalize: bool = False,
         clip: bool = False,
+        scale: Scale = "linear",
         optional: bool = False,
         default: object = NO_DEFAULT,
     ) -> None:
-        fields = self._checked(name, (), low, high, integer=integer, normalize=normalize, clip=clip)
+        fields = self._checked(name, (), low, high, scale, integer=integer, normalize=normalize, clip=clip)
         self._declare(name, optional, default, *fields)
 
 
@@ -133,11 +151,12 @@ class Vector(_Numbers):
         integer: bool = False,
         normalize: bool = False,
         clip: bool = False,
+        scale: Scale = "linear",
         optional: bool = False,
         default: object = NO_DEFAULT,
     ) -> None:
         shape = check_shape(shape, self.title(name))
-        fields = self._checked(name, shape, low, high, integer=integer, normalize=normalize, clip=clip)
+        fields = self._checked(name, shape, low, high, scale, integer=integer, normalize=normalize, clip=clip)
         self._declare(name, optional, default, *fields)
 
 
@@ -225,7 +244,7 @@ class NumberSlot(Slot):
         return lambda column: np.clip(column, lows, highs, dtype=np.float64)
 
     def describe(self) -> str:
-        return self.numbers.describe() + ", clipped" * self.rule.clip + ", stored as 0..1" * self.rule.normalize
+        return self.numbers.describe() + ", clipped" * self.rule.clip + self.rule.storage
 
     def column_names(self) -> list[str]:
         return [] if self.own else [self.name + element_name(position) for position in np.ndindex(self.shape)]
@@ -255,7 +274,7 @@ def merge_scalars(slots: Sequence[Slot]) -> Iterator[tuple[int | slice, Slot]]:
         slot = slots[position]
         if not isinstance(slot, NumberSlot) or slot.shape or slot.own or not (rule := slot.rule).fits_float64:
             return position
-        return type(slot), rule.integer, rule.normalize, rule.clip
+        return type(slot), rule.integer, rule.normalize, rule.clip, rule.log
 
     for _, group in groupby(range(len(slots)), likeness):
         positions = list(group)

@@ -160,9 +160,10 @@ def _replaced(nested: Any, element: tuple[int, ...], value: Any) -> Any:
 
 
 def _dangle(reference: Reference, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[Raw, str]:
-    target = drawer.drawers[reference.target]
+    target = drawer.drawers[name := next(iter(reference.targets))]
     most = target.layout.max_count or target.most_rows
     nowhere = draw(st.sampled_from([most, -1, 0.5, "0", math.nan]))
+    nowhere = nowhere if reference.only else draw(st.sampled_from([(name, nowhere), 0, ("", 0)]))
     return _change_value(draw, drawer, reference.owner, reference.position, lambda row: nowhere)
 
 
@@ -186,8 +187,8 @@ def _repeat_id(name: str, draw: st.DrawFn, drawer: ObservationDrawer) -> tuple[R
     count = len(raw[name])
     ids = [*range(count - 1), draw(whole_numbers(0, count - 2))]
     for reference in drawer.references:
-        if reference.target == name:  # the last row has lost its own id
-            point_at_rows(raw, reference, count - 1)
+        if name in reference.targets:  # the last row has lost its own id
+            point_at_rows(raw, reference, drawer.counts(raw) | {name: count - 1})
     return raw | {name: Rows(raw[name], ids)}, f"{name} ids"
 
 

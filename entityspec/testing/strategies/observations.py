@@ -207,7 +207,7 @@ class ObservationDrawer:
                 raise InvalidArgument(f"{problem} (allow one of {targets})")
             raw[target] = [draw(self.drawers[target].row)]
         for reference in self.references:
-            point_at_rows(raw, reference, counts[reference.target])
+            point_at_rows(raw, reference, counts)
         return raw | {action.mask_key: self._mask(draw, action, counts) for action in self.spec.layout.masked}
 
     def counts(self, raw: Raw) -> dict[str, int]:
@@ -215,8 +215,8 @@ class ObservationDrawer:
 
     def _lacking_rows(self, counts: dict[str, int]) -> tuple[str, list[str]] | None:
         """Why one of some entities needs a row, and those entities."""
-        if target := self.spec.layout.lacking_rows(counts):
-            return "counts leaves a Ref nothing to point at", [target]
+        if targets := self.spec.layout.lacking_rows(counts):
+            return "counts leaves a Ref nothing to point at", targets
         for action in self.spec.layout.actions.values() if self.playable else ():
             has_actors = not action.actors or row_count(counts, action.actors)
             if action.must_choose and has_actors and not any(counts[target] for target in action.targets):

@@ -11,13 +11,13 @@ from hypothesis.errors import InvalidArgument
 from numpy.typing import DTypeLike
 
 from entityspec.spec.actions import Choice, Continuous, Select
-from entityspec.spec.actions.base import Action
+from entityspec.spec.actions.base import Action, MaxCounts
 from entityspec.spec.arrays import DType, Shape, nested
 from entityspec.spec.declaration import declare_again
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import FEATURE_KINDS, Categorical, Flag, Grid, Ref, Scalar, Tags, Vector
+from entityspec.spec.features import FEATURE_KINDS, Angle, Categorical, Flag, Grid, Ref, Scalar, Tags, Vector
 from entityspec.spec.features.base import Feature
-from entityspec.spec.numbers import exact_integers
+from entityspec.spec.numbers import exact_integers, signed_log
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_size, check_type
 from entityspec.testing.strategies.lists import repeated
@@ -96,11 +96,11 @@ def _specs(
     caps: st.SearchStrategy[int | None] = _MAX_COUNTS if capped else st.one_of(_MAX_COUNTS, st.none())
     only_globals = _rarely(draw)
     names = _names(draw, _ENTITY_NAMES, 0 if only_globals else draw(st.integers(1, max_entities)))
-    entities = {}
+    entities, max_counts = {}, {name: draw(caps) for name in names}
     for name in names:
         count = 0 if _rarely(draw) else draw(st.integers(1, max_features))
-        entities[name] = Entity(*_features(draw, dtype, count, names), max_count=draw(caps))
-    globals = _features(draw, dtype, draw(st.integers(int(only_globals), min(3, max_features))), names)
+        entities[name] = Entity(*_features(draw, dtype, count, max_counts), max_count=max_counts[name])
+    globals = _features(draw, dtype, draw(st.integers(int(only_globals), min(3, max_features))), max_counts)
     actions: dict[str, Action] = {}
     action_names = _names(draw, _ACTION_NAMES, draw(st.integers(0, max_actions)))
     for name in action_names:
@@ -124,7 +124,7 @@ def _names(draw: st.DrawFn, pool: Sequence[str], count: int) -> list[str]:
     return [pool[(first + number) % len(pool)] + "+" * (number // len(pool)) for number in range(count)]
 
 
-def _features(draw: st.DrawFn, dtype: DType, count: int, entities: list[str]) -> list[Feature]:
+def _features(draw: st.DrawFn, dtype: DType, count: int, entities: MaxCounts) -> list[Feature]:
     features = []
     for name in _names(draw, _FEATURE_NAMES, count):
         feature = _feature(draw, name, dtype, entities, optional=_sometimes(draw))
@@ -135,8 +135,18 @@ def _features(draw: st.DrawFn, dtype: DType, count: int, entities: list[str]) ->
     return features
 
 
-def _feature(draw: st.DrawFn, name: str, dtype: DType, entities: list[str], optional: bool) -> Feature:
-    kinds = ["scalar", "flag", "one_hot", "index", "vector", "tags", "numbers", "cells"]
+def _feature(draw: st.DrawFn, name: str, dtype: DType, entities: MaxCounts, optional: bool) -> Feature:
+    kinds = [
+        "scalar",
+        "flag",
+        "one_hot",
+        "index",
+        "vector",
+        "tags",
+        "numbers",
+        "cells",
+        *["angle"] * (dtype.kind == "f"),
+    ]
     labels = [label for label in _LABELS if label is not None or not optional]
     # No flat form holds both all of uint64 and the -1 with which references are padded.
     match draw(st.sampled_from(kinds + ["ref"] * bool(entities and dtype != np.uint64))):
@@ -157,8 +167,13 @@ def _feature(draw: st.DrawFn, name: str, dtype: DType, entities: list[str], opti
             is_flag = _sometimes(draw)
             given = draw(st.sampled_from([Status, Access])) if is_flag else _categories(draw, [70], tags)
             return Tags(name, given, optional=optional)
+        case "angle":
+            return Angle(name, draw(st.sampled_from([math.tau, 360, 1, 24, 0.001])), optional=optional)
         case "ref":
-            return Ref(name, draw(st.sampled_from(entities)), optional=optional)
+            target: Any = draw(st.sampled_from([*entities]))
+            if entities[target] and draw(st.booleans()):
+                target = draw(st.lists(st.sampled_from([*filter(entities.get, entities)]), min_size=1, unique=True))
+            return Ref(name, target, optional=optional)
         case kind:
             options = _grid_options(draw, dtype, [label for label in labels if type(label) is not tuple], kind)
             return Grid(name, draw(_GRID_SHAPES), **options, optional=optional)
@@ -200,7 +215,9 @@ def _number_options(draw: st.DrawFn, dtype: DType, shape: Shape = (), whole: boo
     low, high = pairs[0]
     if len(pairs) > 1:  # the elements take them in turn
         low, high = (nested(repeated(ends, math.prod(shape)), shape) for ends in zip(*pairs, strict=True))
-    return {"low": low, "high": high, "integer": integer, "normalize": normalize, "clip": clip}
+    is_apart = not normalize or all(np.diff(signed_log(pair)) for pair in pairs)
+    scale = "log" if dtype.kind == "f" and is_apart and _sometimes(draw) else "linear"
+    return {"low": low, "high": high, "integer": integer, "normalize": normalize, "clip": clip, "scale": scale}
 
 
 def _bounds(draw: st.DrawFn, dtype: DType, integer: bool) -> tuple[Any, Any]:

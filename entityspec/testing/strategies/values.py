@@ -16,6 +16,7 @@ from entityspec.spec.categories import Categories
 from entityspec.spec.checks import BadValue
 from entityspec.spec.entity import Entity
 from entityspec.spec.features import Ref
+from entityspec.spec.features.angle import AngleSlot
 from entityspec.spec.features.base import Feature, Slot
 from entityspec.spec.features.categorical import CategorySlot
 from entityspec.spec.features.grid import CategoryGridSlot
@@ -24,6 +25,7 @@ from entityspec.spec.features.optional import OptionalSlot
 from entityspec.spec.features.ref import RefSlot
 from entityspec.spec.features.tags import TagSlot
 from entityspec.spec.layout import RowLayout
+from entityspec.spec.numbers import signed_log
 from entityspec.spec.spec import Spec
 from entityspec.testing.strategies.arguments import as_invalid_argument, check_type
 from entityspec.testing.strategies.lists import SizedStrategy, repeated, sized_tuples
@@ -48,7 +50,8 @@ def values(feature: Feature | str, *, dtype: DTypeLike = np.float32) -> st.Searc
 
 def lay_out_alone(entity: Entity, dtype: DTypeLike) -> RowLayout:
     """The layout of an entity in a spec that has besides only whatever it refers to."""
-    targets = {feature.target: Entity() for feature in entity.features if isinstance(feature, Ref)}
+    references = [feature for feature in entity.features if isinstance(feature, Ref)]
+    targets = {target: Entity(max_count=UNCAPPED_ROWS) for each in references for target in each.targets}
     return Spec(targets | {"entity": entity}, dtype=dtype).layout.rows["entity"]
 
 
@@ -119,7 +122,7 @@ class _NumberValues(FeatureValues):
     def __init__(self, slot: NumberSlot) -> None:
         self.rules, self.rule, self.shape = slot.numbers.rules, slot.rule, slot.shape
         self.plain_dtype = slot.numbers.plain_dtype
-        self.is_exact = self.rule.integer or not self.rule.normalize
+        self.is_exact = not self.rule.log and (self.rule.integer or not self.rule.normalize)
         zero = 0 if self.rule.integer else 0.0
         parts = [SizedStrategy(numbers(rule), 1, clamp(rule.low, rule.high, zero)) for rule in self.rules]
         if isinstance(slot, FlagSlot) or (slot.own and slot.own.dtype.kind == "b"):
@@ -141,14 +144,35 @@ class _NumberValues(FeatureValues):
         lows, highs, spans = np.array([(each.low, each.high, each.span) for each in self.rules], object).T
         expected = np.array(given, object).reshape(shape).clip(lows, highs).astype(self.plain_dtype)
         if not self.is_exact:
-            last_bit = np.abs(expected - np.nextafter(expected, 0))
-            tolerance = spans.astype(float) * float(np.finfo(rule.dtype).eps) * 2 + 4 * last_bit + 5e-324
-            found = np.reshape(decoded, shape)
-            expected = np.where(np.abs(found - expected) <= tolerance, found, expected)
+            found, limits = np.reshape(decoded, shape), np.finfo(rule.dtype)
+            ours, theirs = (signed_log(found), signed_log(expected)) if rule.log else (found, expected)
+            sizes = spans.astype(float) if rule.normalize else np.abs(theirs) + float(limits.smallest_normal)
+            tolerance = sizes * float(limits.eps) * 2 + 4 * np.abs(theirs - np.nextafter(theirs, 0)) + 5e-324
+            expected = np.where(np.abs(ours - theirs) <= tolerance, found, expected)
         elif not rule.integer:
             expected = expected.astype(rule.dtype)
         actual = np.asarray(decoded) if given else expected.reshape(0, *self.shape)
         return difference(actual, expected.reshape(len(given), *self.shape), path, typed=False)
+
+
+@values_of.register(AngleSlot)
+class _AngleValues(FeatureValues):
+    is_exact = False
+
+    def __init__(self, slot: AngleSlot) -> None:
+        self.slot, period = slot, slot.period
+        eighths = st.integers(-16, 16).map(lambda count: period * count / 8)
+        super().__init__(eighths | st.floats(-2 * period, 2 * period) | st.floats(-1e30, 1e30), 0.0)
+
+    def bad_elements(self) -> Iterator[BadElements]:
+        return (BadElements(*each) for each in bad_numbers(self.slot.rule))
+
+    def difference(self, decoded: Any, given: list[Any], path: str) -> str | None:
+        period, found = self.slot.period, np.asarray(decoded, float)
+        expected = np.array(given, float) % period
+        apart = np.abs((found - expected + period / 2) % period - period / 2)
+        is_close = (found >= 0) & (found < period) & (apart <= 4 * period * float(np.finfo(self.slot.dtype).eps))
+        return difference(found, np.where(is_close, found, expected), path)
 
 
 @values_of.register(TagSlot)
@@ -173,8 +197,11 @@ class _RefValues(FeatureValues):
     """Row numbers. Only an observation has the target's rows, so its strategies make these fit, or dangle."""
 
     def __init__(self, slot: RefSlot) -> None:
-        rows = whole_numbers(0, UNCAPPED_ROWS - 1)
-        super().__init__(*((st.none() | rows, None) if slot.feature.optional else (rows, 0)))
+        rows: st.SearchStrategy[object] = whole_numbers(0, UNCAPPED_ROWS - 1)
+        first: object = 0
+        if not slot.refers_to:
+            rows, first = st.tuples(st.sampled_from([*slot.targets]), rows), (next(iter(slot.targets)), 0)
+        super().__init__(*((st.none() | rows, None) if slot.feature.optional else (rows, first)))
 
 
 @values_of.register(OptionalSlot)
