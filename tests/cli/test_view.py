@@ -515,7 +515,11 @@ def test_short_episodes_leave_their_room_to_a_long_one(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "part"),
-    [("--pick 3", "no episode 3"), ("--color colour", "did you mean 'color'"), ("--position a,b", "['x', 'y']")],
+    [
+        ("--pick 3", "no episode 3"),
+        ("--color colour", "did you mean 'color'"),
+        ("--position a,b", "['x', 'y', 'step']"),
+    ],
 )
 def test_a_wrong_choice_is_named(run, options, part):
     recordings.sample("d", "MultiSnake-v0")

@@ -52,6 +52,8 @@ class ColumnReader:
         columns, features = iter(chunk.features[rows.name]), []
         for slot in rows.slots:
             parts = [next(columns) for _ in slot.table_columns()]
+            if slot.targets and len(parts) == 2:  # an entity and its row, which become a target's number again
+                parts = [np.take([*slot.targets.values()], np.ma.filled(parts[0], 0)) + parts[1]]
             features.append(Ragged.unchecked(np.ma.stack(parts, 1) if has_tags(slot) else parts[0], offsets))
         known, numbers = self._id_numbers[rows.name], np.full(offsets[-1], _NO_ID)
         numbered = [np.array([known.setdefault(id, len(known)) for id in each.get(rows.name, ())]) for each in ids]
@@ -83,6 +85,7 @@ class ColumnReader:
             "rewards": chunk.steps("rewards"),
             "values": values[which],
             "spans": spans[which],
+            "satOut": chunk.sat_out,
             "extras": _pairs_of(extras, which),
         }
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from entityspec.errors import SpecError, suggest
@@ -13,11 +12,10 @@ from entityspec.recording.reading.chunks import declared_actions
 from entityspec.spec import Spec
 from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL
+from entityspec.spec.positions import Coordinate, Ground
 
 Description = dict[str, Any]
 
-_PAIRS = [("x", "y"), ("pos_x", "pos_y"), ("position_x", "position_y"), ("col", "row"), ("column", "row")]
-_VECTORS = [("position",), ("pos",), ("location",), ("xy",), ("coordinates",)]
 _SIDES = {"side", "team", "player", "owner", "faction", "mine", "is_mine", "friendly", "enemy", "color", "colour"}
 _MAX_COLORS = 256  # an index among more is an id, and no use as the first colouring
 _MAX_CHOICES = 4096  # a larger `Discrete` is shown as a plain number
@@ -25,15 +23,20 @@ _MAX_CHOICES = 4096  # a larger `Discrete` is shown as a plain number
 
 def describe_entities(spec: Spec | None, position: str | None) -> list[Description]:
     """The entities, and then the globals as one more."""
-    candidates = [tuple(position.split(","))] if position else [*_PAIRS, *_VECTORS]
-    entities: list[Description] = []
-    for name, rows in spec.layout.rows.items() if spec else ():
-        features = list(map(_feature, rows.slots))
-        place = None if name == GLOBAL else _position(rows.slots, candidates)
-        entities.append({"name": name, "global": name == GLOBAL, "features": features, "position": place})
+    if spec is None:
+        if position:
+            raise SpecError("--position needs entities, and this recording has no spec (leave it out)")
+        return []
+    placement, entities = spec.placement(position.split(",") if position else None), []
+    for name, rows in spec.layout.rows.items():
+        features = {slot.name: _feature(slot) for slot in rows.slots}
+        for grid, ground in placement.grids.items() if name == GLOBAL else ():
+            features[grid]["ground"] = _ground(ground)
+        plane = [_coordinate(rows.slots, each) for each in placement.entities.get(name, ())[:2]]
+        place = plane if len(plane) == 2 else None
+        entities.append({"name": name, "global": name == GLOBAL, "features": [*features.values()], "position": place})
     if position and not any(entity["position"] for entity in entities):
-        numbers = dict.fromkeys(each["name"] for each in _entity_features(entities) if each["kind"] == "number")
-        raise SpecError(f"no entity has {position!r} as two numbers or a vector (the numbers are {list(numbers)})")
+        raise SpecError(f"--position {position} is one number: expected two, or a vector")
     return entities
 
 
@@ -51,32 +54,29 @@ def _feature(slot: Slot) -> Description:
     feature = {"name": slot.name, "shape": column.shape}
     if has_tags(slot):
         return feature | {"kind": "tags", "labels": [each.name[len(slot.name) + 1 :] for each in columns]}
-    if column.refers_to:
-        return feature | {"kind": "reference", "target": column.refers_to}
+    if slot.targets:
+        return feature | {"kind": "reference", "targets": list(slot.targets.items())}
     if column.is_flag:
         return feature | {"kind": "category", "count": 2, "labels": ["false", "true"]}
     if (categories := column.categories) is None:
-        return feature | {"kind": "number"}
+        arguments = slot.feature.arguments()
+        return feature | {"kind": "number", "period": arguments.get("period"), "isLog": arguments.get("scale") == "log"}
     labels = {"start": str(categories.labels[0])} if categories.is_numbered else {"labels": categories.texts()}
     return feature | {"kind": "category", "count": len(categories)} | labels
 
 
-def _position(slots: Sequence[Slot], candidates: list[tuple[str, ...]]) -> list[Description] | None:
-    """For x and for y: which feature, which of its elements, and those of its bounds that are declared."""
-    numbers = {slot.name.lower(): (n, slot.shape) for n, slot in enumerate(slots) if _feature(slot)["kind"] == "number"}
+def _coordinate(slots: Sequence[Slot], coordinate: Coordinate) -> Description:
+    """Which feature it is, which of its elements, and those of its bounds that are declared."""
+    bounds = list(filter(math.isfinite, (coordinate.low, coordinate.high)))
+    return {"number": slots.index(coordinate.slot), "element": coordinate.element, "bounds": bounds}
 
-    def axis(number: int, element: int) -> Description:
-        feature: Any = slots[number].feature
-        bounds = [float(np.broadcast_to(end, feature.shape).flat[element]) for end in (feature.low, feature.high)]
-        return {"number": number, "element": element, "bounds": list(filter(math.isfinite, bounds))}
 
-    for names in candidates:
-        match [numbers.get(name.lower()) for name in names]:
-            case [(int() as x, ()), (int() as y, ())]:
-                return [axis(x, 0), axis(y, 0)]
-            case [(int() as vector, (int() as length,))] if length >= 2:
-                return [axis(vector, 0), axis(vector, 1)]
-    return None
+def _ground(ground: Ground) -> Description:
+    axes = [
+        {"axis": each.axis, "low": each.low, "size": each.cell_size, "isReversed": each.is_reversed}
+        for each in (ground.x, ground.y)
+    ]
+    return {"axes": axes, "isDeclared": ground.is_declared, "isAmbiguous": ground.is_ambiguous}
 
 
 def describe_colors(entities: list[Description], color: str | None) -> list[str]:

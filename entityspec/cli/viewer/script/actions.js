@@ -2,11 +2,6 @@
 
 const FATES = ["taken", "illegal", "ignored"]; // in the order of columns.py
 
-// In a game of several players, the env ignores the action of one who sits out.
-const saysSitsOut = pairs => pairs.some(([key, text]) => key === "sits_out" && text === "true");
-const sitsOut = time =>
-  saysSitsOut(episode.extras[time]) || (episode.game && !episode.hasSpans && saysSitsOut(episode.infos[time]));
-
 class Decision {
   // `actor` is null for an action of the whole env.
   constructor(number, time, actor) {
@@ -18,7 +13,7 @@ class Decision {
     }
     const place = columns.values.first(time) + row;
     Object.assign(this, { action, columns, time, actor, row, place });
-    this.fate = sitsOut(time) ? "ignored" : FATES[columns.fates?.at(place) ?? 0];
+    this.fate = episode.satOut.at(time) ? "ignored" : FATES[columns.fates?.at(place) ?? 0];
     this.value = this.fate === "ignored" ? null : columns.values.at(place);
   }
 
@@ -38,15 +33,10 @@ class Decision {
     return probability === null ? "" : percent(probability, this.columns.probabilities.dtype, spell);
   }
 
-  #targetRow(choice) {
-    const [name, first] = this.action.targets.findLast(([, first]) => first <= choice);
-    return [entityNamed(name), choice - first];
-  }
-
   // The entity that a choice selects, or null.
   target(choice = this.value) {
     if (!this.action.targets.length || choice === null || choice === this.action.none) return null;
-    const [entity, row] = this.#targetRow(choice);
+    const [entity, row] = targetRow(this.action.targets, choice);
     return Thing.at(entity, this.time, row);
   }
 
@@ -54,7 +44,7 @@ class Decision {
     if (!this.action.size) return this.columns.values.text(this.place, spell);
     if (this.action.labels) return this.action.labels[choice];
     if (choice === this.action.none) return "no target";
-    const [entity, row] = this.#targetRow(choice);
+    const [entity, row] = targetRow(this.action.targets, choice);
     return this.target(choice)?.name ?? `${entity.name}[${row}], which is not there`;
   }
 
@@ -88,5 +78,5 @@ function illegalCount(time) {
   const count = ({ fates }) =>
     fates?.data.subarray(fates.first(time), fates.first(time + 1)).filter(fate => FATES[fate] === "illegal").length ??
     0;
-  return sitsOut(time) ? 0 : episode.actions.reduce((total, columns) => total + count(columns), 0);
+  return episode.actions.reduce((total, columns) => total + count(columns), 0);
 }

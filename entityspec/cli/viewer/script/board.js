@@ -107,6 +107,22 @@ function drawTrail(pen, ground) {
   pen.restore();
 }
 
+const headingOf = entity => entity.features.findIndex(feature => feature.period);
+
+// A pointer for the entity's first angle, which turns from the x axis towards the y axis.
+function drawHeading(pen, { thing, x, y, radius }, ground, color) {
+  const number = headingOf(thing.entity);
+  if (number < 0 || thing.column(number).isAbsent(thing.place)) return;
+  const turn = (2 * Math.PI * thing.column(number).at(thing.place)) / thing.entity.features[number].period;
+  const onScreen = Math.atan2(ground.unit[1] * Math.sin(turn), ground.unit[0] * Math.cos(turn));
+  drawPointer(pen, x, y, radius, onScreen, color);
+}
+
+function drawPointer(pen, x, y, radius, angle, color) {
+  const at = length => [x + length * Math.cos(angle), y + length * Math.sin(angle)];
+  stroke(pen, [at(0.6 * radius), at(1.3 * radius + 3)], color, Math.max(1, Math.min(3, radius / 3)));
+}
+
 // It marks the selected entity. A ring would look like a target's.
 function drawHalo(pen, { x, y, radius }) {
   pen.save();
@@ -137,6 +153,8 @@ function renderBoard(underlay) {
       y + 1,
     );
   }
+  const pointerColor = theme("text");
+  for (const mark of marks) drawHeading(pen, mark, ground, pointerColor);
   drawLinks(pen, markOf);
   board = { marks, ground };
 }

@@ -77,20 +77,19 @@ function renderFacts() {
 function renderStage() {
   const pictures = picturesAt(state.step),
     underlays = underlaysAmong(pictures);
-  const underlay = underlays.find(({ picture }) => state.grid === null || picture.name === state.grid);
-  fillMenu(
-    "grid",
-    [...underlays.map(({ picture }) => [picture.name, `on ${picture.name}`]), ["", "on no grid"]],
-    underlay?.picture.name ?? "",
-  );
+  const underlay = underlays.find(({ name, isLikely }) => (state.grid === null ? isLikely : name === state.grid));
+  fillMenu("grid", [...underlays.map(({ name }) => [name, `on ${name}`]), ["", "on no grid"]], underlay?.name ?? "");
   byId("grid").hidden = !underlays.length;
-  byId("transpose").hidden = !underlay?.isAmbiguous;
-  renderPictures(pictures.filter(picture => picture !== underlay?.picture));
+  byId("split").hidden = !pictures.some(picture => panelsOf(picture).canBeColor);
+  byId("transpose").hidden = !underlay?.picture.feature.ground.isAmbiguous;
+  byId("assumed").textContent = underlay ? assumption(underlay) : "";
+  renderPictures(pictures.filter(picture => !(underlay?.isWhole && picture === underlay.picture)));
   // Where there is nothing to draw, the charts take the stage.
   const home = byId(placed.length || pictures.length ? "over-time" : "views");
   if (byId("series").parentNode !== home) home.append(byId("series"));
   byId("over-time").hidden = home !== byId("over-time");
-  fill(byId("legend"), placed.length > 0 && boardLegend(), underlay && pictureLegend(underlay.picture, GROUND_PALETTE));
+  const groundLegend = underlay && pictureLegend(underlay.picture, underlay.panel.channel, GROUND_PALETTE);
+  fill(byId("legend"), placed.length > 0 && boardLegend(), groundLegend);
   if (placed.length) renderBoard(underlay); // last, as the rest decides its size
 }
 

@@ -100,6 +100,12 @@ function leafValues(leaf, time, spell) {
   return leaf.values(leaf.first(time), spell, leaf.offsets && [leaf.count(time), ...leaf.shape]);
 }
 
+// The entity and the row that a number stands for. `targets` has each entity's name and first number.
+function targetRow(targets, number) {
+  const [name, first] = targets.findLast(([, first]) => first <= number);
+  return [entityNamed(name), number - first];
+}
+
 // One row of an entity at one time.
 class Thing {
   constructor(entity, time, row) {
@@ -118,6 +124,7 @@ class Thing {
   }
 
   get name() {
+    if (this.entity.global) return this.entity.name;
     return this.id === null ? `${this.entity.name}[${this.row}]` : `${this.entity.name}#${this.id}`;
   }
 
@@ -131,7 +138,10 @@ class Thing {
 
   // What the reference `number` points at, or null.
   referent(number) {
-    return Thing.at(entityNamed(this.entity.features[number].target), this.time, this.column(number).at(this.place));
+    const value = this.column(number).at(this.place);
+    if (Number.isNaN(value)) return null;
+    const [entity, row] = targetRow(this.entity.features[number].targets, value);
+    return Thing.at(entity, this.time, row);
   }
 
   // As `Values`, or as a text.

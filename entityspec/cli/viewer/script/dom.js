@@ -107,6 +107,14 @@ function scale([low, high], from, to) {
     : () => (from + to) / 2;
 }
 
+// Like `scale`, for a feature that is stored on a log scale too.
+function scaleOf(feature, ends, from, to) {
+  if (!feature?.isLog) return scale(ends, from, to);
+  const log = value => Math.sign(value) * Math.log1p(Math.abs(value)),
+    linear = scale(ends.map(log), from, to);
+  return value => linear(log(value));
+}
+
 const PALETTE = [0x4c8dff, 0xff8a3d, 0x2fbf8f, 0xee5d8f, 0xa67cf5, 0xe0b526, 0x2db8d6, 0x98a84a];
 // Under the entities, the first category is the bare board.
 const GROUND_PALETTE = [0x000000, 0x8a5a2b, 0x2b7a78, 0x7b4fa3, 0x8f8f1f, 0xa33f5f, 0x2f5fa3, 0x3f8f3f];

@@ -42,10 +42,13 @@ function boardLegend() {
         ),
       ),
     ),
+    [...new Set(placed.flatMap(entity => entity.features[headingOf(entity)]?.name ?? []))].map(name =>
+      entry(name, pen => drawPointer(pen, 0, 7, 6, 0, theme("text"))),
+    ),
     selects.some(action => action.actors.length) && entry("target", arrow(styles.taken)),
     selects.filter(action => !action.actors.length).map(({ name }) => entry(`target of ${name}`, ring(styles.taken))),
-    referrers.some(entity => !entity.global) && entry("reference", arrow(styles.reference)),
-    referrers.some(entity => entity.global) && entry("global reference", ring(styles.reference)),
+    referrers.some(entity => !entity.global || entity.position) && entry("reference", arrow(styles.reference)),
+    referrers.some(entity => entity.global && !entity.position) && entry("global reference", ring(styles.reference)),
     range(content.actions.length).some(canBeIllegal) &&
       entry("illegal", pen => drawCross(pen, 7, 7, styles.illegal.color)),
   ];

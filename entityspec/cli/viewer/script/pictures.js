@@ -6,9 +6,10 @@ const CHANNELS = ["red", "green", "blue", "alpha"];
 
 // The flat pictures in an array of `column.shape`: where each starts, and the strides of its rows, columns and colours.
 function panelsOf({ column, feature }) {
-  const shape = column.shape.length === 2 ? [...column.shape, 1] : column.shape,
+  const isMap = column.shape.length === 2 || feature?.ground; // whose first two axes are its rows and columns
+  const shape = isMap ? [...column.shape.slice(0, 2), product(column.shape.slice(2))] : column.shape,
     [a, b, c] = shape.slice(-3);
-  const isChannelLast = c === 1 || c === 3 || c < a;
+  const isChannelLast = isMap || c === 1 || c === 3 || c < a;
   const [rows, columns, channels, down, across, deep] = isChannelLast ? [a, b, c, b * c, c, 1] : [b, c, a, c, 1, b * c];
   const isOpaque = () => column.data.every((value, i) => Math.floor(i / deep) % 4 !== 3 || value === 255);
   // Four channels are stacked frames, unless the last is an alpha channel.
@@ -51,15 +52,15 @@ function shadesOf(column, channel) {
   return column.shades.get(channel?.number);
 }
 
-function shadesText(column, channel) {
+function shadesText({ column, feature }, channel) {
   const [black, white] = rangeTexts(shadesOf(column, channel), column.dtype === "bool" ? "uint8" : column.dtype);
-  return `dark ${black}, bright ${white}`;
+  return `dark ${black}, bright ${white}${feature?.isLog ? ", log scale" : ""}`;
 }
 
 // `picture` has a `column`, the `row` of it to draw, and the `feature` if a spec declares it. NaN stays transparent.
 function imageOf({ column, row, feature }, { start, rows, columns, down, across, colors, channel }, palette) {
   const image = new ImageData(columns, rows),
-    shade = scale(shadesOf(column, channel), 0, 255),
+    shade = scaleOf(feature, shadesOf(column, channel), 0, 255),
     { data } = image;
   const [red, green = red, blue = red] = colors;
   for (let pixel = 0; pixel < rows * columns; pixel++) {
@@ -106,15 +107,16 @@ function picturesAt(time) {
     ...content.entities.filter(entity => entity.global).map(entity => new Thing(entity, time, 0)),
     selected(),
   ];
-  const isPicture = ({ column }) => column.shape?.filter(length => length > 1).length >= 2 && column.width > 0;
+  const isPicture = ({ column, feature }) =>
+    feature?.ground || (column.shape?.filter(length => length > 1).length >= 2 && column.width > 0);
   return [...leaves.filter(({ column }) => !column.offsets), ...things.filter(Boolean).flatMap(gridsOf)].filter(
     isPicture,
   );
 }
 
 // The labels that occur in a grid of categories, or else the range of its shades.
-function pictureLegend({ name, column, feature }, palette) {
-  if (feature?.kind !== "category") return [h("span", null, `${name}: ${shadesText(column, null)}`)];
+function pictureLegend({ name, column, feature }, channel, palette) {
+  if (feature?.kind !== "category") return [h("span", null, `${name}: ${shadesText({ column, feature }, channel)}`)];
   column.seen ??= [...new Set(column.data)].map(Number).sort((a, b) => a - b);
   const square = value =>
     swatch(pen => {
@@ -141,7 +143,7 @@ function panelCanvas(picture, panel) {
     const cell = (at, room, count) => Math.floor((at - room / 2) / zoom + count / 2);
     return cellText(picture, panel, cell(y, height, panel.rows), cell(x, width, panel.columns));
   };
-  const shades = panel.channel && picture.feature?.kind !== "category" && shadesText(picture.column, panel.channel);
+  const shades = panel.channel && picture.feature?.kind !== "category" && shadesText(picture, panel.channel);
   return h(
     "div",
     { class: "panel" },
@@ -173,7 +175,6 @@ function cellReader(picture, panels) {
 
 function renderPictures(pictures) {
   const layouts = pictures.map(panelsOf);
-  byId("split").hidden = !layouts.some(layout => layout.canBeColor);
   fill(
     byId("pictures"),
     pictures.map((picture, number) => {

@@ -4,11 +4,12 @@ const CHARTS_ON_A_PAGE = 8;
 const MAX_SERIES_WIDTH = 1024; // the elements of a larger array get no charts
 
 // A series can `read` a number at each time that it `has` one.
-function seriesOfColumn(name, column, rowAt) {
+function seriesOfColumn(name, column, rowAt, feature = null) {
   const isPicture = column.shape.length > 1 && column.width > 64;
   return range(isPicture || column.width > MAX_SERIES_WIDTH ? 0 : column.width).map(element => ({
     name: column.shape.length ? `${name}[${element}]` : name,
     dtype: column.dtype === "bool" ? "uint8" : column.dtype,
+    feature,
     read: time => column.at(rowAt(time), element),
     has: time => rowAt(time) !== undefined && !column.isAbsent(rowAt(time)),
   }));
@@ -16,8 +17,8 @@ function seriesOfColumn(name, column, rowAt) {
 
 function seriesOfFeatures(entity, prefix, rowAt) {
   const columns = episode.entities[entity.index].features;
-  return entity.features.flatMap(({ name, kind }, n) =>
-    kind === "number" ? seriesOfColumn(prefix + name, columns[n], rowAt) : [],
+  return entity.features.flatMap((feature, n) =>
+    feature.kind === "number" ? seriesOfColumn(prefix + feature.name, columns[n], rowAt, feature) : [],
   );
 }
 
@@ -52,10 +53,10 @@ function allSeries() {
 }
 
 // The line breaks at a value that is missing or not finite. A value with no neighbour is a dot.
-function curveOf({ read, has, dtype }) {
+function curveOf({ read, has, dtype, feature }) {
   const values = range(episode.shown + 1).map(time => (has(time) ? read(time) : NaN));
   const bounds = extent(values),
-    y = scale(bounds, 100, 0),
+    y = scaleOf(feature, bounds, 100, 0),
     isDrawn = time => Number.isFinite(values[time]);
   const point = time => `${time} ${y(values[time]).toFixed(2)}`,
     times = range(values.length).filter(isDrawn);
@@ -122,7 +123,8 @@ function seriesChart(series) {
     h("line", { class: "cursor", x1: cursor, x2: cursor, y2: "100%" }),
   );
   const now = h("span", { title: text(state.step, exact) }, text(state.step, format));
-  const title = h("div", { class: "controls" }, h("h3", null, series.name), now);
+  const heading = h("h3", null, series.name, series.feature?.isLog && h("small", null, " log scale"));
+  const title = h("div", { class: "controls" }, heading, now);
   return h("div", { class: "series" }, title, h("div", { class: "chart" }, parts));
 }
 

@@ -8,7 +8,7 @@ const DEFAULTS = {
   row: null,
   color: content.colors[0],
   grid: null,
-  flip: false,
+  flip: content.entities.some(entity => entity.features.some(each => each.ground?.axes[1].isReversed)),
   transpose: false,
   split: false,
   exact: false,
@@ -45,7 +45,8 @@ function readAddress() {
   for (const [key, usual] of Object.entries(DEFAULTS)) {
     const text = given.get(key);
     if (text === null) state[key] = usual;
-    else state[key] = NUMBERS.includes(key) ? Math.trunc(Number(text)) || 0 : usual === false ? text === "true" : text;
+    else if (NUMBERS.includes(key)) state[key] = Math.trunc(Number(text)) || 0;
+    else state[key] = typeof usual === "boolean" ? text === "true" : text;
   }
   [heldMoment, notice] = [null, ""];
   if (!factsOf(state.episode)) {

@@ -124,7 +124,7 @@ function renderTables() {
   fill(
     byId("tables"),
     decisionsOf(null, time).map(decisionTable),
-    hasStep && pairTable("action", leaves(episode.otherActions, "action")),
+    hasStep && pairTable("action", leaves(episode.otherActions, "action"), episode.satOut.at(time) ? "ignored" : ""),
     content.entities.filter(entity => !entity.global).map(entity => entityTable(entity, time)),
     globals && pairTable("global", featurePairs(new Thing(globals, time, 0))),
     pairTable("observation", leaves(episode.observations, "observation")),
