@@ -16,6 +16,7 @@ from entityspec.errors import RecordingError, needs_extra, show
 from entityspec.recording import Dataset, Writer, open_dataset
 from entityspec.recording.format.keywords import names_to_keep, safe_keywords
 from entityspec.recording.paths import local_path
+from entityspec.recording.writing.drafts import destination
 from entityspec.spec import Spec
 
 with needs_extra("minari"):
@@ -53,6 +54,7 @@ def import_minari(
     """Add the episodes of a Minari dataset to the folder `path`, and open that. Importing again adds nothing.
 
     `source` is a `MinariDataset`, or the id of one under `root` or in Minari's own folder; nothing is downloaded.
+    If it fails, nothing is added.
     `keep_keywords` is as for `Writer`. `progress` gets the number of steps done.
     """
     data = open_minari(source, root) if isinstance(source, str) else source
@@ -61,15 +63,18 @@ def import_minari(
     described, done, keep = data.storage.metadata, 0, names_to_keep(keep_keywords)
     spec = Spec.from_json(described["entity_spec"]) if "entity_spec" in described else None
     masks = {tuple(info): tuple(mask) for info, mask in json.loads(described.get("info_masks", "[]"))}
-    with Writer(
-        path,
-        *_spaces(data, spec),
-        entity_spec=spec,
-        env_spec=data.env_spec or False,
-        keep_keywords=keep,
-        metadata=_metadata(described, keep),
-        env_id=data.env_spec.id if data.env_spec else described.get("env_id"),
-    ) as writer:
+    with (
+        destination(path) as draft,
+        Writer(
+            draft,
+            *_spaces(data, spec),
+            entity_spec=spec,
+            env_spec=data.env_spec or False,
+            keep_keywords=keep,
+            metadata=_metadata(described, keep),
+            env_id=data.env_spec.id if data.env_spec else described.get("env_id"),
+        ) as writer,
+    ):
         details = data.storage.get_episode_metadata(data.episode_indices)
         for episode, own in zip(data.iterate_episodes(), details, strict=True):
             _add(writer, episode, own, infos, masks)

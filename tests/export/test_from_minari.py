@@ -100,3 +100,9 @@ def test_secret_keywords_of_the_evaluation_env_stay_behind(tmp_path):
         source.storage.update_metadata({"eval_env_spec": spec.to_json()})
         imported = import_minari("lake/random-v0", tmp_path / name, keep_keywords=["level"])
         assert ("hunter2" in repr(imported.metadata)) == is_kept
+
+
+def test_an_import_that_stops_halfway_adds_nothing(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        import_minari(collected()[0], tmp_path / "ours", progress=lambda done: done / 0)
+    assert not (tmp_path / "ours").exists()
