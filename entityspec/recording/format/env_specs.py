@@ -86,7 +86,7 @@ def to_gymnasium(described: Mapping[str, Any]) -> EnvSpec:
         raise RecordingError(f"the env's spec is malformed: {error!r} (make the env yourself)") from None
 
 
-def make_env(described: Mapping[str, Any] | None, **keywords: Any) -> Any:
+def make_env(described: Mapping[str, Any] | None, **keywords: Any) -> gymnasium.Env[Any, Any] | Any:
     """Import and make the recorded env. `keywords` replace its own, and must give those that were omitted."""
     if described is None:
         raise RecordingError("the recording has no single env spec (make the env yourself, or ask one episode)")
@@ -104,6 +104,6 @@ def make_env(described: Mapping[str, Any] | None, **keywords: Any) -> Any:
     make: Any = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     if not makes_batch_env(make):
         return gymnasium.make(replace(spec, entry_point=entry_point), **keywords)
-    padding = {"padded": True} if PADDING in spec.additional_wrappers else {}
+    padding: dict[str, Any] = {"padded": True} if PADDING in spec.additional_wrappers else {}
     spec = replace(spec, entry_point=entry_point, vector_entry_point=make, additional_wrappers=())
     return gymnasium.make_vec(spec, **(padding | keywords))

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from collections.abc import Mapping
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def game_key(metadata: Mapping[object, object] | None) -> bytes:
     return key_of(str(metadata["game"])) if metadata and metadata.keys() >= _PART_OF_A_GAME else b""
 
 
-def split_key(metadata: Mapping[object, object] | None) -> bytes:
+def split_key(metadata: Mapping[Any, object] | None) -> bytes:
     """The key of what an episode is part of: a game, or an episode that a transform has cut. Or no bytes."""
     whole = metadata.get(CUT_FROM) if metadata else None
     return game_key(metadata) or (key_of(whole) if isinstance(whole, str | int) else b"")

@@ -73,7 +73,7 @@ class _Public:
 
     @cached_property
     def _texts(self) -> set[str]:
-        maker = self._entry_point
+        maker: Any = self._entry_point
         found: list[Any] = ["", _RENDER_MODES]
         found += [each.kwargs for each in gymnasium.registry.values() if maker and each.entry_point == maker]
         if isinstance(maker, str):

@@ -175,7 +175,7 @@ class Writer(OpenFile):
         except Unstorable as problem:
             raise RecordingError(f"episode {show(episode.id)}: {problem}") from None
         endings = chain(repeat((False, False), steps - 1), [ending])
-        episode.held = held = []
+        episode.held = held = list[Any]()
         try:
             if self.transform is not None or not self._add_at_once(episode, states, moves, endings, start):
                 self._add_step_by_step(episode, states, moves, endings, start)
