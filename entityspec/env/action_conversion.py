@@ -1,4 +1,4 @@
-"""Carrying one action's values and masks over from one spec to a later one."""
+"""Carrying one action's values, masks and probabilities over from one spec to a later one."""
 
 from __future__ import annotations
 
@@ -8,20 +8,24 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.encoder import Batch
-from entityspec.encoding.ragged import Ragged, matching_rows
+from entityspec.encoding.ragged import Ragged, matching_rows, offsets_of
 from entityspec.encoding.structure import in_observation, offsets_in
 from entityspec.errors import ActionError, SpecError, show
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array, is_numeric
-from entityspec.spec.layout import Layout
+from entityspec.spec.arrays import Array, as_objects, is_numeric, move_columns
+from entityspec.spec.renaming import Renaming
 
 
 class ActionConversion:
     """For the action `new`, which the old spec may lack. `earlier` has the choices that its `when` names."""
 
-    def __init__(self, old_layout: Layout, new: ActionLayout, earlier: Mapping[str, ActionConversion]) -> None:
-        self.old, self.new = old_layout.actions.get(new.name), new
-        self.actors = tuple(entity for entity in new.actors if entity in old_layout.rows)  # those that have rows
+    def __init__(self, names: Renaming, new: ActionLayout, earlier: Mapping[str, ActionConversion]) -> None:
+        old_entities = {name: old for old, name in names.entities.items()}
+        self.old = next(
+            (names.old.layout.actions[old] for old, name in names.actions.items() if name == new.name), None
+        )
+        self.new = new
+        self.actors = tuple(old_entities[each] for each in new.actors if each in old_entities)  # those that have rows
         self.numbers: Array | None = None  # of a discrete action: each old value's new number, or -1
         conditions = {choice.name: earlier[choice.name].old_values_among(allowed) for choice, allowed in new.conditions}
         never_applies = (bool(new.actors) and not self.actors) or frozenset() in conditions.values()
@@ -29,11 +33,13 @@ class ActionConversion:
         self.can_sit_out = never_applies or new.no_target is not None or (new.masked and new.can_idle)
         try:
             if self.old is not None:
-                self._match(self.old, conditions, earlier)
+                self._match(self.old, names)
+                self._match_conditions(self.old, names, conditions, earlier)
             elif new.masked and not self.can_sit_out:
                 raise SpecError("the old spec has no mask for it (declare can_idle=True, so that its actors sit out)")
         except SpecError as error:
             raise SpecError(f"action {new.name!r}: {error}") from None
+        self._slots = [names.old.entities[entity].max_count or 0 for entity in self.old.actors] if self.old else []
 
     def old_values_among(self, allowed: Container[int]) -> frozenset[int] | None:
         """The old values of this choice that become one of `allowed`, or None if the choice is new."""
@@ -41,24 +47,28 @@ class ActionConversion:
             return None
         return frozenset(value for value, number in enumerate(self.numbers.tolist()) if number in allowed)
 
-    def _match(
-        self,
-        old: ActionLayout,
-        conditions: Mapping[str, frozenset[int] | None],
-        earlier: Mapping[str, ActionConversion],
-    ) -> None:
+    def _match(self, old: ActionLayout, names: Renaming) -> None:
         new = self.new
         if set(old.actors) != set(self.actors) or bool(old.actors) != bool(new.actors):
             raise SpecError(f"its actors were {list(old.actors)} (give the new action another name)")
-        self.numbers = new.numbers_from(old)
+        self.numbers = new.numbers_from(old, names.of_action(old.name))
         if old.masked and not new.masked:
             raise SpecError("its mask would be lost, and illegal choices would become legal (keep it masked)")
         if old.can_idle and not new.can_idle and new.no_target is None:
             raise SpecError("actors that sat out would have to choose (keep can_idle=True)")
-        # A target past a lower `max_count` has no new value. That is an error only if it is picked.
-        kept = {name: earlier[name].old_values_among(range(earlier[name].new.size)) for name in conditions}
-        before = {choice.name: allowed.intersection(kept.get(choice.name) or ()) for choice, allowed in old.conditions}
-        if conditions != before or old.picked_by != new.picked_by:
+
+    def _match_conditions(
+        self,
+        old: ActionLayout,
+        names: Renaming,
+        conditions: Mapping[str, frozenset[int] | None],
+        earlier: Mapping[str, ActionConversion],
+    ) -> None:
+        before = {names.actions.get(choice.name, ""): allowed for choice, allowed in old.conditions}
+        for name in before.keys() & conditions.keys():
+            # A target past a lower `max_count` has no new value. That is an error only if it is picked.
+            before[name] &= earlier[name].old_values_among(range(earlier[name].new.size)) or frozenset()
+        if conditions != before or set(map(names.actions.get, old.picked_by)) != self.new.picked_by:
             raise SpecError("its when= names other choices, so other entries would count (keep it as it was)")
 
     def _in_new_order(self, rows: Array, batch: Batch) -> Array:
@@ -80,10 +90,33 @@ class ActionConversion:
             else:
                 available = old.available({name: batch[name].lengths for name in old.targets})
                 legal = np.ones((1, old.size), bool) if available is None else available.repeat(counts, axis=0)
-            mask[:, self.numbers[self.numbers >= 0]] = legal[:, self.numbers >= 0]
+            mask[:] = move_columns(legal, self.numbers, new.size)
         if new.no_target is not None:
             mask[:, new.no_target] = True
         return mask
+
+    @property
+    def keeps_probabilities(self) -> bool:
+        """Whether they mean the same as they did, if no `max_count` has changed."""
+        old, new = self.old, self.new
+        if old is None or self.numbers is None:
+            return old is None or old.name == new.name
+        return (old.name, old.actors) == (new.name, new.actors) and np.array_equal(self.numbers, np.arange(new.size))
+
+    def probabilities(self, given: object, counts: Mapping[str, int]) -> object:
+        """One step's table, with a row for each actor or padded slot. Anything of another form stays as it is."""
+        assert self.old
+        table = given if isinstance(given, np.ndarray) else as_objects(given, 2)
+        if table.dtype.kind == "O" and all(isinstance(each, int | float | np.number) for each in table.flat):
+            table = table.astype(float)
+        if self.numbers is None or not is_numeric(table) or table.shape[-1:] != (self.old.size,):
+            return given
+        sizes = [counts[entity] for entity in self.old.actors]
+        if sizes and table.ndim == 2 and len(table) in (sum(sizes), sum(self._slots)):
+            starts = offsets_of(sizes if len(table) == sum(sizes) else self._slots).tolist()
+            starts_of = dict(zip(self.old.actors, starts, strict=False))
+            table = np.concatenate([table[starts_of[entity] :][: counts[entity]] for entity in self.actors])
+        return move_columns(table, self.numbers, self.new.size)
 
     def sitting_out(self, count: int) -> Array:
         """The values of `count` actors for an action that the old spec lacks."""

@@ -1,7 +1,7 @@
 """Carrying observations and actions over from one spec to a later one."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,13 +15,13 @@ from entityspec.encoding.structure import Structure, in_observation, offsets_in
 from entityspec.encoding.tables import Columns
 from entityspec.env.action_conversion import ActionConversion, checked_values
 from entityspec.env.context import ActionContext
-from entityspec.errors import ActionError, SpecError, show, suggest
-from entityspec.spec.arrays import Array, Arrays
-from entityspec.spec.categories import Column
-from entityspec.spec.checks import check_sequence
+from entityspec.errors import ActionError, SpecError, show
+from entityspec.spec.arrays import Array, Arrays, row_count
+from entityspec.spec.categories import Categories, Column
 from entityspec.spec.features.base import NO_DEFAULT, Converter, Slot
 from entityspec.spec.features.ref import NO_ROW
 from entityspec.spec.layout import GLOBAL
+from entityspec.spec.renaming import Renaming
 from entityspec.spec.spec import Spec, check_spec_argument
 
 SameForm: TypeAlias = Any  # a dict for a dict, and an array for a flat observation
@@ -31,8 +31,9 @@ class Conversion:
     """Carries observations, masks and actions over from the spec `old` to the spec `new`, by name and label.
 
     `new` may have more entities, more features that are optional or have a default, more categories and
-    choices, and another order, dtype, bound or `max_count`. Whatever would be lost or made up raises
-    `SpecError`, unless `drop` names it: "entity", "entity.feature", "global.feature" or "action".
+    choices, and another order, dtype, bound or `max_count`. Its `renamed` gives the new names of
+    old parts. Whatever would be lost or made up raises `SpecError`, unless `drop` names it:
+    "entity", "entity.feature", "global.feature" or "action".
     A value that does not fit `new` raises `EncodeError` or `ActionError` when it is converted.
 
     >>> old = Spec({"unit": Entity(Categorical("kind", ["worker"]))})
@@ -45,35 +46,35 @@ class Conversion:
         check_spec_argument(old)
         check_spec_argument(new)
         self.old, self.new = old, new
-        self.drop = check_sequence([drop] if isinstance(drop, str) else drop, "drop", "a list of names")
-        self._refuse_losses()
+        self.names = Renaming(old, new, drop)
+        # By the new names of an entity and a feature, the old entity and slot.
+        self._sources = {
+            (self.names.entities[entity], name): (entity, old.layout.rows[entity].by_name[feature])
+            for entity, features in self.names.features.items()
+            for feature, name in features.items()
+        }
+        self._old_entities = {name: entity for entity, name in self.names.entities.items()}
         self._converters = {
             name: [self._converter(name, slot) for slot in rows.slots] for name, rows in new.layout.rows.items()
         }
         self._actions: dict[str, ActionConversion] = {}
         for name, action in new.layout.conditions_first.items():
-            self._actions[name] = ActionConversion(old.layout, action, self._actions)
+            self._actions[name] = ActionConversion(self.names, action, self._actions)
 
-    def _refuse_losses(self) -> None:
-        lost = [name for name in self.old.entities if name not in self.new.entities]
-        lost += [name for name in self.old.actions if name not in self.new.actions]
-        for name, rows in self.old.layout.rows.items():
-            if name in self.new.entities or name == GLOBAL:
-                lost += [f"{name}.{slot.name}" for slot in rows.slots if not _slot(self.new, name, slot.name)]
-        for name in self.drop:
-            if name not in lost:
-                raise SpecError(f"drop names {show(name)}, which only the old spec should have ({suggest(name, lost)})")
-        if lost := [name for name in lost if name not in self.drop]:
-            raise SpecError(f"the new spec lacks {', '.join(lost)} (to leave that out, pass drop={lost})")
+    @property
+    def drop(self) -> tuple[str, ...]:
+        """What is left out."""
+        return self.names.drop
 
     def _converter(self, entity: str, slot: Slot) -> Converter | None:
         """None for a new feature."""
         try:
-            if old := _slot(self.old, entity, slot.name):
-                return slot.converter(old)
-            is_new_entity = entity != GLOBAL and entity not in self.old.entities
+            if source := self._sources.get((entity, slot.name)):
+                return slot.converter(source[1], self.names.of_feature(source[0], source[1].name))
+            is_new_entity = entity != GLOBAL and entity not in self._old_entities
             if slot.feature.default is NO_DEFAULT and not slot.feature.optional and not is_new_entity:
-                raise SpecError("the old spec lacks it (give it default= or optional=True)")
+                remedy = "if it had another name, say so in renamed=; if it is new, give it default= or optional=True"
+                raise SpecError(f"the old spec lacks it ({remedy})")
         except SpecError as error:
             raise SpecError(f"{entity}.{slot.name}: {error}") from None
         return None
@@ -85,12 +86,13 @@ class Conversion:
         read = self.old.compile()._read(batch)[1]
         converted: Batch = {}
         for name, rows in self.new.layout.rows.items():
-            offsets = np.arange(size + 1) if name == GLOBAL else _offsets(batch, name, size)
-            place: Place = partial(_place, name, offsets, is_single)
-            arrays = self._rows(name, {slot.name: column for slot, column in read.get(name, ())}, offsets[-1], place)
+            entity = self._old_entities.get(name, "")
+            offsets = np.arange(size + 1) if name == GLOBAL else _offsets(batch, entity, size)
+            columns = {self.names.features[entity].get(slot.name, ""): column for slot, column in read.get(entity, ())}
+            arrays = self._rows(name, columns, offsets[-1], partial(_place, name, offsets, is_single))
             for slot in rows.slots:
-                old = _slot(self.old, name, slot.name)
-                if old and old.feature == slot.feature and not slot.targets and self.old.dtype == self.new.dtype:
+                _, old = self._sources.get((name, slot.name), (None, None))
+                if old and self.old.dtype == self.new.dtype and _are_alike_numbers(old, slot):
                     # Decoding a normalised number and encoding it again could move its last bit.
                     arrays[slot.key][slot.where] = _values(batch[old.key])[old.where]
             converted |= arrays if name == GLOBAL else {key: Ragged.unchecked(arrays[key], offsets) for key in arrays}
@@ -126,24 +128,51 @@ class Conversion:
         for name, old in self.old.layout.conditions_first.items():
             offsets, acting = context.actor_offsets(old), context.acting(old, checked)
             checked[name] = checked_values(old, actions[name], offsets, acting, is_single)
-            if name in self._actions:
-                converted[name] = self._actions[name].values(checked[name], acting, offsets, batch)
-        for name in self.new.entities:
-            batch.setdefault(name, Ragged.unchecked(np.empty(0), _offsets(batch, name, size)))
+            if new_name := self.names.actions.get(name):
+                converted[new_name] = self._actions[new_name].values(checked[name], acting, offsets, batch)
+        starts = {name: _offsets(batch, self._old_entities.get(name, ""), size) for name in self.new.entities}
         result: Batch = {}
         for name, new in self.new.layout.actions.items():
-            offsets = offsets_in(batch, new.actors).copy() if new.actors else np.arange(size + 1)
+            offsets = row_count(starts, new.actors).copy() if new.actors else np.arange(size + 1)
             values = converted[name] if name in converted else self._actions[name].sitting_out(offsets[-1])
             result[name] = Ragged.unchecked(values, offsets) if new.actors else values
         return {name: part[0] for name, part in result.items()} if is_single else result
+
+    def probabilities(self, tables: Mapping[str, object], counts: Mapping[str, int]) -> dict[str, object]:
+        """One step's probabilities by action, as a saved policy records them, for the new spec.
+
+        A table has a column for each choice, and a row for each actor or padded slot. `counts` has the number of
+        rows of each acting entity, by its old name. Choices that become one are added, and new ones get 0.
+        """
+        converted = {name: table for name, table in tables.items() if name not in self.old.actions}
+        for name, new_name in self.names.actions.items():
+            if name in tables:
+                converted[new_name] = self._actions[new_name].probabilities(tables[name], counts)
+        return converted
+
+    @cached_property
+    def keeps_probabilities(self) -> bool:
+        """Whether `probabilities` would change the meaning of nothing."""
+        acting = [action.actors for action in self.old.layout.actions.values() if action.actors]
+        return (
+            len(self.names.actions) == len(self.old.actions)
+            and all(each.keeps_probabilities for each in self._actions.values())
+            and all(
+                self.old.layout.max_count((name,)) == self.new.layout.max_count((name,))
+                for each in acting
+                for name in each
+            )
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Conversion, drop=self.drop), (self.old, self.new)
 
 
-def _slot(spec: Spec, entity: str, feature: str) -> Slot | None:
-    rows = spec.layout.rows.get(entity)
-    return rows.by_name.get(feature) if rows else None
+def _are_alike_numbers(old: Slot, new: Slot) -> bool:
+    """Whether the two store the same bits, as they are declared alike, and have no labels or rows that could move."""
+    before, after = (slot.feature.arguments() | {"name": "", "default": None} for slot in (old, new))
+    has_labels = any(isinstance(value, Categories) for value in after.values())
+    return type(old.feature) is type(new.feature) and before == after and not (has_labels or new.targets)
 
 
 def _offsets(batch: Batch, entity: str, size: int) -> Array:

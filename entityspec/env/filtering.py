@@ -11,6 +11,7 @@ from entityspec.errors import SpecError, show, suggest
 from entityspec.spec.entity import Entity
 from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import GLOBAL, RowLayout
+from entityspec.spec.renaming import leading_somewhere
 from entityspec.spec.spec import Spec
 
 
@@ -40,7 +41,8 @@ class Filter:
         globals = entities.pop(GLOBAL, ())
         is_placed = any(set(names) >= set((full.position or ())[:2]) for names in self.keep.values())
         position = full.position and (full.position if is_placed else ())
-        self.spec = full.replace(entities=entities, globals=globals, position=position)
+        spec = full.replace(entities=entities, globals=globals, position=position, renamed=None)
+        self.spec = spec.replace(renamed=leading_somewhere(full.renamed, spec)) if full.renamed else spec
         self._columns = {
             name: np.array([column for slot in kept for column in range(slot.start, slot.stop)], np.intp)
             for name, kept in slots.items()

@@ -149,6 +149,17 @@ def copy_columns(values: Array, out: Array) -> None:
         out[:] = values
 
 
+def move_columns(table: Array, places: Array, size: int) -> Array:
+    """A table of `size` columns, with each old one at its place, or left out for -1. Those that meet are added."""
+    moved = np.zeros((*table.shape[:-1], size), table.dtype)
+    kept = np.flatnonzero(places >= 0)
+    targets, firsts = np.unique(places[kept], return_index=True)
+    moved[..., targets] = table[..., kept[firsts]]
+    for column in np.delete(kept, firsts) if len(firsts) < len(kept) else ():
+        moved[..., places[column]] += table[..., column]
+    return moved
+
+
 def is_whole(values: Array) -> bool:
     return values.dtype.kind != "f" or not np.count_nonzero(np.rint(values) != values)
 

@@ -7,7 +7,7 @@ import copyreg
 import math
 import numbers
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -193,9 +193,12 @@ class Categories:
         except (KeyError, TypeError, BadValue):
             return None
 
-    def mapping_from(self, old: Categories) -> Callable[[Array], Array]:
-        """From positions among `old` to those of the same categories here. Raises `SpecError` if one is lost."""
-        if self.is_numbered and old.is_numbered:
+    def mapping_from(self, old: Categories, renamed: Mapping[int, int] | None = None) -> Callable[[Array], Array]:
+        """From positions among `old` to those of the same categories here. Raises `SpecError` if one is lost.
+
+        `renamed` has the new positions of those that go by another label now.
+        """
+        if self.is_numbered and old.is_numbered and not renamed:
             shift = old.labels[0] - self.labels[0]
             lost = [label for label in (old.labels[0], old.labels[-1]) if label not in self.labels]
             if not lost:
@@ -207,10 +210,13 @@ class Categories:
             by_name = {name: position for position, name in enumerate(self.names())} if self.member_names else {}
             names = old.names() if old.member_names and by_name else [None] * len(old)
             found = [by_name.get(name) if name else self._find(label) for name, label in zip(names, old, strict=True)]
+            found = [renamed.get(*each) for each in enumerate(found)] if renamed else found
             lost = [label for label, position in zip(old, found, strict=True) if position is None]
             if not lost:
                 return np.array(found).take
-        raise SpecError(f"the label {show(lost[0])} is gone (keep it among {self})")
+        raise SpecError(
+            f"the label {show(lost[0])} is gone (keep it among {self}, or say in renamed= which it has become)"
+        )
 
     def _find(self, label: Label) -> int | None:
         for candidate in (label, plain_label(label, "")):

@@ -31,12 +31,12 @@ class Numbering:
         types = self._firsts[1:].searchsorted(numbers, "right")
         return types, numbers - self._firsts[types]
 
-    def mapping_from(self, old: "Numbering") -> Callable[[Array], Array]:
-        """From numbers of `old` to those of the same rows here, or -1. Raises `SpecError` if an entity is lost."""
-        if lost := [target for target in old.firsts if target not in self.firsts]:
+    def mapping_from(self, old: "Numbering", names: Mapping[str, str]) -> Callable[[Array], Array]:
+        """From numbers of `old` to those of the same rows here, or -1. `names` has the entities' new names."""
+        if lost := [target for target in old.firsts if names.get(target) not in self.firsts]:
             raise SpecError(f"{lost[0]!r} is no longer among its targets (keep it)")
         spans = {target: span for target, *span in self.spans}
-        firsts, max_counts = np.array([spans[target] for target in old.firsts]).T
+        firsts, max_counts = np.array([spans[names[target]] for target in old.firsts]).T
 
         def renumber(numbers: Array) -> Array:
             types, rows = old.split(numbers)

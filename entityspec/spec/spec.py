@@ -16,6 +16,7 @@ from entityspec.spec import serialization
 from entityspec.spec.actions import ACTION_KINDS
 from entityspec.spec.actions.base import Action
 from entityspec.spec.arrays import DType
+from entityspec.spec.categories import Label
 from entityspec.spec.checks import check_dtype, check_name, check_sequence
 from entityspec.spec.declaration import declare_again
 from entityspec.spec.describe import describe
@@ -23,6 +24,7 @@ from entityspec.spec.entity import Entity
 from entityspec.spec.features.base import Feature
 from entityspec.spec.layout import Layout, lay_out
 from entityspec.spec.positions import Placement, check_position, place
+from entityspec.spec.renaming import check_renamed, refuse_dead_ends
 
 if TYPE_CHECKING:
     from entityspec.encoding import Encoder
@@ -40,6 +42,8 @@ class Spec:
 
     The dtype is float16, float32 or float64, or an integer type in which every feature is exact.
     `position` names the features that say where a row is, if they are not the usual ones; `()` is none.
+    `renamed` takes old paths to new names, such as `{"mob": "unit", "mob.health": "hp", "mob.kind=HASTE": "SPEED"}`,
+    so that datasets and checkpoints of earlier specs follow.
     Specs are frozen and hashable. Names and order count in equality. `print(spec)` shows the layout.
 
     >>> print(Spec({"food": Entity("x", Categorical("color", 3), max_count=8)}))
@@ -53,6 +57,7 @@ class Spec:
     actions: Mapping[str, Action] = field(eq=_in_order)
     dtype: DType
     position: tuple[str, ...] | None
+    renamed: Mapping[str, str] = field(eq=_in_order)
     layout: Layout = field(eq=False)
     _encoder: Encoder | None = field(eq=False, default=None)
 
@@ -64,6 +69,7 @@ class Spec:
         actions: Mapping[str, Action] | None = None,
         dtype: DTypeLike = np.float32,
         position: str | Sequence[str] | None = None,
+        renamed: Mapping[str, Label] | None = None,
     ) -> None:
         entities = _named(entities, "entities", (Entity,), "an Entity")
         actions = _named({} if actions is None else actions, "actions", ACTION_KINDS, "a Choice, Select or Continuous")
@@ -78,7 +84,8 @@ class Spec:
         if names := check_position(position):
             place(layout, names)  # which raises if no entity has it
         parts = MappingProxyType(entities), globals.features, MappingProxyType(actions)
-        self.__attrs_init__(*parts, dtype, names, layout)
+        self.__attrs_init__(*parts, dtype, names, MappingProxyType(check_renamed(renamed)), layout)
+        refuse_dead_ends(self)
 
     def replace(self, **changes: object) -> Spec:
         """A spec with these arguments of the constructor changed, and the others kept."""
@@ -139,7 +146,7 @@ class Spec:
 
     def _options(self) -> dict[str, Any]:
         """Those of the optional arguments that are set."""
-        options = {"position": self.position}
+        options = {"position": self.position, "renamed": dict(self.renamed) or None}
         return {name: value for name, value in options.items() if value is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

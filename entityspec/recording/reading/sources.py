@@ -20,6 +20,7 @@ from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import ReadFailure
 from entityspec.recording.reading.blocks import Block
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
+from entityspec.recording.reading.converted_dicts import converted_extras, converted_ids
 from entityspec.spec import Spec
 from entityspec.spec.arrays import Array, DType
 from entityspec.spec.layout import GLOBAL
@@ -48,7 +49,9 @@ class Source:
             return cls(catalog)
         names = {*schema.spec.entities, *schema.spec.actions}
         for name, rows in schema.spec.layout.rows.items():
-            names |= {f"{name}.{slot.name}" for slot in rows.slots if name in spec.entities or name == GLOBAL}
+            spellings = {name, spec.renamed.get(name, name)}
+            if spellings & {*spec.entities, GLOBAL}:
+                names |= {f"{each}.{slot.name}" for slot in rows.slots for each in spellings}
         try:
             return cls(catalog, Conversion(schema.spec, spec, drop=[name for name in drop if name in names]))
         except SpecError as error:
@@ -79,9 +82,17 @@ class Source:
         if name == "observations":
             converted: tree.Tree = conversion.observations(schema.ragged(read(name)))
             return converted if self.keys is None else {key: converted[key] for key in self.keys}
+
+        def read_seen() -> tree.Tree:
+            return schema.ragged(tree.take(read("observations"), before))
+
+        if name == "ids":
+            return converted_ids(conversion, read(name))
+        if name == "extras":
+            return converted_extras(conversion, read(name), read_seen)
         if name != "actions" or not conversion.old.actions:
             return read(name)
-        actions, seen = read(name), schema.ragged(tree.take(read("observations"), before))
+        actions, seen = read(name), read_seen()
         if schema.fixed_actions is not None:
             actions = schema.fixed_actions.unpad(actions, ActionContext(conversion.old.layout, seen, len(before)))
         return conversion.actions(actions, seen)

@@ -14,7 +14,7 @@ from entityspec.spec.arrays import Array, Counts, DType, Shape, as_array, as_obj
 from entityspec.spec.categories import Categories, Label, plain_label
 from entityspec.spec.checks import BadValue, check_entities, check_name, check_switch
 from entityspec.spec.declaration import Declaration
-from entityspec.spec.features.base import TableColumn
+from entityspec.spec.features.base import Renamed, TableColumn
 
 T = TypeVar("T")
 
@@ -132,7 +132,7 @@ class ActionLayout(ABC):
         texts = self.texts()
         return " or ".join(texts[value] for value in sorted(values))
 
-    def numbers_from(self, old: ActionLayout) -> Array | None:
+    def numbers_from(self, old: ActionLayout, renamed: Renamed) -> Array | None:
         """For each value of an older spec's action, the same one here, or -1. None where values stay as they are."""
         if type(old) is not type(self) or old.shape != self.shape:
             raise SpecError(f"{old.describe()} cannot become {self.describe()} (give the new action another name)")

@@ -21,7 +21,7 @@ from entityspec.spec.actions.base import (
 from entityspec.spec.arrays import Array, DType
 from entityspec.spec.categories import Categories, Label, Labels
 from entityspec.spec.checks import MAX_ROW_WIDTH, BadValue
-from entityspec.spec.features.base import TableColumn
+from entityspec.spec.features.base import Renamed, TableColumn
 
 
 @frozen(init=False, repr=False)
@@ -104,10 +104,10 @@ class ChoiceLayout(DiscreteLayout):
         except BadValue:
             raise SpecError(f"when= names {show(label)}: expected a choice of {self.name!r} ({self.choices})") from None
 
-    def numbers_from(self, old: ActionLayout) -> Array:
-        super().numbers_from(old)
+    def numbers_from(self, old: ActionLayout, renamed: Renamed) -> Array:
+        super().numbers_from(old, renamed)
         assert isinstance(old, ChoiceLayout)
-        return self.choices.mapping_from(old.choices)(np.arange(old.size))
+        return self.choices.mapping_from(old.choices, renamed.labels)(np.arange(old.size))
 
     def describe(self) -> str:
         return f"one of {self.choices}"

@@ -22,7 +22,7 @@ from entityspec.spec.actions.base import (
 from entityspec.spec.arrays import Array, Counts, DType
 from entityspec.spec.categories import Label
 from entityspec.spec.checks import MAX_ROW_WIDTH, check_entities, check_switch
-from entityspec.spec.features.base import TableColumn
+from entityspec.spec.features.base import Renamed, TableColumn
 from entityspec.spec.numbering import Numbering
 
 Target: TypeAlias = tuple[str, Id] | None
@@ -139,10 +139,10 @@ class SelectLayout(DiscreteLayout):
     def decode_mask(self, mask: Array, counts: Mapping[str, int]) -> Array:
         return np.hstack([mask[..., first : first + counts[target]] for target, first in self.targets.items()])
 
-    def numbers_from(self, old: ActionLayout) -> Array:
-        super().numbers_from(old)
+    def numbers_from(self, old: ActionLayout, renamed: Renamed) -> Array:
+        super().numbers_from(old, renamed)
         assert isinstance(old, SelectLayout)
-        numbers = self.numbering.mapping_from(old.numbering)(np.arange(old.size))
+        numbers = self.numbering.mapping_from(old.numbering, renamed.entities)(np.arange(old.size))
         if old.no_target is not None and self.no_target is None:
             raise SpecError('"no target" is gone (keep it optional)')
         if old.no_target is not None:

@@ -18,6 +18,7 @@ from entityspec.spec.features.base import (
     Feature,
     Place,
     Recipe,
+    Renamed,
     Slot,
     TableColumn,
     struct_code,
@@ -120,7 +121,7 @@ class AngleSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         low[self.key][self.where] = -1
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         """Another period is another unit for the same direction. A plain number is taken to be in this unit."""
         if isinstance(old, AngleSlot):
             return np.asarray if old.period == self.period else lambda column: column / old.period * self.period

@@ -42,6 +42,13 @@ class Place(NamedTuple):
     max_counts: Mapping[str, int | None]
 
 
+class Renamed(NamedTuple):
+    """What a feature or an action must know to take over from that of an older spec."""
+
+    entities: Mapping[str, str]  # the new name of each old entity that is kept
+    labels: Mapping[int, int]  # the new position of each of its old labels that has been renamed
+
+
 @frozen(repr=False)
 class Feature(Declaration, ABC):
     """The base of `Scalar`, `Categorical` and the other kinds. `shape` is that of one raw value.
@@ -227,7 +234,7 @@ class Slot(ABC):
     def to_raw(self, column: Array) -> Array:
         return column if self.categories is None else self.categories.at(column)
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         """How to carry over what the slot of an older spec reads. Raises `SpecError` if that cannot be done."""
         if (
             self.categories is None
@@ -236,7 +243,7 @@ class Slot(ABC):
             or old.feature.optional > self.feature.optional
         ):
             raise self.cannot_convert(old)
-        positions = self.categories.mapping_from(old.categories)
+        positions = self.categories.mapping_from(old.categories, renamed.labels)
         return lambda column: Codes(positions(column))
 
     def cannot_convert(self, old: Slot) -> SpecError:

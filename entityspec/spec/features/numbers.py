@@ -31,6 +31,7 @@ from entityspec.spec.features.base import (
     Field,
     Place,
     Recipe,
+    Renamed,
     Slot,
     TableColumn,
 )
@@ -233,7 +234,7 @@ class NumberSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         low[self.key][self.where], high[self.key][self.where] = self.numbers.space_bounds()
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         if not isinstance(old, NumberSlot) or old.shape != self.shape:
             raise self.cannot_convert(old)
         if old.rule.integer or not old.numbers.bounded:

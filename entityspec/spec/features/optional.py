@@ -8,7 +8,17 @@ from attrs import evolve
 from entityspec.spec.arrays import Array, Arrays, absent_rows, has_masked_values, is_absent, mask_rows
 from entityspec.spec.categories import Codes, Column
 from entityspec.spec.checks import BadValue
-from entityspec.spec.features.base import NOT_ENCODED, Converter, Feature, Place, Recipe, Slot, TableColumn, struct_code
+from entityspec.spec.features.base import (
+    NOT_ENCODED,
+    Converter,
+    Feature,
+    Place,
+    Recipe,
+    Renamed,
+    Slot,
+    TableColumn,
+    struct_code,
+)
 
 
 class OptionalSlot(Slot):
@@ -99,10 +109,10 @@ class OptionalSlot(Slot):
         np.minimum(least, np.zeros_like(least), out=least)
         np.maximum(most, np.zeros_like(most), out=most)
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         if not isinstance(old, OptionalSlot):
-            return self.inner.converter(old)
-        return partial(_convert_present, self.inner.converter(old.inner))
+            return self.inner.converter(old, renamed)
+        return partial(_convert_present, self.inner.converter(old.inner, renamed))
 
     def describe(self) -> str:
         return f"{self.inner.describe()}, optional"

@@ -18,6 +18,7 @@ from entityspec.spec.features.base import (
     Field,
     Place,
     Recipe,
+    Renamed,
     Slot,
     TableColumn,
 )
@@ -134,12 +135,12 @@ class RefSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         low[self.key][:], high[self.key][:] = self.rows[0], self.rows[-1]
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         if not isinstance(old, RefSlot) or old.feature.optional > self.feature.optional:
             raise self.cannot_convert(old)
-        if not old.targets.keys() <= self.targets.keys():
+        if not set(map(renamed.entities.get, old.targets)) <= self.targets.keys():
             raise self.cannot_convert(old)
-        renumber = self.numbering.mapping_from(old.numbering)
+        renumber = self.numbering.mapping_from(old.numbering, renamed.entities)
         return lambda column: renumber(np.ma.getdata(column))
 
     def describe(self) -> str:

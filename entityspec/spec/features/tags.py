@@ -12,10 +12,20 @@ import numpy as np
 from attrs import frozen
 
 from entityspec.errors import SpecError
-from entityspec.spec.arrays import Array, Arrays, Shape, as_array, items_of
+from entityspec.spec.arrays import Array, Arrays, Shape, as_array, items_of, move_columns
 from entityspec.spec.categories import Categories, Column, Labels
 from entityspec.spec.checks import MAX_ROW_WIDTH, BadValue
-from entityspec.spec.features.base import NO_DEFAULT, NOT_ENCODED, Converter, Feature, Place, Recipe, Slot, TableColumn
+from entityspec.spec.features.base import (
+    NO_DEFAULT,
+    NOT_ENCODED,
+    Converter,
+    Feature,
+    Place,
+    Recipe,
+    Renamed,
+    Slot,
+    TableColumn,
+)
 
 _MAX_READY_BYTES = 2**20  # of the blocks that one feature remembers
 
@@ -168,17 +178,11 @@ class TagSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         pass
 
-    def converter(self, old: Slot) -> Converter:
+    def converter(self, old: Slot, renamed: Renamed) -> Converter:
         if not isinstance(old, TagSlot):
             raise self.cannot_convert(old)
-        places = self.labels.mapping_from(old.labels)(np.arange(len(old.labels)))
-
-        def convert(column: Array) -> Array:
-            converted = np.zeros((len(column), len(self.labels)), bool)
-            converted[:, places] = column
-            return converted
-
-        return convert
+        places = self.labels.mapping_from(old.labels, renamed.labels)(np.arange(len(old.labels)))
+        return lambda column: move_columns(column, places, len(self.labels))
 
     def describe(self) -> str:
         return f"any of {self.labels}"
