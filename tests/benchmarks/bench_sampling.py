@@ -16,9 +16,9 @@ from tests.benchmarks.timing import Result, race
 EPISODES, LENGTH = 1000, 1000
 
 
-def record(folder, rng):
+def record(folder, rng, episodes=EPISODES):
     with es.Writer(folder, gym.spaces.Box(-9, 9, (17,)), gym.spaces.Box(-9, 9, (6,))) as writer:
-        for _ in range(EPISODES):
+        for _ in range(episodes):
             observations, actions = rng.random((LENGTH + 1, 17), "f4"), rng.random((LENGTH, 6), "f4")
             writer.add_episode(observations, actions, rng.random(LENGTH, "f4"), terminated=True)
     return es.open_dataset(folder)
@@ -46,6 +46,28 @@ def small_field_beside_images(folder, rng):
     selected, small = es.open_dataset(both.path).select("state"), es.open_dataset(alone.path)
     costs = race(lambda: selected.sample(256, rng), lambda: small.sample(256, rng))
     return Result("256 of a small field beside images, from disk", "the field recorded alone", *costs, 0.5)
+
+
+def prioritised(memory, rng):
+    """A draw of 256 with its importance weights, and an update of their priorities, as in a training step."""
+    steps = memory.total_steps
+    priorities, errors = memory.priorities((rng.random(steps) + 1e-4) ** 0.6), rng.random(256)
+    shapes = {"observations": 17, "actions": 6, "rewards": 1, "next_observations": 17, "terminated": 1}
+    buffer = cpprb.PrioritizedReplayBuffer(steps, {name: {"shape": shape} for name, shape in shapes.items()}, alpha=0.6)
+    for positions in np.arange(steps).reshape(-1, 100_000):
+        part = memory.transitions(positions)
+        buffer.add(**{name: getattr(part, name) for name in shapes}, priorities=rng.random(len(positions)))
+
+    def ours():
+        batch = memory.sample(256, rng, weights=priorities)
+        importance = priorities[batch.positions] ** -0.4
+        priorities[batch.positions] = (errors + 1e-4) ** 0.6
+        return importance / importance.max()
+
+    def theirs():
+        buffer.update_priorities(buffer.sample(256, beta=0.4)["indexes"], errors)
+
+    return Result(f"256 by priority and their update, {steps:,} steps", "cpprb", *race(ours, theirs), 1)
 
 
 def results():
@@ -88,3 +110,5 @@ def results():
             ),
         ]:
             yield Result(work, against, *race(ours, theirs), target)
+        yield prioritised(memory, rng)
+        yield prioritised(record(f"{folder}/large", rng, 10 * EPISODES).load(), rng)

@@ -311,3 +311,13 @@ def test_an_epoch_weighs_its_buffer_where_a_few_steps_are_crowded(tmp_path, monk
     rows = es.Ragged.from_arrays([np.ones((2000 if step in (46, 47) else 1, 2), "f4") for step in range(101)])
     data = write(tmp_path, [{"rewards": np.zeros(100), "observations": rows}] * 100, space)
     assert 1 << 20 < peak_of_the_first_batch(data) < 3 << 20
+
+
+@pytest.mark.parametrize("name", ["MultiSnake", "Skirmish", "TreasureHunt", "Swarm", "Courier"])
+def test_padded_actions_are_those_that_pad_entities_takes(tmp_path, name):
+    env = es.PadEntities(es.Recorder(gym.make(f"entityspec_envs:{name}-v0"), tmp_path))
+    env.step(given := es.sample_actions(env.get_wrapper_attr("entity_spec"), env.reset(seed=0)[0], 0))
+    env.close()
+    data = es.open_dataset(tmp_path)
+    assert_same(data.sample(1, padded=True).actions, tree.map(lambda leaf: leaf[None], given))
+    assert_same(data.sample_windows(1, 1, padded=True).actions, tree.map(lambda leaf: leaf[None, None], given))

@@ -1,10 +1,15 @@
 """Recorded batches in fixed shapes."""
 
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
 import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.padding import Padding, first_slots, scatter_rows
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.fixed_actions import FixedActions
 from entityspec.errors import RecordingError
 from entityspec.recording.format.array_columns import RaggedColumn
 from entityspec.recording.format.columns import Column, GroupColumn
@@ -13,6 +18,8 @@ from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Arrays, nearest_to_zero, row_count
 from entityspec.spec.layout import Layout, mask_key
 from entityspec.tree import Tree
+
+_fixed_actions = lru_cache(16)(FixedActions)
 
 
 def pad_observations(schema: Schema, batch: Tree) -> Tree:
@@ -30,17 +37,17 @@ def shared_actions(schema: Schema) -> dict[str, ActionLayout]:
 
 
 def pad_actions(schema: Schema, batch: Tree, observations: Tree) -> Tree:
-    """`observations` are ragged, and start with those that the actions were taken from."""
-    padded = _pad(schema.actions, batch)
+    """The spec's own actions as `PadEntities` takes them. `observations` start with those that they were taken from."""
+    if schema.spec is None or schema.form != "ragged" or not schema.has_declared_actions:
+        return _pad(schema.actions, batch)
+    layout, size = schema.spec.layout, len(next(iter(batch.values())))
+    counts = {each.actors[0]: batch[name].lengths for name, each in layout.actions.items() if len(each.actors) == 1}
     for name, action in shared_actions(schema).items():
-        assert schema.spec
-        given = batch[name]
-        counts = tree.take(_row_counts(schema.spec.layout, observations, action.actors), slice(len(given)))
-        if not np.array_equal(row_count(counts, action.actors), given.lengths):
+        counts = tree.take(_row_counts(layout, observations, action.actors), slice(size)) | counts
+        if not np.array_equal(row_count(counts, action.actors), batch[name].lengths):
             raise RecordingError(f"{name!r} does not fit these observations (give those that it was taken from)")
-        padded[name][...] = action.filler()
-        scatter_rows(given.values, schema.spec.compile().padding.real_slots(action.actors, counts), padded[name])
-    return padded
+    context: Any = SimpleNamespace(size=size, counts=counts)  # all that padding asks of an `ActionContext`
+    return _fixed_actions(schema.spec).pad(batch, context)
 
 
 def _pad_selected(padding: Padding, batch: Tree) -> Tree:

@@ -24,6 +24,7 @@ from entityspec.recording.reading.measuring import measure
 from entityspec.recording.reading.memory import Columns
 from entityspec.recording.reading.options import SampleOptions, as_integers, checked_options, require_positive
 from entityspec.recording.reading.padding import pad_actions, pad_observations, shared_actions
+from entityspec.recording.reading.priorities import Priorities
 from entityspec.recording.reading.statistics import DatasetStatistics
 from entityspec.recording.reading.steps import Steps
 from entityspec.recording.reading.transitions import Transitions
@@ -45,7 +46,7 @@ class Sampler(Steps):
         count: int,
         rng: Seed = None,
         *,
-        weights: ArrayLike | None = None,
+        weights: ArrayLike | Priorities | None = None,
         padded: bool = False,
         n_step: int = 1,
         gamma: float = 1.0,
@@ -54,6 +55,7 @@ class Sampler(Steps):
         """Draw steps with replacement: uniformly, or in proportion to `weights`.
 
         `weights` has a number for each step, or one for each episode, which then holds for each of its steps.
+        Weights that change between batches are much quicker as `priorities()`.
         `rng` is a NumPy generator, a seed, or None for a fresh one. The other options are those of `transitions`.
         """
         require_positive("count", count)
@@ -64,11 +66,21 @@ class Sampler(Steps):
         )
         if weights is None:
             return self._transitions(rng.integers(total, size=count), options)
+        if isinstance(weights, Priorities):
+            if len(weights) != self.total_steps:
+                raise RecordingError(
+                    f"weights = {weights}: expected {self.total_steps:,} (use this view's priorities())"
+                )
+            return self._at_positions(weights.draw(count, rng), options)
         given = draws.checked_weights(weights, self.total_steps, len(self._episodes))
         if len(given) == len(self._episodes):
             return self._transitions(draws.draw_by_episode(given, self._step_offsets, count, rng), options)
         of_decisions = given if self._turns is None else given[self._turns.positions]
         return self._transitions(draws.draw_by_step(of_decisions, count, rng), options)
+
+    def priorities(self, initial: ArrayLike = 1.0) -> Priorities:
+        """A new weight for each step, for prioritised sampling. `initial` is one number, or one for each step."""
+        return Priorities(self.total_steps, initial, None if self._turns is None else self._turns.sat_out)
 
     def transitions(
         self,
@@ -92,7 +104,9 @@ class Sampler(Steps):
         chosen = as_integers("positions", positions)
         if chosen.min() < 0 or chosen.max() >= self.total_steps:
             raise IndexError(f"steps {chosen.min()} to {chosen.max()} of a dataset of {self.total_steps}")
-        options = checked_options(padded, n_step, gamma, offsets)
+        return self._at_positions(chosen, checked_options(padded, n_step, gamma, offsets))
+
+    def _at_positions(self, chosen: Positions, options: SampleOptions) -> Transitions:
         if self._turns is None:
             return self._transitions(chosen, options)
         self._some_steps()
@@ -254,7 +268,7 @@ class Sampler(Steps):
         return measure(Steps(self._sources.whole(), self._episodes, None)._chunks(), keys)  # any key may be a mask
 
     def pad(self, observations: tree.Tree, actions: tree.Tree) -> tuple[tree.Tree, tree.Tree]:
-        """Batches from this dataset in fixed shapes: observations with masks, actions with zeros after."""
+        """Batches from this dataset in fixed shapes: observations with masks, actions as `PadEntities` takes them."""
         schema = self._sources.whole_schema
         return pad_observations(schema, observations), pad_actions(schema, actions, observations)
 
@@ -324,9 +338,8 @@ class Sampler(Steps):
             return _reshaped(padded, 1, shape)
 
         acted_on = batch.observations
-        if shape != batch.steps.shape and shared_actions(
-            self._sources.whole_schema
-        ):  # a stack need not hold that state
+        is_stacked = shape != batch.steps.shape  # and a stack need not hold the state that was acted on
+        if is_stacked and shared_actions(self._sources.whole_schema):
             acted_on = self._gather(Request(("observations",), batch.episodes, batch.steps))["observations"]
         return evolve(
             batch,
