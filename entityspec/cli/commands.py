@@ -81,21 +81,34 @@ def record(env_id: str, **options: Any) -> None:
 
 @main.command()
 @dataset_argument
+@click.option("--against", type=LocalPath(exists=True), metavar="FOLDER", help="Rank what differs from this dataset.")
+@click.option(
+    "--fail-above",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="DISTANCE",
+    help="With --against, exit with 1 if anything clearly moved further, such as 0.1.",
+)
 @salvage_option
 @json_option
-def inspect(folder: Path, salvage: bool, as_json: bool) -> None:
-    """Summarise a dataset: returns, features, caps and infos."""
+def inspect(folder: Path, against: str | None, fail_above: float | None, salvage: bool, as_json: bool) -> None:
+    """Summarise a dataset: returns, features, actions and infos. Or compare it with another."""
+    if against is None and fail_above is not None:
+        raise click.UsageError("--fail-above needs a dataset to compare with (give --against FOLDER)")
     from entityspec import open_dataset
-    from entityspec.cli.summary import summarise
-    from entityspec.cli.summary_text import print_summary
+    from entityspec.cli.summary import summarise, summarise_drift
+    from entityspec.cli.summary_text import print_drift, print_summary
 
     data = open_dataset(folder, salvage=salvage)
-    with terminal.progress_bar("Steps", data.total_steps, keep=False) as progress:
-        facts = summarise(data, progress)
-    if as_json:
-        terminal.json(facts)
-    else:
-        print_summary(data, facts)
+    if against is None:
+        with terminal.progress_bar("Steps", data.total_steps, keep=False) as progress:
+            facts = summarise(data, progress)
+        return terminal.json(facts) if as_json else print_summary(data, facts)
+    with terminal.progress_bar("Comparing", None, keep=False):
+        drift = data.drift(open_dataset(against, salvage=salvage))
+    terminal.json(summarise_drift(drift)) if as_json else print_drift(drift)
+    if fail_above is not None and (moved := drift.moved(fail_above)):
+        raise click.ClickException(f"moved by more than {fail_above}: {', '.join(shift.name for shift in moved)}")
+    return None
 
 
 @main.command()

@@ -12,8 +12,9 @@ import numpy as np
 from entityspec.recording import Dataset
 from entityspec.recording.format.description import recordings_in
 from entityspec.recording.reading.chunks import by_path, chunks_of, declared_actions, distinct
+from entityspec.recording.reading.drift import Drift
 from entityspec.recording.reading.infos import Infos
-from entityspec.recording.reading.measuring import Distributions, Key
+from entityspec.recording.reading.measuring import Distributions, Key, feature_keys
 from entityspec.recording.reading.statistics import Distribution
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array
@@ -56,6 +57,7 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         "lengths": _spread(np.diff(data._step_offsets)[data.complete]),
         "players": _returns_by_player(complete),
         "metadata": data.metadata,
+        "saved_from": data.saved_from,
         "form": data.form,
         "entity_spec": spec and spec.to_dict(),
         "observation_space": None if spec else str(data.observation_space),
@@ -63,10 +65,18 @@ def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: No
         "globals": rows.pop(GLOBAL)["features"] if GLOBAL in rows else {},
         "entities": rows,
         "actions": actions,
-        "arrays": {key.name: _facts(each) for key, each in found.items() if not key.owner and key.kind != "rows"},
+        "arrays": {key.name: describe(each) for key, each in found.items() if not key.owner and key.kind != "rows"},
         "infos": infos.facts(),
         "extras": extras.facts(),
     }
+
+
+def summarise_drift(drift: Drift) -> Facts:
+    shifts = [
+        shift._asdict() | {"clear": shift.is_clear, "here": describe(shift.here), "there": describe(shift.there)}
+        for shift in drift.shifts
+    ]
+    return {"games": drift.games, "shifts": shifts, "only_here": drift.only_here, "only_there": drift.only_there}
 
 
 def _spread(values: Array) -> Facts | None:
@@ -91,7 +101,7 @@ def _as_whole(number: Any) -> float:
     return int(number) if abs(number) < 2**53 and number % 1 == 0 else float(number)
 
 
-def _facts(found: Distribution) -> Facts:
+def describe(found: Distribution) -> Facts:
     facts: Facts = {}
     if isinstance(found.labels, range | None):
         facts = {"min": None, "max": None}
@@ -107,27 +117,25 @@ def _facts(found: Distribution) -> Facts:
     elif found.column.is_flag:
         facts |= {"true": round(found.mean * found.count) if found.count else 0, "total": found.count}
     if found.elements:
-        facts["elements"] = list(map(_facts, found.elements))
+        facts["elements"] = list(map(describe, found.elements))
     return facts | ({"nan": found.nan} if found.nan else {})
 
 
 def _rows(rows: RowLayout, found: Distributions) -> Facts:
     features: Facts = {}
-    optional = {column.name for slot in rows.slots if slot.feature.optional for column in slot.table_columns()}
-    for column in rows.table_columns():
-        each = found[Key("feature", rows.name, column.name)]
-        features[column.name] = facts = _facts(each)
+    for key, (slot, column) in feature_keys(rows).items():
+        features[key.name] = facts = describe(each := found[key])
         if isinstance(each.labels, range | None):
             ends = (each.labels[0], each.labels[-1]) if each.labels else (column.low, column.high)
             facts["low"], facts["high"] = (end if math.isfinite(end) else None for end in ends)
         facts |= {"refers_to": column.refers_to} if column.refers_to else {}
-        facts |= {"absent": each.absent} if column.name in optional else {}
-    counts = None if rows.name == GLOBAL else _facts(found[Key("rows", "", rows.name)])
+        facts |= {"absent": each.absent} if slot.feature.optional else {}
+    counts = None if rows.name == GLOBAL else describe(found[Key("rows", "", rows.name)])
     return {"max_count": rows.max_count, "rows": counts, "features": features}
 
 
 def _action(action: ActionLayout, found: Distribution) -> Facts:
-    facts = _facts(found) | ({"ignored": found.absent} if action.can_skip else {})
+    facts = describe(found) | ({"ignored": found.absent} if action.can_skip else {})
     return facts | ({"illegal": found.illegal} if action.is_restricted else {})
 
 
@@ -153,6 +161,6 @@ class _Dicts:
     def facts(self) -> list[Facts]:
         return [
             {"path": list(path), "present": self._present[path], "of": self._count, "types": sorted(types)}
-            | _facts(self._numbers[path])
+            | describe(self._numbers[path])
             for path, types in self._types.items()
         ]

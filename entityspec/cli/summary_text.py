@@ -9,8 +9,9 @@ from entityspec.cli.summary import Facts
 from entityspec.cli.terminal import number
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import dotted, json_text
+from entityspec.recording.reading.drift import Drift
 
-_MOST_LABELS, _MOST_ELEMENTS, _MOST_PLAYERS, _MOST_KEYS = 5, 24, 20, 60
+_MOST_LABELS, _MOST_ELEMENTS, _MOST_PLAYERS, _MOST_SHIFTS, _MOST_KEYS = 5, 24, 20, 15, 60
 _SHAPE = ["mean", "5%, 50%, 95%", "values"]
 _ENV_LABELS = {
     "kwargs": "keywords",
@@ -33,7 +34,7 @@ def print_summary(data: Dataset, facts: Facts) -> None:
     env_spec = facts["env_spec"] or {}
     rows += [(label, json_text(env_spec[key])) for key, label in _ENV_LABELS.items() if env_spec.get(key)]
     rows += [(name, facts[name]) for name in ("form", "observation_space", "action_space") if facts[name]]
-    rows += [("metadata", json_text(facts["metadata"]))] if facts["metadata"] else []
+    rows += [(name, json_text(facts[name])) for name in ("metadata", "saved_from") if facts[name]]
     terminal.table(None, rows)
     if facts["returns"]:
         spreads = [(name, *map(number, facts[name].values())) for name in ("returns", "lengths")]
@@ -56,6 +57,24 @@ def print_summary(data: Dataset, facts: Facts) -> None:
     for name in ("infos", "extras"):
         header = ["key", "present", "share", "types", "seen", "mean"]
         _section(name.title(), header, list(map(_key, facts[name])), _MOST_KEYS)
+
+
+def print_drift(drift: Drift) -> None:
+    clear = sum(shift.is_clear for shift in drift.shifts)
+    terminal.lines(f"{terminal.counted(drift.games[0], 'game')} against {drift.games[1]:,}.")
+    if drift.has_enough_games:
+        terminal.lines(f"{clear:,} of {len(drift.shifts):,} distributions moved by more than chance explains.")
+    else:
+        terminal.lines("That is too few to tell drift from chance.")
+    header = ["distribution", "kind", "distance", "p-value", "clear", "here", "there"]
+    rows = [
+        (each.name, each.kind, f"{each.distance:.2f}", f"{each.p_value:.4f}", "yes" * each.is_clear, *each.in_words())
+        for each in drift.shifts
+    ]
+    _section("Drift", header, rows, max(clear, _MOST_SHIFTS))
+    for side, names in (("here", drift.only_here), ("there", drift.only_there)):
+        if names:
+            terminal.lines(f"\nOnly {side}: {', '.join(names)}")
 
 
 def _section(title: str, header: list[str], rows: Sequence[tuple[str, ...]], most: int | None = None) -> None:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
+import gymnasium
 import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from entityspec.recording.format.description import Form, Schema
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS, key_of
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.reading.catalog import Catalog, Positions
+from entityspec.recording.reading.drift import Drift, compare
 from entityspec.recording.reading.episode import Episode
 from entityspec.recording.reading.infos import InfoStream
 from entityspec.recording.reading.memory import MemorySteps
@@ -109,7 +111,7 @@ class Dataset(Sampler, Sequence[Episode]):
         """The recorded env's id, plain keywords, wrappers and library versions, if its files describe just one env."""
         return env_specs.agreed([description.env_spec for _, description in self._sources.files])
 
-    def make_env(self, **keywords: object) -> Any:
+    def make_env(self, **keywords: object) -> gymnasium.Env[Any, Any]:
         """Make the recorded env. This imports and runs the code that `env_spec` names, so trust the files first.
 
         `keywords` replace the recorded ones. Raises `RecordingError` if some that are needed were not kept.
@@ -135,7 +137,7 @@ class Dataset(Sampler, Sequence[Episode]):
     def __getitem__(self, index: Any) -> Episode | Dataset:
         """An episode by position, or a view by a slice, positions or bools."""
         if isinstance(index, slice | list) or getattr(index, "ndim", 0) == 1:
-            return Dataset(self._sources, self._episodes[index], self._memory and self._memory.view(index))
+            return self._view(index)
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"episode {index} of a dataset of {len(self)}")
         return Episode(*self._sources.locate(self._episodes.item(operator.index(index))))
@@ -227,6 +229,15 @@ class Dataset(Sampler, Sequence[Episode]):
             raise RecordingError(f"split{show(fractions)}: expected two or more shares that add up to 1")
         sides = sides_of(self._sources.for_each(self._episodes, Catalog.split_keys), fractions, seed)
         return tuple(self[sides == side] for side in range(len(fractions)))
+
+    def drift(self, against: Dataset) -> Drift:
+        """Rank the features, row counts, actions and returns by how far their distributions are from `against`'s.
+
+        They are matched by name and compared in their own units and labels, so the two specs may differ.
+        """
+        if not isinstance(against, Dataset):
+            raise RecordingError(f"against = {show(against)}: expected a dataset (open it with open_dataset)")
+        return compare(self, against)
 
     def load(self, *, mmap: bool = False) -> Dataset:
         """This view with its steps decoded in memory, for the fastest sampling.

@@ -13,11 +13,10 @@ from entityspec.errors import RecordingError
 from entityspec.recording.format.steps import UNEVEN_REWARDS
 from entityspec.recording.reading.chunks import Chunk, dotted, rows_of
 from entityspec.recording.reading.statistics import DatasetStatistics, Distribution, Statistics
-from entityspec.spec import Spec
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array, absent_rows
 from entityspec.spec.features.base import Slot, TableColumn
-from entityspec.spec.layout import GLOBAL
+from entityspec.spec.layout import GLOBAL, RowLayout
 
 
 class Key(NamedTuple):
@@ -41,6 +40,18 @@ class Series(NamedTuple):
     lengths: Array | None = None
 
 
+def feature_keys(rows: RowLayout) -> dict[Key, tuple[Slot, TableColumn]]:
+    """The key of each column that the kinds of these features give, in their order."""
+    keys = {}
+    for slot in rows.slots:
+        for column in slot.table_columns():
+            key = Key("feature", rows.name, column.name)
+            while key in keys or (key.name != slot.name and key.name in rows.by_name):  # such as a Ref's "aim_row"
+                key = key._replace(name=f"{key.name}_")
+            keys[key] = slot, column
+    return keys
+
+
 def series_of(chunk: Chunk) -> Iterator[tuple[Key, Series]]:
     """All that a chunk holds, in the game's own units and labels. Each kind of feature says what its columns are."""
     states, steps = chunk.state_keys[0], chunk.step_keys[0]
@@ -48,10 +59,10 @@ def series_of(chunk: Chunk) -> Iterator[tuple[Key, Series]]:
         lengths = None if name == GLOBAL else chunk.observations[name].lengths
         if lengths is not None:
             yield Key("rows", "", name), Series(TableColumn(name), None, lengths, states)
-        for column, values in zip(rows.table_columns(), chunk.features[name], strict=True):
+        for (key, (_, column)), values in zip(feature_keys(rows).items(), chunk.features[name], strict=True):
             categories = column.categories
             labels = None if categories is None else categories.labels if categories.is_numbered else categories.texts()
-            yield Key("feature", name, column.name), Series(column, labels, values, states, lengths)
+            yield key, Series(column, labels, values, states, lengths)
     if not chunk.spec:
         yield from _undeclared("feature", "observation", chunk.observations, states)
     for name, action in chunk.declared.items():
@@ -76,13 +87,16 @@ class Distributions(dict[Key, Distribution]):
 
     def add(self, chunk: Chunk) -> None:
         for key, series in series_of(chunk):
-            if key not in self:
-                self[key] = Distribution(series.column, series.labels)
-            if key.kind == "reward" and series.column != self[key].column:
-                raise RecordingError(UNEVEN_REWARDS)
-            self[key].add(series.values)
+            self.add_series(key, series)
         for name, action in chunk.declared.items():
             self[Key("action", "", name)].illegal += _count_illegal(chunk, action)
+
+    def add_series(self, key: Key, series: Series) -> None:
+        if key not in self:
+            self[key] = Distribution(series.column, series.labels)
+        if key.kind == "reward" and series.column != self[key].column:
+            raise RecordingError(UNEVEN_REWARDS)
+        self[key].add(series.values)
 
     def of_kind(self, kind: str) -> dict[str, Distribution]:
         return {str(key): each for key, each in self.items() if key.kind == kind}
@@ -109,19 +123,13 @@ def measure(chunks: Iterable[Chunk], keys: Sequence[Hashable] | None = None) -> 
     assert stored
     if keys is not None and chunk.spec:
         stored = {key: stored[0][key] for key in keys if key in stored[0]}, *stored[1:]
-        for key, array in _arrays_of(chunk.spec):
-            if array not in keys:
-                del named[key]
+        for name, rows in chunk.spec.layout.rows.items():
+            arrays = {Key("rows", "", name): name} | {key: slot.key for key, (slot, _) in feature_keys(rows).items()}
+            for key in (key for key, array in arrays.items() if array not in keys):
+                named.pop(key, None)
     found = DatasetStatistics(*stored)
     found.features, found.rows, found.decisions = map(named.of_kind, ("feature", "rows", "action"))
     return found
-
-
-def _arrays_of(spec: Spec) -> Iterator[tuple[Key, str]]:
-    """Each feature and row count, with the key of the array that holds it."""
-    for name, rows in spec.layout.rows.items():
-        yield from ((Key("feature", name, each.name), slot.key) for slot in rows.slots for each in slot.table_columns())
-    yield from ((Key("rows", "", name), name) for name in spec.entities)
 
 
 def _of_leaf(leaf: Array | Ragged | list[object], columns: tuple[str, ...] = ()) -> Statistics | None:

@@ -153,11 +153,14 @@ class Distribution:
     @property
     def counts(self) -> dict[Any, int]:
         """How often each label occurs, the commonest first. It is empty for numbers that are no labels."""
+        return dict(sorted(zip(self._labels_seen, self._weights.tolist(), strict=False), key=lambda pair: -pair[1]))
+
+    @property
+    def _labels_seen(self) -> list[Any]:
         if (labels := self.labels) is None:
-            return {}
-        order = np.argsort(-self._weights, kind="stable")
-        pairs = zip(self._values[order].tolist(), self._weights[order].tolist(), strict=True)
-        return {labels[position] if 0 <= position < len(labels) else position: count for position, count in pairs}
+            return []
+        # A `Writer` only warns of an action that lies outside its space.
+        return [labels[position] if 0 <= position < len(labels) else position for position in self._values.tolist()]
 
     @property
     def _numbers(self) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import accumulate, chain, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +51,9 @@ class Steps:
         """The number of steps in all episodes."""
         return self._stored_offsets.item(-1)
 
+    def _view(self, index: Any) -> Self:
+        return type(self)(self._sources, self._episodes[index], self._memory and self._memory.view(index))
+
     @cached_property
     def _stored_offsets(self) -> Positions:
         return offsets_of(self.lengths)
@@ -69,7 +72,7 @@ class Steps:
         """None if every step is a decision. Finding out reads the episodes that may have others."""
         if not len(some := np.flatnonzero(self._where_marks_count.any(axis=1))):
             return None
-        view = Steps(self._sources, self._episodes[some], self._memory and self._memory.view(some))
+        view = self._view(some)
         if not (marked := np.concatenate([chunk.sat_out for chunk in view._stored_chunks()])).any():
             return None
         sat_out = np.zeros(self.total_steps, bool)
