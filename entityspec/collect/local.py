@@ -16,7 +16,7 @@ from itertools import groupby
 from multiprocessing.connection import Connection
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import cloudpickle
 import gymnasium
@@ -25,20 +25,21 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from entityspec.collect import runs
-from entityspec.collect.batch import DEFAULT_NUM_ENVS, RoundRecorder
+from entityspec.collect.batch import DEFAULT_NUM_ENVS, EPISODES_FOR_A_GAME, RoundRecorder
 from entityspec.env.batch.batch_env import BatchEnv
+from entityspec.env.driver import play
 from entityspec.env.makers import Env, batch_maker_of, maker_of
-from entityspec.env.multi_player import players_of
-from entityspec.env.policies import SEEDS, GivenPolicy, Policy, WithExtras
+from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.env.processes import CONTEXT, Worker, ready, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
-from entityspec.recording import MultiPlayerRecorder, Recorder, Writer
+from entityspec.recording import MultiPlayerRecorder, Recorder, RecordOptions, Writer, record
 from entityspec.recording.format.keywords import names_to_keep
 from entityspec.recording.paths import local_path
+from entityspec.recording.writing.options import check_options
 
 Progress = Callable[[int], object]  # called with the number of episodes that are done
 Outcome = tuple[int, int, Any]  # an episode's number, length and return
-Play = Callable[[int, dict[int, str]], list[tuple[int, Any]]]  # from a seed and ids by game, to lengths and returns
+Play = Callable[[int, dict[int, str]], list[tuple[int, Any]]]  # from a seed and ids by place, to lengths and returns
 
 
 class Collection(NamedTuple):
@@ -66,7 +67,7 @@ def collect(
     run: str | None = None,
     workers: int = 1,
     progress: Progress | None = None,
-    **recorder_options: object,
+    **recorder_options: Unpack[RecordOptions],
 ) -> Collection:
     """Play `episodes` episodes into the dataset at `path`. They depend on `seed`, and not on `workers`.
 
@@ -75,7 +76,7 @@ def collect(
     repeating a named run adds only the episodes that are missing. Without a `seed`, one follows from the run's name,
     which is random by default. `progress` is called with the number of episodes done.
 
-    A `BatchEnv` plays rounds of `num_envs` episodes, 256 unless `env_options` say, and its policy gets batches.
+    A `BatchEnv` plays `num_envs` games at once, 256 unless `env_options` say, and its policy gets batches.
 
     For a `MultiPlayerEnv`, `episodes` counts games, and each player's part is stored as an episode. `policy` plays
     every side, or is a dict by player. A length then counts all players' steps, and a return has one for each.
@@ -84,7 +85,7 @@ def collect(
     array([5, 5, 5])
     """
     require_count(episodes=episodes, workers=workers)
-    job = Job(env, path, policy, seed, env_options, max_steps, run, recorder_options)
+    job = Job(env, path, policy, seed, env_options, max_steps, run, dict(recorder_options))
     stored, missing = job.stored_and_missing(episodes)
     job.check_replay(spot_checks(stored))
 
@@ -120,6 +121,7 @@ class Job:
         run: str | None,
         recorder_options: dict[str, Any],
     ) -> None:
+        check_options(recorder_options.keys() - {"autoreset_mode"}, RecordOptions)
         if max_steps is not None:
             require_count(max_steps=max_steps)
         if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
@@ -132,6 +134,7 @@ class Job:
         self.make_env = self.make_batch_env or maker_of(env, env_options)
         self.round_size = self.make_batch_env.keywords["num_envs"] if self.make_batch_env else 1
         require_count(num_envs=self.round_size)
+        self.round_size *= EPISODES_FOR_A_GAME if self.make_batch_env else 1
         self.seed, self.max_steps, self.recorder_options = int(seed), max_steps, recorder_options
         keep = recorder_options["keep_keywords"] = names_to_keep(recorder_options.get("keep_keywords", ()))
         metadata = runs.metadata_of(self.run, self.seed, policy, env, env_options or {}, keep, max_steps)
@@ -167,17 +170,17 @@ class Job:
     def record_rounds(
         self, rounds: Iterable[list[int]], progress: Progress = lambda done: None, folder: str | None = None
     ) -> tuple[Path, list[Outcome]]:
-        """`record` for lists of episodes that are played together: one, or for a `BatchEnv` one in each game."""
+        """`record` for lists of episodes that are played together: one, or for a `BatchEnv` those of a round."""
         # Seeds count up from a hash, so none repeats in a run, and the runs of seeds 0 and 1 do not overlap.
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
         outcomes: list[Outcome] = []
         try:
             with ExitStack() as stack:
-                writer, play = self._start(stack, folder or self.path)
+                writer, play_round = self._start(stack, folder or self.path)
                 stack.callback(writer.close)
                 for numbers in rounds:
                     ids = {number % self.round_size: runs.episode_id(self.run, number) for number in numbers}
-                    played = play((first_seed + numbers[0] // self.round_size) % SEEDS, ids)
+                    played = play_round((first_seed + numbers[0] // self.round_size) % SEEDS, ids)
                     outcomes += [(number, *each) for number, each in zip(numbers, played, strict=True)]
                     progress(len(outcomes))
         except Exception as error:
@@ -189,14 +192,13 @@ class Job:
         if self.make_batch_env:
             envs = stack.enter_context(closing(self.make_batch_env()))
             envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
-            envs._time_limit = min(filter(None, (envs._time_limit, self.max_steps)), default=None)
-            options: dict[str, Any] = self.recorder_options | {"autoreset_mode": envs.autoreset_mode}
-            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **options)
+            if self.max_steps is not None:
+                envs.shorten_episodes(self.max_steps)
+            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **self.recorder_options)
             return rounds.writer, lambda seed, ids: rounds.play_round(policy_for(seed), seed, ids)
         env: Any = stack.enter_context(closing(self.make_env()))
         env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
-        kind = MultiPlayerRecorder if players_of(env) else Recorder
-        policy_for, recorder = self.policy.for_env(env), kind(env, path, **self.recorder_options)
+        policy_for, recorder = self.policy.for_env(env), record(env, path, **self.recorder_options)
         return recorder.writer, lambda seed, ids: [_play(recorder, policy_for(seed), ids[0], seed)]
 
     def collection(self, outcomes: list[Outcome], stored: Mapping[int, runs.StoredPlay]) -> Collection:
@@ -210,23 +212,19 @@ def _play(
     recorder: Recorder | MultiPlayerRecorder, policy: Callable[[Any], Any], episode_id: str, seed: int
 ) -> tuple[int, Any]:
     """The number of steps stored, which in a game are those of all its players, and the return."""
-    rewards: list[Any] = []
-    begun = terminated = truncated = False
-    steps, is_game = 0, isinstance(recorder, MultiPlayerRecorder)
-    named: dict[str, Any] = {"game_id" if is_game else "episode_id": episode_id}
-    try:
-        observation, _ = recorder.reset(seed=seed, **named)
-        begun = True
-        while not (terminated or truncated):
-            chosen = policy(observation)
-            action, extras = chosen if type(chosen) is WithExtras else (chosen, None)
-            steps += len(action) if is_game else 1
-            observation, reward, terminated, truncated, _ = recorder.step(action, extras)
-            rewards.append(reward if type(reward) is float else np.array(reward, np.float64))
-    except Exception as error:
-        when = f"step {len(rewards) + 1}" if begun else "the reset"
-        note_origin(error, f"{when} of episode {episode_id}, whose seed is {seed}")
-        raise
+    players = recorder.players if isinstance(recorder, MultiPlayerRecorder) else ()
+    actions, rewards = list[Any](), list[Any]()
+
+    def is_over(action: Any, reward: Any, terminated: bool, truncated: bool) -> bool:
+        actions.append(list(action) if players else None)
+        rewards.append(reward if type(reward) is float else np.array(reward, np.float64))
+        return terminated or truncated
+
+    play(
+        recorder, policy, seed, f"episode {episode_id}", is_over, **{"game_id" if players else "episode_id": episode_id}
+    )
+    # A player with no turn has an episode of one step.
+    steps = sum(max(sum(player in each for each in actions), 1) for player in players) if players else len(actions)
     return steps, sum(rewards)
 
 

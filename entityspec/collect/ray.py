@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from entityspec.collect.local import Collection, Job, Outcome, Progress, require_count, spot_checks
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env
 from entityspec.env.policies import GivenPolicy
 from entityspec.errors import RecordingError, needs_extra
+from entityspec.recording import RecordOptions
 
 with needs_extra("ray"):
     import ray
@@ -34,7 +35,7 @@ def collect_on_ray(
     tasks: int | None = None,
     task_options: Mapping[str, object] | None = None,
     progress: Progress | None = None,
-    **recorder_options: object,
+    **recorder_options: Unpack[RecordOptions],
 ) -> Collection:
     """Like `collect`, on the cluster that `ray.init` has connected to. Every node must see `path`.
 
@@ -42,7 +43,7 @@ def collect_on_ray(
     `task_options` go to `ray.remote`: `{"num_gpus": 0.25, "max_retries": 10}`.
     """
     require_count(episodes=episodes, tasks=1 if tasks is None else tasks)
-    job = Job(env, path, policy, seed, env_options, max_steps, run, recorder_options)
+    job = Job(env, path, policy, seed, env_options, max_steps, run, dict(recorder_options))
     if not ray.is_initialized():
         raise RecordingError("Ray is not running in this process (call ray.init() first)")
     stored, numbers = job.stored_and_missing(episodes)

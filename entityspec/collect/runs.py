@@ -15,8 +15,8 @@ from entityspec.recording.format.index import key_of
 from entityspec.recording.format.keywords import SECRET, safe_keywords
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.sources import Source
-from entityspec.recording.recorders.game_episodes import player_episode_id
-from entityspec.recording.recorders.multi_player_recorder import PLAYERS
+from entityspec.recording.recorders.opening import PLAYERS
+from entityspec.recording.recorders.seats import player_episode_id
 from entityspec.tree import difference
 
 _SETTINGS = ("seed", "policy", "env_options", "max_steps")
@@ -71,6 +71,7 @@ class StoredPlay(NamedTuple):
     def total_reward(self) -> object:
         if not self.players:
             return self.episodes[0].total_reward
+        # The first release kept the rewards from before a first turn in the metadata.
         return [each.total_reward + each.metadata.get("reward_on_joining", 0) for each in self.episodes]
 
 

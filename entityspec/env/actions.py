@@ -1,8 +1,8 @@
 """Reading actions: from the arrays that `step` takes to what `act` gets, in the author's own terms."""
 
-from collections.abc import Mapping, Sequence
-from itertools import compress
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from entityspec.env.context import ActionContext
 from entityspec.errors import ActionError, show, suggest
 from entityspec.spec.actions.base import ActionLayout, Id
 from entityspec.spec.actions.base import Ids as IdsByEntity
-from entityspec.spec.arrays import Array, is_numeric
+from entityspec.spec.arrays import Array, as_array, is_numeric
 from entityspec.spec.layout import Layout
 
 Actions: TypeAlias = dict[str, Any]
@@ -62,24 +62,6 @@ class ActionReader:
             raise masked_out(*next(iter(illegal.items())))
         return actions, illegal
 
-    def plainly_fit(self, batch: Mapping[str, Any], context: ActionContext) -> bool:
-        """Whether `read` is sure to take each env's part whole. False means that the check of each must still run."""
-        values: dict[str, Array] = {}
-        for name, action in self._actions.items():
-            given = batch[name]
-            if action.actors:
-                if type(given) is not Ragged or given.offsets.tobytes() != context.actor_offsets(action).tobytes():
-                    return False
-                given = given.values
-            if not (type(given) is np.ndarray and is_numeric(given) and action.check_all(given) is not None):
-                return False
-            values[name] = given
-            if (legal := context.legal(action)) is not None:
-                allowed, acting = legal.allows(given), context.acting(action, values)
-                if not (allowed if acting is None else allowed >= acting).all():
-                    return False
-        return True
-
     def check_names(self, given: object) -> None:
         names = list(self._actions)
         if not isinstance(given, Mapping):
@@ -91,6 +73,82 @@ class ActionReader:
         for name in names:
             if name not in given:
                 raise ActionError(f"the action {name!r} is missing (give [] when it has no actors)")
+
+
+class Entries(NamedTuple):
+    """One action of a batch, with an item for each actor. None stands for all that act, and for none refused."""
+
+    action: ActionLayout
+    values: Array
+    acting: Array | None  # whose entry reaches the game
+    refused: Array | None  # whose entry should have counted, but was masked out
+
+
+def read_batch(
+    layout: Layout, given: Actions, context: ActionContext, acting: Array, prefix: Callable[[Any], str]
+) -> Iterator[Entries]:
+    """Check the actions of all envs at once. Nothing that is given for an env that is not `acting` is held against it.
+
+    Raises `ActionError`, whose message starts with the `prefix` of the env's number.
+    """
+    values: dict[str, Array] = {}
+    for name, action in layout.conditions_first.items():
+        offsets, keep, refused = context.actor_offsets(action), context.acting(action, values), None
+
+        def counted(offsets: Array = offsets, keep: Array | None = keep) -> Array:
+            playing = np.repeat(acting, np.diff(offsets))
+            return playing if keep is None else playing & keep
+
+        values[name] = _coerced(action, given[name], offsets, acting, counted, prefix)
+        if (legal := context.legal(action)) is not None and not (allowed := legal.allows(values[name])).all():
+            if np.count_nonzero(masked := counted() > allowed):
+                refused = masked
+                if action.must_choose:
+                    context.refuse_stuck(action, masked > legal.has_choice(), values, prefix=prefix)
+            keep = allowed if keep is None else allowed & keep
+        yield Entries(action, values[name], keep, refused)
+
+
+def _coerced(
+    action: ActionLayout,
+    given: Any,
+    offsets: Array,
+    acting: Array,
+    counted: Callable[[], Array],
+    prefix: Callable[[Any], str],
+) -> Array:
+    """A value for each actor, in a new array. `counted()` says whose entries matter: others may hold anything."""
+    if (array := _end_to_end(action, given, offsets)) is not None:
+        if (values := action.check_all(array)) is not None:
+            return values
+        matters = counted().reshape(-1, *[1] * len(action.shape))
+        if (values := action.check_all(np.where(matters, array, action.filler()))) is not None:
+            return values
+    # Lists, and whatever does not plainly fit, go through the check of one env, which also words the error.
+    values, ignored = np.full((offsets[-1], *action.shape), action.filler(), action.dtype), ~counted()
+    for number, (start, stop) in compress(enumerate(pairwise(offsets.tolist())), acting.tolist()):
+        try:
+            values[start:stop] = action.check(given[number], stop - start, ignored[start:stop].item)
+        except ActionError as error:
+            raise ActionError(f"{prefix(number)}{error}") from None
+    return values
+
+
+def _end_to_end(action: ActionLayout, given: object, offsets: Array) -> Array | None:
+    """The numbers of all actors as one array, or None if they do not plainly have the right shape."""
+    if type(given) is Ragged:
+        if not action.actors or given.offsets.tobytes() != offsets.tobytes():
+            return None
+        array = given.values
+    elif hasattr(given, "__array__"):
+        array = as_array(given)
+        if action.actors:  # (envs, actors) serves when every env has that many
+            if array.ndim < 2 or np.count_nonzero(np.diff(offsets) != array.shape[1]):
+                return None
+            array = array.reshape(offsets[-1], *array.shape[2:])
+    else:
+        return None
+    return array if is_numeric(array) and array.shape[1:] == action.shape else None
 
 
 def masked_out(name: str, actors: list[Id]) -> ActionError:

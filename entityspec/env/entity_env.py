@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeAlias
 import gymnasium
 import numpy as np
 
-from entityspec import tree
 from entityspec.encoding.encoder import Observation
 from entityspec.encoding.inputs import Rows
 from entityspec.env.actions import ActionReader, Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
+from entityspec.env.record import StepRecord, row_bytes, row_keys
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
@@ -23,6 +23,8 @@ Options: TypeAlias = dict[str, Any]  # as `reset` takes them
 OnIllegal: TypeAlias = Literal["ignore", "raise"]
 
 ILLEGAL_ACTIONS = "illegal_actions"
+
+_new = tuple.__new__  # skips the Python-level constructor of a NamedTuple
 
 
 def _needing_reset(render: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,11 +47,13 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
     entity, or one value for a global action. An actor whose choice is masked out is left out of `act` and
     listed in `info["illegal_actions"]`; with `on_illegal="raise"` the step is refused instead.
 
-    `last_time_step` has the typed reward and discount of the latest step, and `last_ids` the ids of each
-    entity that was given as `Rows`. A subclass's `render` raises `ResetNeeded` before the first reset.
+    `last_record` is the `StepRecord` of the latest call. `last_time_step` has its typed reward and discount too, and
+    `last_ids` the ids of each entity that was given as `Rows`. `render` raises `ResetNeeded` before the first reset.
     """
 
+    can_sit_out = False  # whether a record may say that an action is ignored
     _has_begun = False
+    _has_turn = True  # false while the next action is to be ignored
     render = _needing_reset(gymnasium.Env.render)
 
     def __init_subclass__(cls, **kwargs: object) -> None:
@@ -65,14 +69,13 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         self.on_illegal = on_illegal
         self.render_mode = render_mode
         self.action_space = sampling_with(action_space(spec), self._sample_actions)
+        self.last_record: StepRecord | None = None
         self.last_time_step: TimeStep | None = None
         self.last_ids: Ids = {}
         self._encode = spec.compile().encode
         self._action_reader = ActionReader(spec.layout)
-        self._context: ActionContext | None = None
-        # The observation that `last_ids` name, out of reach of wrappers: a recorder sees by it if they moved rows.
-        self._untouched: Observation | None = None
-        self._keeps_untouched = False  # until such a recorder asks for it
+        self._row_keys = row_keys(spec.layout)
+        self._context: Any = None  # an `ActionContext`, whenever there is a record
 
     @cached_property
     def observation_space(self) -> gymnasium.Space[Any]:  # type: ignore[override]
@@ -89,15 +92,16 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Observation, Info]:
         """Call `begin`, and encode its observation."""
-        step = self._publish(self._begin(seed, options))
+        step = self._publish(self._begin(seed, options), False)
         return step.observation, step.info
 
     def step(self, action: Actions) -> tuple[Observation, float | Array, bool, bool, Info]:
         """Check the action, call `act`, and encode its observation. A bad action raises `ActionError` first."""
-        if self._context is None:
+        if (last := self.last_record) is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
-        actions, illegal = self._action_reader.read(action, self._context, 0, self.last_ids, self.on_illegal == "raise")
-        step_type, reward, _, observation, info, truncated = self._publish(self._act(actions, illegal))
+        strict = self.on_illegal == "raise"
+        read = self._action_reader.read(action, self._context, 0, self.last_ids, strict) if last.acting else ({}, {})
+        step_type, reward, _, observation, info, truncated = self._publish(self._act(*read), last.acting)
         # A float, because wrappers that sum float16 rewards stall at 2,048.
         reward = reward.copy() if type(reward) is np.ndarray and reward.ndim else float(reward)
         return observation, reward, step_type == LAST and not truncated, truncated, info
@@ -105,7 +109,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
     # The vector env calls these two as well, and encodes for all of its envs at once.
 
     def _begin(self, seed: int | None, options: Options | None) -> TimeStep:
-        self._context = None
+        self.last_record = None
         if not hasattr(self, "_encode"):
             raise SpecError(f"{type(self).__name__} has no spec (call super().__init__(spec) in its __init__)")
         if seed is not None:
@@ -118,7 +122,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         return step
 
     def _act(self, actions: Actions, illegal: Illegal) -> TimeStep:
-        self._context = None
+        self.last_record = None
         step = self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(reward, observation)")
@@ -132,19 +136,24 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         if not isinstance(step.info, dict):
             raise EncodeError(f"{place} gave info = {show(step.info)}: expected a dict")
 
-    def _publish(self, raw: TimeStep) -> TimeStep:
+    def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
         step_type, reward, discount, entities, info, truncated = raw
-        observation = self._encode(entities)
+        observation, ids = self._encode(entities), self.last_ids
         self._context = ActionContext(self.entity_spec.layout, observation)
-        if self._keeps_untouched and self.last_ids:
-            self._untouched = tree.copy(observation)
-        self.last_time_step = tuple.__new__(TimeStep, (step_type, reward, discount, observation, info, truncated))
-        return self.last_time_step
+        self.last_time_step = step = _new(TimeStep, (step_type, reward, discount, observation, info, truncated))
+        rows = row_bytes(observation, self._row_keys) if ids else None
+        terminated, moved = step_type == LAST and not truncated, step_type != FIRST
+        self.last_record = _new(
+            StepRecord,
+            (observation, info, ids, reward, discount, terminated, truncated, moved, acted, self._has_turn, rows),
+        )
+        return step
 
     def _sample_actions(self, rng: np.random.Generator) -> Actions | None:
-        if self._context is None or self.last_time_step is None:
+        if (last := self.last_record) is None:
             return None
-        return legal_actions(self.entity_spec.layout, self._context, rng, [self.last_time_step.step_type == LAST])
+        is_ignored = last.terminated or last.truncated or not last.acting
+        return legal_actions(self.entity_spec.layout, self._context, rng, [is_ignored])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

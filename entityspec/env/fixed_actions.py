@@ -1,7 +1,8 @@
 """Actions of a fixed shape: a slot for each of an acting entity's `max_count` rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -144,6 +145,15 @@ class DiscreteAction(FixedActions):
 
     def pad(self, actions: Mapping[str, Any], context: ActionContext) -> Any:
         return actions[self.discrete[0].name]
+
+
+def fixed_actions_of(spec: Spec, is_its_space: Callable[[spaces.Space[Any]], bool]) -> FixedActions | None:
+    """The padded form of the spec's actions, with `discrete=True` or without, whose space passes this test."""
+    for form in (FixedActions, DiscreteAction):
+        with suppress(SpecError):  # not every spec has every form
+            if is_its_space((actions := form(spec)).space()):
+                return actions
+    return None
 
 
 def _with_shape(what: str, given: object, shape: Shape) -> Array:

@@ -10,16 +10,16 @@ from gymnasium import spaces
 
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
+from entityspec.env.record import StepRecord, row_bytes
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.env.turns import SITS_OUT
 from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
 from entityspec.spec.checks import check_name, check_sequence
 from entityspec.spec.spec import Spec
 
 ByPlayer: TypeAlias = dict[str, Any]
-
-SITS_OUT = "sits_out"
 
 _ndarray = np.ndarray  # looked up once: this is in every step
 
@@ -47,6 +47,7 @@ class MultiPlayerEnv(EntityEnv):
     array([-1.,  1.], dtype=float32)
     """
 
+    can_sit_out = True
     last_ids: ByPlayer
 
     def __init__(
@@ -76,7 +77,7 @@ class MultiPlayerEnv(EntityEnv):
 
     def step(self, action: ByPlayer) -> tuple[ByPlayer, Any, bool, bool, ByPlayer]:
         """Check the actions of all acting players, call `act`, and encode each view."""
-        if self._context is None:
+        if (last := self.last_record) is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
         if not isinstance(action, Mapping):
             raise ActionError(f"action = {show(action)}: expected a dict with an action for each of {self.players}")
@@ -89,7 +90,7 @@ class MultiPlayerEnv(EntityEnv):
             if player not in action:
                 raise ActionError(f"the player {player!r} has no action (give one for each player who acts)")
             self._read(player, action[player], self._contexts[player], 0, actions, illegal)
-        step_type, rewards, _, views, infos, truncated = self._publish(self._act(actions, illegal))
+        step_type, rewards, _, views, infos, truncated = self._publish(self._act(actions, illegal), last.acting)
         return views, rewards.copy(), step_type == LAST and not truncated, truncated, infos
 
     def _read(
@@ -108,7 +109,7 @@ class MultiPlayerEnv(EntityEnv):
         return self._by_player(super()._begin(seed, options), "begin", {})
 
     def _act(self, actions: ByPlayer, illegal: ByPlayer) -> TimeStep:
-        self._context = None
+        self.last_record = None
         step = self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(rewards, views)")
@@ -170,18 +171,22 @@ class MultiPlayerEnv(EntityEnv):
             raise EncodeError(f"{player}: {error}") from None
         return view, ActionContext(self.entity_spec.layout, view)
 
-    def _publish(self, raw: TimeStep) -> TimeStep:
-        views = {}
+    def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
+        views, infos, rows = {}, {}, {}
         for player in self.players:
             views[player], self._contexts[player] = self._view(player, raw.observation[player])
-        self._context = self._contexts[player]  # any of them shows that the game is ready to step
-        self.last_time_step = raw._replace(observation=views, info={name: raw.info.get(name, {}) for name in views})
+            infos[player] = raw.info.get(player, {})
+            if self.last_ids[player]:
+                rows[player] = row_bytes(views[player], self._row_keys)
+        self.last_time_step = raw._replace(observation=views, info=infos)
+        outcome = raw.reward, raw.discount, raw.terminated, raw.truncated, raw.step_type != FIRST
+        self.last_record = StepRecord(views, infos, self.last_ids, *outcome, acted or (), self.last_acting, rows)
         return self.last_time_step
 
     def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:
-        if self._context is None or self.last_time_step is None:
+        if (last := self.last_record) is None:
             return None
-        acting = () if self.last_time_step.step_type == LAST else self.last_acting
+        acting = () if last.terminated or last.truncated else last.acting
         return {
             player: legal_actions(self.entity_spec.layout, context, rng, [player not in acting])
             for player, context in self._contexts.items()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from gymnasium.core import RenderFrame
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
@@ -12,13 +13,13 @@ from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import ByPlayer, MultiPlayerEnv
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
-from entityspec.env.time_step import FIRST, LAST, TimeStep, add_rewards
+from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.env.turns import SITS_OUT, Tally
 from entityspec.errors import SpecError, show, suggest
 
 Form: TypeAlias = Literal["ragged", "padded", "flat"]
 
 MAX_STEPS_SITTING_OUT = 100_000
-MAX_GAMES_WITHOUT_A_TURN = 1_000
 
 
 class OnePlayer(EntityEnv):
@@ -28,13 +29,16 @@ class OnePlayer(EntityEnv):
     With `others_form="padded"` or `"flat"` a function sees and acts as under `PadEntities` or `FlattenEntities`,
     which a frozen copy of a trained model needs.
 
-    While `player` sits out the game plays on, and the rewards add up to that of its last action.
+    While `player` sits out the game plays on, and the rewards add up to that of its last action. A game that ends
+    before its first turn is an episode of one step, whose action is ignored.
 
     >>> from entityspec_envs.outposts import Outposts
     >>> observation, info = OnePlayer(Outposts(), "blue", others="scripted").reset(seed=0)
     >>> len(observation["worker"]), len(observation["enemy"])
     (2, 0)
     """
+
+    can_sit_out = True
 
     def __init__(
         self,
@@ -65,7 +69,8 @@ class OnePlayer(EntityEnv):
         self._built_in = {name for name, policy in by_player.items() if policy in ("random", "scripted")}
         self._seed: int | None = None
         self._views: ByPlayer = {}  # encoded, with their contexts, of the others who act next
-        self._early_reward: Any = None  # from before the player's first turn
+        self._tally = Tally()
+        self._ending: TimeStep | None = None  # of a game that was over before the player's first turn
         if hasattr(game, "scripted_policy"):
             self.scripted_policy = game.scripted_policy
 
@@ -74,24 +79,26 @@ class OnePlayer(EntityEnv):
         return super()._begin(seed, options)
 
     def begin(self, options: Options) -> TimeStep:
-        """Start a game, and play up to the player's first turn. A game that ends before that is dealt again."""
+        """Start a game, and play up to the player's first turn."""
         seed, self._seed = self._seed, None
         if seed is not None or self._policies is None:
             self._policies = self._for_seed(int(self.np_random.integers(SEEDS)))
-        for _ in range(MAX_GAMES_WITHOUT_A_TURN):
-            first = self.game._begin(seed, dict(options))
-            step, seed = self._until_own_turn(first), None
-            if step.step_type != LAST:
-                self._early_reward = None if step.step_type == FIRST else step.reward
-                reward, discount = first.reward[self._seat], first.discount[self._seat]
-                return TimeStep(FIRST, reward, discount, step.observation, step.info)
-        raise SpecError(f"{self.player!r} had no turn in {MAX_GAMES_WITHOUT_A_TURN:,} games (see acting_players)")
+        first, self._tally = self.game._begin(seed, dict(options)), Tally()
+        step = self._until_own_turn(first, False)
+        self._ending, self._has_turn = (step, False) if step.step_type == LAST else (None, True)
+        view, info = step.observation, step.info
+        if not self._has_turn:  # the caller's policy still needs something to choose
+            masked = self.entity_spec.layout.masked
+            masks = {each.mask_key: np.asarray(view[each.mask_key], bool) for each in masked if each.mask_key in view}
+            view = {**view, **{key: mask | ~mask.any(-1, keepdims=True) for key, mask in masks.items()}}
+            info = {SITS_OUT: True}
+        return TimeStep(FIRST, first.reward[self._seat], first.discount[self._seat], view, info)
 
     def act(self, actions: Actions) -> TimeStep:
         """Move the game with these actions and those of the others, and play on up to the player's next turn."""
-        step = self._until_own_turn(self._move({self.player: actions}))
-        early, self._early_reward = self._early_reward, None
-        return step if early is None else step._replace(reward=add_rewards(early, step.reward))
+        step = self._ending or self._until_own_turn(self._move({self.player: actions}), True)
+        self._ending, self._has_turn, (reward, discount) = None, True, self._tally.take()
+        return step._replace(reward=reward, discount=step.discount if discount is None else discount)
 
     def _move(self, own: ByPlayer) -> TimeStep:
         assert self._policies is not None
@@ -111,11 +118,13 @@ class OnePlayer(EntityEnv):
             self.game._read(name, given, context, 0, actions, illegal)
         return self.game._act(actions, illegal)
 
-    def _until_own_turn(self, step: TimeStep) -> TimeStep:
-        """The player's part of `step`, joined with the steps after it in which the player sits out."""
+    def _until_own_turn(self, step: TimeStep, has_acted: bool) -> TimeStep:
+        """The player's part of the first step, from this one on, after which it acts. The tally gets all of them."""
         game, seat = self.game, self._seat
-        reward, discount = step.reward[seat], step.discount[seat]
         for _ in range(MAX_STEPS_SITTING_OUT):
+            reward, discount = step.reward[seat], step.discount[seat]
+            if step.step_type != FIRST:
+                self._tally.add(reward, discount if has_acted else None)
             if step.step_type != LAST:  # encoded now, since games in a vector env may share their buffers
                 others = (name for name in game.last_acting if name != self.player)
                 self._views = {name: game._view(name, step.observation[name]) for name in others}
@@ -123,7 +132,6 @@ class OnePlayer(EntityEnv):
                 view, info = step.observation[self.player], step.info.get(self.player, {})
                 return TimeStep(step.step_type, reward, discount, view, info, step.truncated)
             step = self._move({})
-            reward, discount = add_rewards(reward, step.reward[seat]), discount * step.discount[seat]
         raise SpecError(f"{self.player!r} sat out for {MAX_STEPS_SITTING_OUT:,} steps (end the game at some point)")
 
     def render(self) -> RenderFrame | list[RenderFrame] | None:

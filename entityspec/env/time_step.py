@@ -142,17 +142,6 @@ def number_formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Number
     return _cached_formats(tuple(shape) if isinstance(shape, (list, np.ndarray)) else shape, dtype, discount_dtype)
 
 
-def add_rewards(first: Any, second: Any) -> Any:
-    """The sum of two steps' rewards. It has their dtype, or a wider one where that would wrap around or stall."""
-    dtype = np.result_type(np.asarray(first), np.asarray(second))
-    if dtype.kind not in "biuf" or dtype.itemsize >= (4 if dtype.kind == "f" else 8):
-        return first + second
-    wide = np.add(first, second, dtype=np.float32 if dtype.kind == "f" else np.int64)
-    with np.errstate(over="ignore"):
-        narrow = wide.astype(dtype)
-    return narrow if np.array_equal(narrow, wide) else wide
-
-
 _new = tuple.__new__  # skips the Python-level constructor of a NamedTuple
 
 

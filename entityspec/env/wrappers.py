@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from entityspec import tree
 from entityspec.encoding.encoder import Batch, Observation, RawObservation
 from entityspec.env.actions import ActionReader, Actions, Ids
 from entityspec.env.context import ActionContext
@@ -16,6 +15,7 @@ from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of, views_space
+from entityspec.env.record import StepRecord, row_bytes, row_keys
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import (
     ObservationSpace,
@@ -60,7 +60,7 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.entity_spec = spec
         self._encoder = spec.compile()
         self._context: ActionContext | None = None
-        self._ended = False
+        self._is_ignored = False  # whether the next action is ignored
         if spec.actions:
             self.action_space = sampling_with(actions, self._sample_actions)
 
@@ -70,12 +70,12 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Any, Info]:
         """Reset the env, and convert its observation."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._ended = False
+        self._is_ignored = not getattr(getattr(self.unwrapped, "last_record", None), "acting", True)
         return self._observe(observation), info
 
     def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._ended = terminated or truncated
+        self._is_ignored = terminated or truncated
         return self._observe(observation), reward, terminated, truncated, info
 
     def _current_context(self) -> ActionContext:
@@ -84,7 +84,7 @@ class _ActingWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._context
 
     def _sample_actions(self, rng: np.random.Generator) -> Any:
-        return self._context and legal_actions(self.entity_spec.layout, self._context, rng, [self._ended])
+        return self._context and legal_actions(self.entity_spec.layout, self._context, rng, [self._is_ignored])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -169,7 +169,8 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         self.observation_space = observation_space(spec)
         self.on_illegal = on_illegal
         self.last_ids: Ids = {}
-        self._keeps_untouched = False  # as for an `EntityEnv`
+        self.last_record: StepRecord | None = None
+        self._row_keys = row_keys(spec.layout)
         self._to_raw, self._to_action = observe, act
         self._action_reader = ActionReader(spec.layout)
 
@@ -181,17 +182,31 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         raw = self._raw(observation)
         encoded = self._encoder.encode(raw)
         self._context, self.last_ids = ActionContext(self.entity_spec.layout, encoded), ids_of(raw)
-        self._untouched = tree.copy(encoded) if self._keeps_untouched and self.last_ids else None
         return encoded
+
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Any, Info]:
+        """Reset the env, and encode its observation."""
+        self.last_record = None
+        observation, info = super().reset(seed=seed, options=options)
+        self._publish(observation, None, False, False, info)
+        return observation, info
 
     def step(self, action: object) -> Step:
         """Check and convert the action, if the spec declares any, and step."""
-        if self._to_action is None:
-            return self._step(action)
-        strict = self.on_illegal == "raise"
-        actions, illegal = self._action_reader.read(action, self._current_context(), 0, self.last_ids, strict)
-        observation, reward, terminated, truncated, info = self._step(self._to_action(actions))
-        return observation, reward, terminated, truncated, {**info, ILLEGAL_ACTIONS: illegal} if illegal else info
+        illegal = None
+        if self._to_action is not None:
+            strict = self.on_illegal == "raise"
+            actions, illegal = self._action_reader.read(action, self._current_context(), 0, self.last_ids, strict)
+            action = self._to_action(actions)
+        self.last_record = None
+        result = self._step(action)
+        return self._publish(*result[:4], {**result[4], ILLEGAL_ACTIONS: illegal} if illegal else result[4])
+
+    def _publish(self, observation: Observation, reward: Any, terminated: bool, truncated: bool, info: Info) -> Step:
+        rows, moved = row_bytes(observation, self._row_keys) if self.last_ids else None, reward is not None
+        outcome = reward, None, terminated, truncated, moved, moved, True
+        self.last_record = StepRecord(observation, info, self.last_ids, *outcome, rows)
+        return observation, reward, terminated, truncated, info
 
 
 class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):

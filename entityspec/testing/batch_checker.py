@@ -255,18 +255,15 @@ def _choose(is_disturbed: bool, own: object, earlier: object) -> object:
 
 def _result_of(envs: BatchEnv, was_reset: bool = False) -> Result:
     """After a reset of some games, the others have only an observation and ids."""
-    step, states = envs.last_time_step, envs.last_states
-    assert step is not None
+    record = envs.last_record
+    assert record is not None
+    states, finals = record.states, envs.final_steps
     result: Result = {f"observation[{key!r}]": value for key, value in states.batch.items()} | {"ids": states.each_ids}
     if was_reset:
         return result
-    finals = envs.final_steps
-    ending = {
-        "terminated": step.terminated,
-        "truncated": step.truncated,
-        "final step": [*map(finals.get, states.numbers)],
-    }
-    return result | {"reward": step.reward, "discount": step.discount, "info": states.each_info} | ending
+    result |= {"reward": record.rewards, "discount": record.discounts, "info": states.each_info}
+    result |= {"terminated": record.terminated, "truncated": record.truncated}
+    return result | {"final step": [*map(finals.get, states.numbers)]}
 
 
 def _differences(actual: Result, expected: Result, games: Iterable[int]) -> dict[tuple[int, str], str]:

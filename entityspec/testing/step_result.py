@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from entityspec import tree
-from entityspec.env.multi_player import SITS_OUT
-from entityspec.env.time_step import add_rewards
+from entityspec.env.turns import add_rewards
 from entityspec.recording import Dataset
 
 
 class StepResult(NamedTuple):
-    """What `step` returned; or `reset`, with a reward of 0. `ids` are an entity env's `last_ids`."""
+    """What `step` returned; or `reset`, with a reward of 0. `ids` and `acting` are from an entity env's record."""
 
     observation: Any
     reward: Any
@@ -22,16 +21,17 @@ class StepResult(NamedTuple):
     truncated: object
     info: Any
     ids: object = None
+    acting: Any = True
 
     @property
     def ended(self) -> bool:
         return bool(self.terminated or self.truncated)
 
     def copy(self) -> "StepResult":
-        return StepResult._make([*tree.copy(self[:-1], deep=True), self.ids])  # the env never changes its ids
+        return StepResult._make([*tree.copy(self[:-2], deep=True), *self[-2:]])  # the env never changes its ids
 
     def difference(self, expected: "StepResult") -> str | None:
-        found = next(filter(None, map(tree.difference, self[:-1], expected, self._fields)), None)
+        found = next(filter(None, map(tree.difference, self[:-2], expected, self._fields)), None)
         return found or (None if self.ids == expected.ids else tree.difference(self.ids, expected.ids, "ids"))
 
 
@@ -69,11 +69,11 @@ def game_recording_difference(
 ) -> str | None:
     """Like `recording_difference`, for a game: each player who had a turn has an episode of its own turns."""
     for seat, player in enumerate(players):
-        turns = [number for number, result in enumerate(results[:-1]) if SITS_OUT not in result.info[player]]
+        turns = [number for number, result in enumerate(results[:-1]) if player in result.acting]
         if not turns:
             continue
         own = []
-        for start, stop in pairwise([turns[0], *turns, len(actions)]):
+        for start, stop in [(turns[0], turns[0]), *pairwise([0, *turns[1:], len(actions)])]:
             rewards, last = [result.reward[seat] for result in results[start + 1 : stop + 1]], results[stop]
             reward = reduce(add_rewards, rewards) if rewards else 0
             own.append(last._replace(observation=last.observation[player], reward=reward, info=last.info[player]))

@@ -18,7 +18,7 @@ from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import ActionError, EncodeError, describe, place_of, show
-from entityspec.recording import MultiPlayerRecorder, Recorder, open_dataset
+from entityspec.recording import open_dataset, record
 from entityspec.testing.action_drawer import ActionDrawer
 from entityspec.testing.failures import CheckFailure
 from entityspec.testing.step_result import StepResult, game_recording_difference, recording_difference
@@ -106,15 +106,15 @@ class Trial:
 
     def _reset(self, env: Env, seed: int | None) -> StepResult:
         observation, info = env.reset(seed=seed, options=copy.deepcopy(self.setup.options))
-        return StepResult(observation, 0.0, False, False, info, self._ids(env))
+        return StepResult(observation, 0.0, False, False, info, *self._ids_and_acting(env))
 
     def _step(self, env: Env, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = env.step(tree.copy(action, deep=True))  # envs clip in place
-        return StepResult(observation, reward, terminated, truncated, info, self._ids(env))
+        return StepResult(observation, reward, terminated, truncated, info, *self._ids_and_acting(env))
 
-    def _ids(self, env: Env) -> Any:
-        game = env.unwrapped
-        return game.last_ids if isinstance(game, EntityEnv) and self._is_on("ids") else None
+    def _ids_and_acting(self, env: Env) -> tuple[Any, ...]:
+        last = game.last_record if isinstance(game := env.unwrapped, EntityEnv) else None
+        return () if last is None else (last.ids if self._is_on("ids") else None, last.acting)
 
     def _play(self, env: Env) -> Iterator[StepResult]:
         yield self._reset(env, self.seed)
@@ -201,12 +201,11 @@ class Trial:
 
     def _check_recording(self) -> list[StepResult]:
         with tempfile.TemporaryDirectory() as folder, self._failing_as("recording", "recording the episode"):
-            players = players_of(self.env)
-            recorder = MultiPlayerRecorder(self.env, folder) if players else Recorder(self.env, folder)
+            players, recorder = players_of(self.env), record(self.env, folder)
             try:
                 results = [result.copy() for result in self._play(recorder)]
             finally:
-                recorder.finish() if isinstance(recorder, MultiPlayerRecorder) else recorder.writer.close()
+                recorder.finish()
             compare = partial(game_recording_difference, players) if players else recording_difference
             found = compare(open_dataset(folder), self.seed, results, self.actions)
         if found:

@@ -19,16 +19,20 @@ def contents(folder):
     }
 
 
-def test_each_episode_is_the_first_of_its_game(tmp_path):
-    result = collect(SNAKES, tmp_path, 7, policy="scripted", seed=0, max_steps=30, env_options={"num_envs": 4})
+def test_the_episodes_are_the_first_to_begin_and_replay_from_their_round(tmp_path):
+    result = collect(SNAKES, tmp_path, 70, policy="scripted", seed=0, max_steps=30, env_options={"num_envs": 4})
     data = es.open_dataset(tmp_path)
-    assert [episode.id for episode in data] == [f"{result.run}-{number}" for number in range(7)]
+    assert [episode.id for episode in data] == [f"{result.run}-{number}" for number in range(70)]
     assert result.lengths.tolist() == [len(episode) for episode in data]
     assert result.returns.tolist() == pytest.approx([episode.total_reward for episode in data])
     assert len({episode.metadata["round_seed"] for episode in data}) == 2
-    for episode in data:
+    starts = [(episode.metadata["round_step"], episode.metadata["game"]) for episode in data[:64]]
+    assert starts == sorted(starts)
+    for episode in data[[0, 3, 4, 9, 64, 69]]:
         envs, game = MultiSnakeBatch(4, max_episode_steps=30), episode.metadata["game"]
         batch, _ = envs.reset(seed=episode.metadata["round_seed"])
+        for _ in range(episode.metadata["round_step"]):
+            batch = envs.step(envs.scripted_policy(batch))[0]
         for step in range(len(episode)):
             assert es.tree.difference(es.tree.take(episode.observations, step), es.tree.take(batch, game)) is None
             actions = envs.scripted_policy(batch)
@@ -41,9 +45,9 @@ def test_each_episode_is_the_first_of_its_game(tmp_path):
 
 def test_episodes_depend_neither_on_workers_nor_on_resuming(tmp_path):
     options = {"run": "a", "env_options": {"num_envs": 4}}
-    collect(SNAKES, tmp_path / "whole", 11, workers=2, **options)
+    collect(SNAKES, tmp_path / "whole", 70, workers=2, **options)
     collect(SNAKES, tmp_path / "parts", 6, **options)
-    assert collect(SNAKES, tmp_path / "parts", 11, **options).new.tolist() == [False] * 6 + [True] * 5
+    assert collect(SNAKES, tmp_path / "parts", 70, **options).new.tolist() == [False] * 6 + [True] * 64
     assert es.tree.difference(contents(tmp_path / "whole"), contents(tmp_path / "parts")) is None
 
 
@@ -135,3 +139,16 @@ def test_the_recorder_follows_the_autoreset_mode_of_the_round(tmp_path):
     mode = {"autoreset_mode": "SameStep"}
     collect(Countdown, tmp_path, 2, env_options={"num_envs": 2} | mode, **mode)
     assert es.open_dataset(tmp_path).lengths.tolist() == [5, 5]
+
+
+class Coin(Countdown):
+    """Half of its episodes last 1 step, and the others 9."""
+
+    def begin(self, games, options):
+        self.steps[games] = 4 - 8 * self.np_random.integers(2, size=len(games))
+
+
+def test_short_episodes_are_not_favoured(tmp_path):
+    lengths = collect(Coin, tmp_path, 600, seed=0).lengths
+    assert set(lengths.tolist()) == {1, 9}
+    assert lengths.mean() == pytest.approx(5, abs=0.5)

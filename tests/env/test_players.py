@@ -100,8 +100,6 @@ def test_one_player_plays_on_to_its_turn_and_loses_no_reward():
     observation, reward, *_, info = env.step(take(1))
     assert (observation["global"].tolist(), reward, info, env.last_time_step.discount) == ([2], -0.25, {}, 0.25)
     assert env.step(take(1))[1:3] == (-1, True)
-    with pytest.raises(es.SpecError, match="'second' had no turn"):
-        env.reset(options={"sticks": 1})
 
 
 def test_the_others_see_only_their_own_views():
@@ -204,4 +202,4 @@ def test_rewards_between_turns_add_up_past_their_dtype(reward, dtype, tmp_path):
         for _ in range(6):
             game.step(game.action_space.sample())
     (episode,) = (each for each in es.open_dataset(tmp_path) if each.metadata["agent"] == "slow")
-    assert (episode.metadata["reward_on_joining"], episode.rewards.tolist()) == (2 * reward, [3 * reward, reward])
+    assert episode.rewards.tolist() == [5 * reward, reward]

@@ -1,57 +1,21 @@
-"""The last step as columns, and final observations that are built only when read."""
-
-import copy
-import json
-import pickle
+"""The last step as columns."""
 
 import numpy as np
 import pytest
 
 import entityspec as es
-from entityspec.env.vector.infos import LazyInfo
 from entityspec_envs.skirmish import Skirmish
 
 
-def lazy_info(calls):
-    info = LazyInfo(a=1)
-    info.defer("b", lambda: calls.append(1) or 2)
-    return info
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        dict,
-        copy.copy,
-        copy.deepcopy,
-        es.tree.copy,
-        lambda info: {**info},
-        lambda info: info | {},
-        lambda info: {} | info,
-        lambda info: info.copy(),
-        lambda info: dict(info.items()),
-        lambda info: dict(zip(info, info.values(), strict=True)),
-        lambda info: {key: info.get(key) for key in info},
-        lambda info: {key: info.pop(key) for key in "ab"},
-        lambda info: {key: info.setdefault(key, 0) for key in "ab"},
-        lambda info: dict([info.popitem(), info.popitem()]),
-        lambda info: pickle.loads(pickle.dumps(info)),
-        lambda info: json.loads(json.dumps(info)),
-    ],
-)
-def test_every_way_to_read_a_lazy_info_gives_its_values(read):
-    found = read(lazy_info(calls := []))
-    assert (type(found), found, calls) == (dict, {"a": 1, "b": 2}, [1])
-
-
-def test_a_lazy_info_builds_nothing_until_then():
-    info = lazy_info(calls := [])
-    info["c"] = 3
-    assert (list(info), info["a"], info.get("d"), "b" in info, calls) == (["a", "b", "c"], 1, None, True, [])
-    assert info.is_pending("b")
-    assert {"a": 1, "b": 2} == lazy_info([]) == lazy_info([])
-    assert repr(info) == "{'a': 1, 'b': 2, 'c': 3}"
-    assert not info.is_pending("b")
+@pytest.mark.parametrize(("library", "function"), [("tree", "flatten"), ("torch.utils._pytree", "tree_leaves")])
+def test_the_info_of_a_step_that_resets_is_a_plain_dict_of_arrays(library, function):
+    leaves = getattr(pytest.importorskip(library), function)
+    envs = es.EntityVectorEnv(Skirmish, 2, autoreset_mode="SameStep", max_episode_steps=1)
+    envs.reset(seed=0)
+    info = envs.step(envs.action_space.sample())[4]
+    assert type(info) is dict
+    assert {type(leaf) for leaf in leaves(info)} == {np.ndarray}
+    assert [type(each) for each in info["final_obs"]] == [dict, dict]
 
 
 def test_the_columns_agree_with_each_envs_own_values():

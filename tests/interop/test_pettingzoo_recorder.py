@@ -127,7 +127,8 @@ def test_snapshots_late_joiners_and_an_agent_that_comes_back(tmp_path):
     seen = {id: episode.observations[:, 0].tolist() for id, episode in episodes.items()}
     assert seen == {"one/0/0": [0, 1], "one/0/1": [0, 1, 2, 3], "one/2/0": [2, 3]}
     assert episodes["one/0/1"].actions.tolist() == [[7]] * 3
-    assert episodes["one/2/0"].metadata == {"agent": 0, "game": "one", "first_step": 2, "reward_on_joining": 1.0}
+    assert episodes["one/2/0"].metadata == {"game_steps": True, "agent": 0, "game": "one", "first_step": 2}
+    assert episodes["one/2/0"].rewards.tolist() == [2]  # one of them came with joining
 
 
 def test_reset_and_close_keep_unfinished_games_as_incomplete(tmp_path):
@@ -171,7 +172,7 @@ def test_an_agent_that_ends_and_is_at_once_alive_again_has_two_episodes(tmp_path
     first, second = es.open_dataset(tmp_path / "a")
     assert [each.observations[:, 0].tolist() for each in (first, second)] == [[0, 1, 2], [2, 3, 4, 5]]
     assert (first.terminated, second.terminated) == (True, True)
-    assert second.metadata == {"agent": "a", "game": "one", "first_step": 2}
+    assert second.metadata == {"game_steps": True, "agent": "a", "game": "one", "first_step": 2}
 
 
 def test_an_agent_that_ends_and_stays_listed_needs_no_action(tmp_path):

@@ -30,16 +30,15 @@ def test_tic_tac_toe_credits_each_player_for_its_own_last_move(tmp_path, moves, 
         env.reset(seed=0, game_id="g")
         seen = {agent: [] for agent in env.agents}
         for turn, agent in enumerate(env.agent_iter()):
-            if turn == len(moves):
-                stored = episodes(env)  # by the move that ended the game
             seen[agent].append(env.last()[0])
             env.step(moves[turn] if turn < len(moves) else None)
+        stored = episodes(env)  # before the recorder is closed
     for seat, (agent, rewards) in enumerate({"player_1": first, "player_2": second}.items()):
         episode = stored[agent]
         assert (episode.rewards.tolist(), episode.actions.tolist()) == (rewards, moves[seat::2])
         assert (episode.terminated, episode.metadata["game"]) == (True, "g")
-        boards = [each["observation"] for each in seen[agent]]
-        assert tree.difference(episode.observations["observation"], np.array(boards)) is None
+        for key in "observation", "action_mask":
+            assert tree.difference(episode.observations[key], np.array([each[key] for each in seen[agent]])) is None
 
 
 def test_an_unfinished_game_keeps_every_move(tmp_path):

@@ -44,7 +44,7 @@ def test_rewards_go_to_each_players_own_last_action(tmp_path):
     assert first.observations["global"].ravel().tolist() == [5, 3, 1, 0]
     assert (first.rewards.tolist(), first.discounts.tolist()) == ([-0.125, -0.125, 1], [0.25, 0.25, 0])
     assert second.observations["global"].ravel().tolist() == [4, 2, 0]
-    assert (second.rewards.tolist(), second.metadata["reward_on_joining"]) == ([-0.125, -1], -0.125)
+    assert (second.rewards.tolist(), second.total_reward) == ([-0.25, -1], -1.25)  # with one from before its turn
     assert (first.terminated, second.terminated, second.metadata["first_step"]) == (True, True, 1)
 
 

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 import entityspec as es
-from entityspec.recording.recorders.vector_infos import split_infos
+from entityspec.env.infos import split_infos
 from tests.recording.helpers import SNAKE, Counter, assert_identical, contents
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)

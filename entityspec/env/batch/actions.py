@@ -1,23 +1,19 @@
 """Reading the actions of all games at once: from what `step` takes to the arrays that a `BatchEnv`'s `act` gets."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from entityspec.encoding.batch_rows import BatchRows
-from entityspec.encoding.ragged import Ragged, joint_rows
-from entityspec.env.actions import Actions, masked_out
-from entityspec.env.context import ActionContext
+from entityspec.encoding.ragged import joint_rows
+from entityspec.env.actions import masked_out
+from entityspec.env.infos import spread
 from entityspec.env.time_step import Info
-from entityspec.env.vector.infos import spread
 from entityspec.errors import ActionError
 from entityspec.spec.actions.base import ActionLayout, Decision
-from entityspec.spec.arrays import Array, as_array, is_numeric
-from entityspec.spec.layout import Layout
+from entityspec.spec.arrays import Array, as_array
 from entityspec.tree import common_dtype
 
 NOTHING = -1
@@ -111,78 +107,8 @@ class BatchAction(Decision):
         return f"BatchAction(games={self.games!r}, actors={self.actors!r}, values={self.values!r})"
 
 
-def read_actions(
-    layout: Layout, given: Actions, context: ActionContext, rows: Mapping[str, BatchRows], ended: Array, strict: bool
-) -> tuple[Actions, Info]:
-    """What `act` gets, and as vector infos the actors whose choice was masked out, which `strict` refuses.
-
-    Raises `ActionError`. Nothing that is given for a game that has `ended` is held against it.
-    """
-    values: dict[str, Array] = {}
-    actions: Actions = {}
-    illegal: Info = {}
-    for name, action in layout.conditions_first.items():
-        offsets, keep = context.actor_offsets(action), context.acting(action, values)
-
-        def counted(offsets: Array = offsets, acting: Array | None = keep) -> Array:
-            playing = np.repeat(~ended, np.diff(offsets))
-            return playing if acting is None else playing & acting
-
-        values[name] = _checked(action, given[name], offsets, ended, counted)
-        if (legal := context.legal(action)) is not None and not (allowed := legal.allows(values[name])).all():
-            if np.count_nonzero(refused := counted() > allowed):
-                if action.must_choose:
-                    context.refuse_stuck(action, refused > legal.has_choice(), values, prefix=_in_env)
-                illegal |= _report(
-                    action, BatchAction(action, rows, len(ended), values[name], refused), len(ended), strict
-                )
-            keep = allowed if keep is None else allowed & keep
-        actions[name] = BatchAction(action, rows, len(ended), values[name], keep)
-    return actions, illegal
-
-
-def _in_env(number: int | None) -> str:
-    return f"env {number}: "
-
-
-def _checked(action: ActionLayout, given: Any, offsets: Array, ended: Array, counted: Callable[[], Array]) -> Array:
-    """A value for each actor, in a new array. `counted()` says whose entries matter: others may hold anything."""
-    if (array := _end_to_end(action, given, offsets)) is not None:
-        if (values := action.check_all(array)) is not None:
-            return values
-        matters = counted().reshape(-1, *[1] * len(action.shape))
-        if (values := action.check_all(np.where(matters, array, action.filler()))) is not None:
-            return values
-    # Lists, and whatever does not plainly fit, go through the check of one env, which also words the error.
-    values, ignored = np.full((offsets[-1], *action.shape), action.filler(), action.dtype), ~counted()
-    for number, (start, stop) in enumerate(pairwise(offsets.tolist())):
-        if not ended[number]:
-            try:
-                values[start:stop] = action.check(given[number], stop - start, ignored[start:stop].item)
-            except ActionError as error:
-                raise ActionError(f"{_in_env(number)}{error}") from None
-    return values
-
-
-def _end_to_end(action: ActionLayout, given: object, offsets: Array) -> Array | None:
-    """The numbers of all actors as one array, or None if they do not plainly have the right shape."""
-    if type(given) is Ragged:
-        if not action.actors or given.offsets.tobytes() != offsets.tobytes():
-            return None
-        array = given.values
-    elif hasattr(given, "__array__"):
-        array = as_array(given)
-        if action.actors:  # (envs, actors) serves when every env has that many
-            if array.ndim < 2 or np.count_nonzero(np.diff(offsets) != array.shape[1]):
-                return None
-            array = array.reshape(offsets[-1], *array.shape[2:])
-    else:
-        return None
-    return array if is_numeric(array) and array.shape[1:] == action.shape else None
-
-
-def _report(action: ActionLayout, refused: BatchAction, size: int, strict: bool) -> Info:
-    """Each env's list of refused actors, as an `EntityVectorEnv` gives it."""
+def report_illegal(action: ActionLayout, refused: BatchAction, size: int, strict: bool) -> Info:
+    """Each env's list of refused actors, as an `EntityVectorEnv` gives it. With `strict`, an error."""
     actors = refused.actors.tolist() if action.actors else [None] * len(refused)
     if action.is_shared:
         actors = list(zip(map(action.actors.__getitem__, refused.actor_types.tolist()), actors, strict=True))
@@ -190,5 +116,5 @@ def _report(action: ActionLayout, refused: BatchAction, size: int, strict: bool)
     bounds = [*starts.tolist(), len(actors)]
     lists = np.fromiter(map(actors.__getitem__, map(slice, bounds, bounds[1:])), object, len(games))
     if strict:
-        raise ActionError(f"{_in_env(games[0])}{masked_out(action.name, lists[0])}")
+        raise ActionError(f"env {games[0]}: {masked_out(action.name, lists[0])}")
     return {action.name: spread(lists, games, size), f"_{action.name}": spread(np.ones(len(games), bool), games, size)}

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from entityspec import tree
 from entityspec.encoding.batch_rows import BatchRows
 from entityspec.env.actions import Actions
-from entityspec.env.batch.actions import BatchAction, read_actions
-from entityspec.env.batch.infos import InfoColumns, as_flags
+from entityspec.env.batch.actions import BatchAction, report_illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal, check_render_mode
+from entityspec.env.infos import as_flags, merge_columns
+from entityspec.env.record import States
 from entityspec.env.time_step import Info, number_formats
 from entityspec.env.vector.base import BaseVectorEnv, Seeds, VectorStep, check_time_limit, different_reward_shapes
-from entityspec.env.vector.states import States
 from entityspec.errors import EncodeError, SpecError, show
 from entityspec.spec.arrays import Array, Shape, as_array
 from entityspec.spec.spec import Spec, check_spec_argument
@@ -106,34 +106,44 @@ class BatchEnv(BaseVectorEnv):
         """The columns of `games`, as `Encoder.encode_batch` takes them. It must not change the games."""
         raise NotImplementedError(f"{type(self).__name__} must define observe(self, games)")
 
-    def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
-        infos, nobody = InfoColumns(self.num_envs), np.zeros(self.num_envs, bool)
-        self._begin_games(chosen.nonzero()[0], tree.copy(options or {}), infos)
-        states, last = self._observe_games(np.arange(self.num_envs), infos), self.last_time_step
-        zeros = np.zeros(self.num_envs, np.float32)
-        rewards, discounts = (zeros, zeros) if last is None else (last.reward, last.discount)
-        return VectorStep(states, np.zeros_like(rewards), np.ones_like(discounts), nobody, nobody), {**states.infos}
+    def shorten_episodes(self, max_steps: int) -> None:
+        """From now on, truncate episodes after `max_steps` steps, unless the time limit is shorter already."""
+        self._time_limit = min(filter(None, (self._time_limit, check_time_limit(max_steps))), default=None)
 
-    def _begin_games(self, games: Array, options: Options, infos: InfoColumns) -> None:
+    def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
+        infos: Info = {}
+        self._begin_games(chosen.nonzero()[0], tree.copy(options or {}), infos)
+        states, nobody = self._observe_games(np.arange(self.num_envs), infos), np.zeros(self.num_envs, bool)
+        zeros, last = np.zeros(self.num_envs, np.float32), self._latest
+        rewards, discounts = (zeros, zeros) if last is None else (last.rewards, last.discounts)
+        return VectorStep(states, np.zeros_like(rewards), np.ones_like(discounts), nobody, nobody), {**infos}
+
+    def _begin_games(self, games: Array, options: Options, infos: Info) -> None:
         if len(games):
             self._episode_steps[games] = 0
             if (info := self.begin(games.copy(), options)) is not None:
-                infos.add(info, len(games), np.arange(len(games)), games)
+                merge_columns(infos, self.num_envs, games, info, len(games), np.arange(len(games)), "info")
 
-    def _observe_games(self, games: Array, infos: InfoColumns) -> States:
+    def _observe_games(self, games: Array, infos: Info) -> States:
         raw = self.observe(games.copy())
         observed = self._encoder.encode_columns(raw, len(games), lambda position: f"env {games[position]}: ")
         if len(games) == self.num_envs:
             self._latest_rows = observed.rows
         ids = {name: rows.ragged(rows.ids) for name, rows in observed.rows.items() if rows.ids is not None}
-        return States(games, observed.batch, infos.finish(), ids)
+        return States(games, observed.batch, infos, ids, infos)
 
     def _check_actions(self, actions: Actions, context: ActionContext) -> tuple[Actions, Info]:
-        layout, strict = self.entity_spec.layout, self.on_illegal == "raise"
-        return read_actions(layout, actions, context, self._latest_rows, self._ended, strict)
+        rows, size, strict = self._latest_rows, self.num_envs, self.on_illegal == "raise"
+        legal: Actions = {}
+        illegal: Info = {}
+        for action, values, acting, refused in self._read_actions(actions, context):
+            if refused is not None:
+                illegal |= report_illegal(action, BatchAction(action, rows, size, values, refused), size, strict)
+            legal[action.name] = BatchAction(action, rows, size, values, acting)
+        return legal, illegal
 
     def _step_envs(self, actions: tuple[Actions, Info]) -> VectorStep:
-        (legal, illegal), size, waiting = actions, self.num_envs, self._ended
+        (legal, illegal), size, waiting = actions, self.num_envs, self._autoreset.waiting
         step = self.act(legal)
         if not isinstance(step, BatchStep):
             raise EncodeError(f"{type(self).__name__}.act returned {show(step)}: expected a BatchStep")
@@ -148,20 +158,18 @@ class BatchEnv(BaseVectorEnv):
         if illegal:
             has_any = reduce(np.logical_or, [illegal[f"_{name}"] for name in legal if name in illegal])
             given.append({ILLEGAL_ACTIONS: illegal, f"_{ILLEGAL_ACTIONS}": has_any})
-        same_step = self.autoreset_mode == AutoresetMode.SAME_STEP
-        restarting = terminated | truncated if same_step else waiting
+        restarting, has_finals = self._autoreset.restarting(terminated | truncated), self._autoreset.is_immediate
         games, others = restarting.nonzero()[0], (~restarting).nonzero()[0]
-        infos, final_infos, finals = InfoColumns(size), InfoColumns(len(games)), None
+        infos: Info = {}
+        final_infos: Info = {}
         for info in given:
-            infos.add(info, size, others, others)
-            if same_step:
-                final_infos.add(info, size, games, np.arange(len(games)))
-        if same_step and len(games):
-            finals = self._observe_games(games, final_infos)
+            merge_columns(infos, size, others, info, size, others, "info")
+            if has_finals:
+                merge_columns(final_infos, len(games), np.arange(len(games)), info, size, games, "info")
+        finals = self._observe_games(games, final_infos) if has_finals and len(games) else None
         self._begin_games(games, {}, infos)
-        return VectorStep(
-            self._observe_games(np.arange(size), infos), rewards, discounts, terminated, truncated, finals
-        )
+        states = self._observe_games(np.arange(size), infos)
+        return VectorStep(states, rewards, discounts, terminated, truncated, finals)
 
     def _checked_rewards(self, step: BatchStep, terminated: Array) -> tuple[Array, Array]:
         """Rewards and discounts. A game that was only waiting for its reset gets 0 and 1."""
@@ -171,7 +179,7 @@ class BatchEnv(BaseVectorEnv):
             raise different_reward_shapes(self._reward_shape or (), shape)
         self._reward_shape = shape
         reward_format, discount_format = number_formats(shape, step.dtype, step.discount_dtype)
-        rewards = reward_format.typed_batch(reward, self._ended, 0)
-        discounts = discount_format.typed_batch(as_array(step.discount), self._ended, 1)
+        rewards = reward_format.typed_batch(reward, self._autoreset.waiting, 0)
+        discounts = discount_format.typed_batch(as_array(step.discount), self._autoreset.waiting, 1)
         discounts[terminated] = 0
         return rewards, discounts

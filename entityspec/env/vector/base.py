@@ -1,7 +1,6 @@
 """What the two vector envs share: spaces, the padded form, sampling, and the bookkeeping of episodes' ends."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,15 +11,16 @@ from gymnasium.vector.utils import batch_space
 from entityspec import tree
 from entityspec.encoding.encoder import Batch, Observation
 from entityspec.encoding.ragged import Ragged
-from entityspec.env.actions import ActionReader, Actions, Ids
+from entityspec.env.actions import ActionReader, Actions, Entries, Ids, read_batch
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
 from entityspec.env.fixed_actions import FixedActions
+from entityspec.env.infos import spread, spread_infos
+from entityspec.env.record import BatchRecord, States
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, MID, Info, TimeStep
-from entityspec.env.vector.infos import LazyInfo, spread, spread_infos
-from entityspec.env.vector.states import States
+from entityspec.env.vector.autoreset import Autoreset
 from entityspec.errors import ActionError, EncodeError, SpecError, show
 from entityspec.spec.arrays import Array, Shape
 from entityspec.spec.checks import check_count, check_switch
@@ -41,6 +41,7 @@ class VectorStep(NamedTuple):
     terminated: Array
     truncated: Array
     finals: States | None = None  # of the envs that ended and were reset in the same step
+    has_turn: Array | None = None  # false for the players who sit out next
 
 
 class BaseVectorEnv(VectorEnv[Any, Any, Any]):
@@ -49,31 +50,42 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
     Observations and actions are batches: a `Ragged` wherever one env has a row for each entity. With `padded`
     they are those of `PadEntities`, stacked. Rewards keep the dtype and shape that the game chose.
 
-    `last_time_step` has the latest step's arrays, discounts included, and `last_states` its observations, infos
-    and ids as columns. In same-step mode `final_states` has those of the envs that just ended, or is None.
+    `last_record` is the `BatchRecord` of the latest call. `last_time_step` has that step's arrays too, `last_states`
+    its observations, infos and ids, and in same-step mode `final_states` those of the envs that just ended, or None.
     """
 
     players: tuple[str, ...] | None = None  # of each game, if it has several
+    can_sit_out = False  # whether an action may be ignored in an episode that is under way
+    last_record: BatchRecord | None
 
     def __init__(self, spec: Spec, num_envs: int, *, padded: bool, autoreset_mode: AutoresetMode | str) -> None:
         self.entity_spec = spec
         self.num_envs = check_count(num_envs, "num_envs", MAX_ENVS)
         self.padded = check_switch(padded, "padded")
-        self.autoreset_mode = check_autoreset_mode(autoreset_mode)
-        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
+        self.autoreset_mode = autoreset_mode
         self.single_observation_space = observation_space(spec, padded=self.padded)
         self.single_action_space = action_space(spec, padded=self.padded)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = sampling_with(batch_space(self.single_action_space, self.num_envs), self._sample_actions)
-        self.last_time_step: TimeStep | None = None
-        self.last_states = States(np.arange(self.num_envs), {}, {}, {})
+        self.last_states = States(np.arange(self.num_envs), {}, {}, {}, None)
         self.final_states: States | None = None
         self._encoder = spec.compile()
         self._fixed_actions = FixedActions(spec) if self.padded else None
         self._action_reader = ActionReader(spec.layout)
-        self._untouched: Batch | None = None  # the batch of `last_states`; None while the envs may be out of step
-        self._context: ActionContext | None = None
-        self._ended = np.zeros(self.num_envs, bool)  # the envs that wait for their reset
+        self._latest: BatchRecord | None = None  # which, unlike `last_record`, outlasts an error
+        self._spared: tuple[Array, Array, Array, Array] | None = None  # of the last step, after a reset of some envs
+        self._acting = np.zeros(self.num_envs, bool)
+        self._shown: tuple[Batch, Info] | None = None
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """How envs that end begin again. After a change, every env needs a reset."""
+        return self._autoreset.mode
+
+    @autoreset_mode.setter
+    def autoreset_mode(self, mode: AutoresetMode | str) -> None:
+        self._autoreset, self.last_record = Autoreset(mode, self.num_envs), None
+        self.metadata = self.metadata | {"autoreset_mode": self._autoreset.mode}
 
     def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
         """Reset the envs whose bool in `chosen` is true. Returns the step, and the info of those envs alone."""
@@ -91,24 +103,33 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         self, *, seed: int | Sequence[int | None] | None = None, options: Options | None = None
     ) -> tuple[Batch, Info]:
         """Start new episodes. `options={"reset_mask": bools}` resets only those envs."""
+        record, info = self._reset(seed, options)
+        self._shown = self._as_shown(record.states.batch), info
+        return self._shown
+
+    def reset_ragged(self, seed: int | None = None, options: Options | None = None) -> BatchRecord:
+        """`reset`, with the record for a result."""
+        return self._reset(seed, options)[0]
+
+    def _reset(self, seed: object, options: Options | None) -> tuple[BatchRecord, Info]:
         seeds, chosen = self._seeds(seed), np.ones(self.num_envs, bool)
         if options is not None and "reset_mask" in options:
             options = dict(options)
             chosen = self._reset_mask(options.pop("reset_mask"))
-        if self._untouched is None and not chosen.all():
+        if self.last_record is None and not chosen.all():
             raise ResetNeeded("reset every env first, without a reset_mask")
         if not isinstance(seeds, list):
             super().reset(seed=seeds)
         elif given := [each for each, is_chosen in zip(seeds, chosen, strict=True) if is_chosen and each is not None]:
             self.np_random = np.random.default_rng(given)
-        self._untouched = None
+        self.last_record, spared = None, None if chosen.all() else tree.copy(self._events())
         step, info = self._reset_envs(chosen, seeds, options)
-        events = np.full(self.num_envs, FIRST, np.int8), step.rewards, step.discounts, ~chosen
-        if not chosen.all() and (last := self.last_time_step):  # the other envs keep their part of the last step
-            events = np.array(last.step_type), last.reward.copy(), last.discount.copy(), ~chosen & last.truncated
-            events[0][chosen], events[1][chosen], events[2][chosen] = FIRST, 0, 1
-        self._ended = self._ended & ~chosen
-        return self._publish(step, info, *events), info
+        self._autoreset.follow_reset(chosen)
+        record = self._publish(step, step.terminated, chosen, step.terminated)
+        if spared is not None:  # the other envs keep their part of the last time step
+            spared[0][chosen], spared[1][chosen], spared[2][chosen], spared[3][chosen] = FIRST, 0, 1, False
+        self._spared = spared
+        return record, info
 
     def _reset_mask(self, given: object) -> Array:
         chosen = np.array(given)
@@ -125,27 +146,33 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Actions | Array) -> tuple[Batch, Array, Array, Array, Info]:
         """Move every env. A bad action for any of them raises `ActionError` before any env moves."""
-        context = self._current_context()
-        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
-            waiting = show(self._ended.nonzero()[0].tolist())
+        if self._fixed_actions is not None:
+            actions = self._fixed_actions.unpad(actions, self._current_context())
+        record = self.step_ragged(actions)
+        observation, info = self._shown = self._show(record)
+        return observation, record.rewards.copy(), record.terminated.copy(), record.truncated.copy(), info
+
+    def step_ragged(self, actions: Actions | Array) -> BatchRecord:
+        """`step`, with ragged actions and the record for a result. It pads, copies and merges nothing."""
+        context, autoreset = self._current_context(), self._autoreset
+        if autoreset.is_manual and autoreset.waiting.any():
+            waiting = show(autoreset.waiting.nonzero()[0].tolist())
             raise ResetNeeded(f'the envs {waiting} have ended (call reset(options={{"reset_mask": ended}}))')
-        named = self._by_name(actions if self._fixed_actions is None else self._fixed_actions.unpad(actions, context))
-        checked = self._check_actions(named, context)
-        self._untouched = None  # if a game raises now, only a full reset makes the envs agree again
-        states, rewards, discounts, terminated, truncated, finals = step = self._step_envs(checked)
-        ended = terminated | truncated
-        step_types = np.where(ended, _LAST, _MID)
-        if self.autoreset_mode != AutoresetMode.SAME_STEP:
-            step_types[self._ended], self._ended = _FIRST, ended
-        info = {**states.infos} if finals is None else self._with_finals(states.infos, finals, ended)
-        # A game that ends just as time runs out is both to Gymnasium, and a termination as a time step.
-        observation = self._publish(step, info, step_types, rewards, discounts, truncated > terminated)
-        return observation, rewards.copy(), terminated, truncated, info
+        checked, acted = self._check_actions(self._by_name(actions), context), self._acting
+        self.last_record = None  # if a game raises now, only a full reset makes the envs agree again
+        step = self._step_envs(checked)
+        return self._publish(step, *autoreset.follow_step(step.terminated | step.truncated), acted)
 
     def _current_context(self) -> ActionContext:
-        if self._untouched is None or self._context is None:
+        if self.last_record is None or self.last_record.context is None:
             raise ResetNeeded("call reset first, and again after a game or its encoding raised")
-        return self._context
+        return self.last_record.context
+
+    def _read_actions(self, actions: Actions, context: ActionContext) -> Iterator[Entries]:
+        return read_batch(self.entity_spec.layout, actions, context, self._acting, self._name_of_slot)
+
+    def _name_of_slot(self, number: int) -> str:
+        return name_of_slot(self.players, number)
 
     def _by_name(self, actions: Any) -> Actions:
         self._action_reader.check_names(actions)
@@ -157,30 +184,45 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
                 )
         return actions  # type: ignore[no-any-return]
 
-    def _with_finals(self, infos: Info, finals: States, ended: Array) -> Info:
-        """An object for each env that ended can cost as much as the whole step, so they are made when read."""
-        info = LazyInfo(infos)
-        info.defer("final_obs", partial(self._final_observations, finals))
-        info["_final_obs"] = ended.copy()
-        info.defer("final_info", partial(spread_infos, finals.infos, finals.numbers, self.num_envs))
-        info["_final_info"] = ended.copy()
-        return info
+    def _publish(self, step: VectorStep, moved: Array, began: Array, acted: Array) -> BatchRecord:
+        states, rewards, discounts, terminated, truncated, finals, has_turn = step
+        self._acting = ~self._autoreset.waiting if has_turn is None else has_turn > self._autoreset.waiting
+        context = ActionContext(self.entity_spec.layout, states.batch, self.num_envs)
+        self.last_states, self.final_states, self._spared, self._shown = states, finals, None, None
+        self.last_record = self._latest = BatchRecord(
+            states, finals, rewards, discounts, terminated, truncated, moved, began, acted, self._acting, context
+        )
+        return self._latest
 
-    def _final_observations(self, finals: States) -> Array:
-        return spread(np.fromiter(tree.unbatch(self._as_shown(finals.batch)), object), finals.numbers, self.num_envs)
+    def _show(self, record: BatchRecord) -> tuple[Batch, Info]:
+        """The observation and the info of a step, as Gymnasium has them."""
+        info, size = {**record.states.infos}, self.num_envs
+        if (finals := record.finals) is not None:
+            observations = np.fromiter(tree.unbatch(self._as_shown(finals.batch)), object, len(finals.numbers))
+            info["final_obs"], info["_final_obs"] = spread(observations, finals.numbers, size), record.ended
+            info["final_info"], info["_final_info"] = spread_infos(finals.infos, finals.numbers, size), record.ended
+        return self._as_shown(record.states.batch), info
 
     def _as_shown(self, batch: Batch) -> Batch:
         """New arrays, which the caller may change."""
         return self._encoder.pad(batch) if self.padded else tree.copy(batch)
 
-    def _publish(self, step: VectorStep, info: Info, *events: Array) -> Batch:
-        """Keep the step, whose `events` are its types, rewards, discounts and truncations. Returns its observation."""
-        batch = step.states.batch
-        observation = self._as_shown(batch)
-        self._context = ActionContext(self.entity_spec.layout, batch, self.num_envs)
-        self.last_states, self.final_states, self._untouched = step.states, step.finals, batch
-        self.last_time_step = TimeStep._make((*events[:3], observation, info, events[3]))
-        return observation
+    def _events(self) -> tuple[Array, Array, Array, Array]:
+        """The step types, rewards, discounts and truncations of the latest time step."""
+        record = self._latest
+        assert record is not None
+        step_types = np.where(record.moved, np.where(record.ended, _LAST, _MID), _FIRST)
+        # A game that ends just as time runs out is both to Gymnasium, and a termination as a time step.
+        return self._spared or (step_types, record.rewards, record.discounts, record.truncated > record.terminated)
+
+    @property
+    def last_time_step(self) -> TimeStep | None:
+        """The latest step, with an array for each part."""
+        if self._latest is None:
+            return None
+        self._shown = self._shown or self._show(self._latest)
+        *events, truncated = self._events()
+        return TimeStep._make((*events, *self._shown, truncated))
 
     @property
     def last_infos(self) -> list[Info]:
@@ -201,14 +243,13 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         return dict(zip(finals.numbers.tolist(), steps, strict=True))
 
     def _sample_actions(self, rng: np.random.Generator) -> Actions | Array | None:
-        if self._context is None:
+        if self._latest is None or (context := self._latest.context) is None:
             return None
-        actions = legal_actions(self.entity_spec.layout, self._context, rng, self._not_acting())
-        return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, self._context)
+        actions = legal_actions(self.entity_spec.layout, context, rng, ~self._acting)
+        return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, context)
 
     def _not_acting(self) -> Array:
-        """The envs whose next action counts for nothing."""
-        return self._ended
+        return ~self._acting
 
     def action_masks(self) -> Array:
         """With `padded`, each env's `PadEntities.action_masks()`, stacked."""
@@ -221,12 +262,9 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = sampling_with(self.action_space, self._sample_actions)
 
 
-def check_autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(given)
-    except ValueError:
-        modes = [mode.value for mode in AutoresetMode]
-        raise SpecError(f"autoreset_mode = {show(given)}: expected an AutoresetMode, or one of {modes}") from None
+def name_of_slot(players: Sequence[str] | None, number: int) -> str:
+    """How a message starts that is about one slot."""
+    return f"game {number // len(players)}: {players[number % len(players)]}: " if players else f"env {number}: "
 
 
 def check_time_limit(max_episode_steps: int | None) -> int | None:

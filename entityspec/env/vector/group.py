@@ -7,17 +7,16 @@ from itertools import chain, compress, count, groupby, islice, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from entityspec import tree
 from entityspec.encoding.encoder import Batch, RawObservation
 from entityspec.encoding.ragged import Ragged
-from entityspec.env.actions import Actions, Ids, Illegal
+from entityspec.env.actions import Actions, Ids
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv, Options
 from entityspec.env.makers import Env
 from entityspec.env.time_step import FIRST, LAST, Info
-from entityspec.env.vector.base import different_reward_shapes
+from entityspec.env.vector.base import different_reward_shapes, name_of_slot
 from entityspec.env.vector.unwrapping import Traits
 from entityspec.errors import ActionError
 from entityspec.spec.arrays import Array
@@ -31,7 +30,7 @@ _ndarray = np.ndarray  # looked up once: this is in every env's step
 class Rules(NamedTuple):
     """How episodes end and start again."""
 
-    mode: AutoresetMode
+    restarts_at_once: bool
     max_episode_steps: int | None
 
 
@@ -51,6 +50,7 @@ class Outcome(NamedTuple):
     restart: tuple[Array, Array] | None  # the reward and discount of one FIRST step, as a batch of one
     observed: Observed
     finals: Observed | None  # of the envs that ended and were reset in the same step
+    has_turn: Array  # for every slot of the group, whether it acts next
 
 
 class Collector:
@@ -75,12 +75,11 @@ class Collector:
 
 
 def _name_of_slot(first: int, players: Sequence[str], places: list[int], position: int) -> str:
-    if not players:
-        return f"env {first + places[position]}: "
-    return f"game {first + places[position // len(players)]}: {players[position % len(players)]}: "
+    place, seat = divmod(position, seats := len(players) or 1)
+    return name_of_slot(players, (first + places[place]) * seats + seat)
 
 
-def _outcome(events: list[Any], observed: Observed, finals: Observed | None = None) -> Outcome:
+def _outcome(events: list[Any], observed: Observed, finals: Observed | None, has_turn: bytearray) -> Outcome:
     """`events` has each env's step type, reward, discount and `truncated` in turn.
 
     It is one flat list because a tuple for each env would keep the garbage collector busy.
@@ -95,7 +94,7 @@ def _outcome(events: list[Any], observed: Observed, finals: Observed | None = No
         raise different_reward_shapes(*map(np.shape, rewards)) from None
     step_types, truncated = np.frombuffer(codes, np.int8), np.frombuffer(bytearray(events[3::4]), bool)
     flags = step_types.astype(bool), (step_types == _LAST) > truncated, truncated
-    return Outcome(flags, moves, restart, observed, finals)
+    return Outcome(flags, moves, restart, observed, finals, np.frombuffer(has_turn, bool))
 
 
 def _read_ahead(actions: Iterator[_Item]) -> Iterator[_Item]:
@@ -117,16 +116,10 @@ class Group:
         self.traits = [traits for traits, _ in groupby(traits for _, traits in unwrapped)]
         self.players = self.traits[0].players or ()
         self.first = first
-        self.same_step = rules.mode == AutoresetMode.SAME_STEP
+        self.restarts_at_once = rules.restarts_at_once
         self.max_episode_steps = rules.max_episode_steps or sys.maxsize
-        spec = self.envs[0].entity_spec
-        self.encoder = spec.compile()
-        self.layout = spec.layout
-        # Each env's latest observation, as a context and its place in that context's batch.
-        self.contexts = [ActionContext(self.layout, self.encoder.encode_batch([]), 0)] * len(self.envs)
-        self.places_in_context = [0] * len(self.envs)
+        self.encoder = self.envs[0].entity_spec.compile()
         self.lengths = [0] * len(self.envs)
-        self.ended = [False] * len(self.envs)
 
     def describe(self) -> tuple[list[Traits], dict[str, Any], str | None]:
         return self.traits, dict(self.given[0].metadata), self.given[0].render_mode
@@ -137,45 +130,44 @@ class Group:
         observations = self.collector(self, len(seeds))
         for place, seed in seeds.items():
             env = self.envs[place]
-            self.lengths[place], self.ended[place] = 0, False
+            self.lengths[place] = 0
             step = env._begin(seed, tree.copy(options))
             events += FIRST, tree.copy(step.reward), tree.copy(step.discount), False
             observations.add(place, step.observation, step.info, env.last_ids)
-        observed = observations.finish()
-        context = ActionContext(self.layout, observed.batch, len(observed.ids))
-        for place_in_context, place in enumerate(seeds):
-            self.contexts[place], self.places_in_context[place] = context, place_in_context
-        return _outcome(events, observed)
+        return _outcome(events, observations.finish(), None, self._turns())
 
-    def check(self, actions: Actions) -> None:
-        """Read every env's actions and drop them, so that one bad action is refused before any env moves."""
+    def _turns(self) -> bytearray:
+        return bytearray([env._has_turn for env in self.envs])
+
+    def check(self, actions: Actions, context: ActionContext, waiting: list[bool]) -> None:
+        """Read every env's actions and drop them, so that an illegal one is refused before any env moves."""
         read = 0
         try:
-            for _ in self._read(actions):
+            for _ in self._read(actions, context, waiting):
                 read += 1
         except ActionError as error:
             raise ActionError(f"{self.unit} {self.first + read}: {error}") from None
 
-    def _read(self, actions: Actions) -> Iterator[tuple[Actions, Illegal] | None]:
-        """None for an env that has ended. Each is read only when it is asked for."""
+    def _read(self, actions: Actions, context: ActionContext, waiting: list[bool]) -> Iterator[Any]:
+        """What each env's `_act` takes, or None if it waits for its reset. Each is read only when it is asked for."""
         columns = [(name, items_by_env(values)) for name, values in actions.items()]
-        for env, context, place, ended in zip(
-            self.envs, self.contexts, self.places_in_context, self.ended, strict=True
-        ):
+        for place, env, waits in zip(count(), self.envs, waiting):
             given = {}
             for name, items in columns:
                 given[name] = next(items)
-            if ended:
+            if waits:
                 yield None
-            else:
+            elif env._has_turn:
                 yield env._action_reader.read(given, context, place, env.last_ids, env.on_illegal == "raise")
+            else:
+                yield {}, {}
 
-    def step(self, given: Actions) -> Outcome:
+    def step(self, given: Actions, context: ActionContext, waiting: list[bool]) -> Outcome:
         """Play actions that are known to fit."""
         events: list[Any] = []
         observations, finals = self.collector(self, len(self.envs)), None
-        lengths, out_of_time, max_length, same_step = self.lengths, [], self.max_episode_steps, self.same_step
-        for place, env, actions in zip(count(), self.envs, _read_ahead(self._read(given))):
+        lengths, out_of_time, max_length, at_once = self.lengths, [], self.max_episode_steps, self.restarts_at_once
+        for place, env, actions in zip(count(), self.envs, _read_ahead(self._read(given, context, waiting))):
             if actions is None:
                 step, length = env._begin(None, None), 0
             else:
@@ -186,21 +178,16 @@ class Group:
             events += step_type, reward, discount, truncated
             if length >= max_length:
                 out_of_time.append(place)
-            if same_step and (step_type == _LAST or length >= max_length):
+            if at_once and (step_type == _LAST or length >= max_length):
                 finals = finals or self.collector(self, len(lengths) // 4)
                 finals.add(place, raw, info, env.last_ids)
                 step, length = env._begin(None, None), 0
                 raw, info = step.observation, step.info
             lengths[place] = length
             observations.add(place, raw, info, env.last_ids)
-        outcome = _outcome(events, observations.finish(), finals.finish() if finals else None)
-        _, terminations, truncations = outcome.flags
+        outcome = _outcome(events, observations.finish(), finals.finish() if finals else None, self._turns())
         if out_of_time:
-            truncations[out_of_time] = True
-        if not same_step:
-            self.ended = (terminations | truncations).tolist()
-        self.contexts = [ActionContext(self.layout, outcome.observed.batch, len(observations.ids))] * len(lengths)
-        self.places_in_context = [*range(len(lengths))]
+            outcome.flags[2][out_of_time] = True
         return outcome
 
     def call(self, name: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> list[object]:

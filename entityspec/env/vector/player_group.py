@@ -5,6 +5,7 @@ from typing import Any
 
 from entityspec import tree
 from entityspec.env.actions import Actions
+from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
 from entityspec.env.multi_player import ByPlayer
 from entityspec.env.vector.group import Collector, Group, Outcome, items_by_env
@@ -32,8 +33,11 @@ class PlayerGroup(Group):
     def reset(self, seeds: dict[int, int | None], options: Options | None) -> Outcome:
         return self._by_slot(super().reset(seeds, options))
 
-    def step(self, given: Actions) -> Outcome:
-        return self._by_slot(super().step(given))
+    def step(self, given: Actions, context: ActionContext, waiting: list[bool]) -> Outcome:
+        return self._by_slot(super().step(given, context, waiting))
+
+    def _turns(self) -> bytearray:
+        return bytearray([player in game.last_acting for game in self.envs for player in self.players])
 
     def _by_slot(self, outcome: Outcome) -> Outcome:
         (moved, terminated, truncated), size = outcome.flags, len(self.players)
@@ -41,16 +45,14 @@ class PlayerGroup(Group):
             pair and (_end_to_end(pair[0]), _end_to_end(pair[1])) for pair in (outcome.moves, outcome.restart)
         )
         flags = moved.repeat(size), terminated.repeat(size), truncated.repeat(size)
-        return Outcome(flags, moves, restart, outcome.observed, outcome.finals)
+        return outcome._replace(flags=flags, moves=moves, restart=restart)
 
-    def _read(self, actions: Actions) -> Iterator[tuple[ByPlayer, ByPlayer] | None]:
+    def _read(self, actions: Actions, context: ActionContext, waiting: list[bool]) -> Iterator[Any]:
         columns, players = [(name, items_by_env(values)) for name, values in actions.items()], self.players
-        for game, context, place, ended in zip(
-            self.envs, self.contexts, self.places_in_context, self.ended, strict=True
-        ):
+        for place, (game, waits) in enumerate(zip(self.envs, waiting, strict=True)):
             chosen: ByPlayer = {}
             illegal: ByPlayer = {}
-            acting, slot = () if ended else game.last_acting, place * len(players)
+            acting, slot = () if waits else game.last_acting, place * len(players)
             for player in players:
                 given = {}
                 for name, items in columns:
@@ -58,7 +60,7 @@ class PlayerGroup(Group):
                 if player in acting:
                     game._read(player, given, context, slot, chosen, illegal)
                 slot += 1
-            yield None if ended else (chosen, illegal)
+            yield None if waits else (chosen, illegal)
 
 
 def _end_to_end(by_game: Array) -> Array:

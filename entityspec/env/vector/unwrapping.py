@@ -28,6 +28,7 @@ class Traits(NamedTuple):
     players: tuple[str, ...] | None
     keep: Mapping[str, list[str]] | None  # of a `FilterEntities`
     own_action_space: Space[Any] | None  # of an outside env, under an `EncodeEntities` with no actions
+    can_sit_out: bool = False
 
 
 def unwrap(env: Any) -> tuple[EntityEnv, Traits]:
@@ -40,7 +41,7 @@ def unwrap(env: Any) -> tuple[EntityEnv, Traits]:
         return _OutsideGame(env), Traits(env.entity_spec, None, keep, own_action_space)
     players = env.players if isinstance(env, MultiPlayerEnv) else None
     require_bare(env, MultiPlayerEnv if players else EntityEnv, "EntityVectorEnv", _REMEDY)
-    return env, Traits(env.entity_spec, players, keep, None)
+    return env, Traits(env.entity_spec, players, keep, None, env.can_sit_out)
 
 
 class _OwnActionReader:

@@ -15,22 +15,21 @@ from entityspec.env.actions import Actions
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
 from entityspec.env.filtering import Filter
+from entityspec.env.infos import spread, spread_infos
 from entityspec.env.makers import Env
-from entityspec.env.multi_player import SITS_OUT
+from entityspec.env.record import SeparateStates
 from entityspec.env.time_step import Info
+from entityspec.env.vector.autoreset import Autoreset
 from entityspec.env.vector.base import (
     MAX_ENVS,
     BaseVectorEnv,
     Seeds,
     VectorStep,
-    check_autoreset_mode,
     check_time_limit,
     different_reward_shapes,
 )
 from entityspec.env.vector.group import Group, Observed, Outcome, Rules
-from entityspec.env.vector.infos import spread, spread_infos
 from entityspec.env.vector.player_group import PlayerGroup
-from entityspec.env.vector.states import SeparateStates
 from entityspec.env.vector.unwrapping import OWN_ACTION, Traits, unwrap
 from entityspec.env.vector.workers import InProcess, Workers
 from entityspec.errors import ActionError, SpecError, show
@@ -71,19 +70,20 @@ class EntityVectorEnv(BaseVectorEnv):
     ) -> None:
         self.closed = True  # until there is something to close; Gymnasium may close an env that failed to start
         makers = _makers(make_env, num_envs)
-        size, mode, time_limit = len(makers), check_autoreset_mode(autoreset_mode), check_time_limit(max_episode_steps)
+        size, rules = len(makers), Rules(Autoreset(autoreset_mode, 0).is_immediate, check_time_limit(max_episode_steps))
         groups = 1 if workers == 0 else min(check_count(workers, "workers, if not 0,", MAX_ENVS), size)
         self._games = [slice(*ends) for ends in pairwise(size * part // groups for part in range(groups + 1))]
-        make_groups = [partial(_group, makers[part], part.start, Rules(mode, time_limit)) for part in self._games]
+        make_groups = [partial(_group, makers[part], part.start, rules) for part in self._games]
         self._groups = Workers(make_groups) if workers else InProcess(make_groups[0])
         try:
             descriptions = self._call_all("describe")
             _, self.metadata, self.render_mode = descriptions[0]
-            traits = _common([each for traits, _, _ in descriptions for each in traits])
+            all_traits = [each for traits, _, _ in descriptions for each in traits]
+            traits, self.can_sit_out = _common(all_traits), any(each.can_sit_out for each in all_traits)
             self._filter = None if traits.keep is None else Filter(traits.spec, traits.keep)
             self.players, self.num_games, self._seats = traits.players, size, len(traits.players or [None])
             spec = self._filter.spec if self._filter else traits.spec
-            super().__init__(spec, size * self._seats, padded=padded, autoreset_mode=mode)
+            super().__init__(spec, size * self._seats, padded=padded, autoreset_mode=autoreset_mode)
         except BaseException:
             self._groups.close()
             raise
@@ -136,9 +136,6 @@ class EntityVectorEnv(BaseVectorEnv):
             raise ActionError(f"reset_mask has only some players of game {split[0]} (give all of its slots, or none)")
         return chosen
 
-    def _not_acting(self) -> Array:
-        return self._ended | self.last_states.infos.get(f"_{SITS_OUT}", False) if self.players else self._ended
-
     def _reset_envs(self, chosen: Array, seeds: Seeds, options: Options | None) -> tuple[VectorStep, Info]:
         if isinstance(seeds, list):
             seeds = seeds[:: self._seats]
@@ -158,8 +155,8 @@ class EntityVectorEnv(BaseVectorEnv):
             observed = tree.take(tree.concatenate([self._observed, observed]), order)
             states = self._states(np.arange(self.num_envs), observed)
         self._observed, self._finals = observed, None
-        nobody = np.zeros(self.num_envs, bool)
-        return VectorStep(states, *self._rewards(nobody, outcomes), nobody, nobody), info
+        nobody, has_turn = np.zeros(self.num_envs, bool), _joined(outcome.has_turn for outcome in outcomes)
+        return VectorStep(states, *self._rewards(nobody, outcomes), nobody, nobody, None, has_turn), info
 
     def _by_name(self, actions: Any) -> Actions:
         if self._has_own_actions:
@@ -169,15 +166,26 @@ class EntityVectorEnv(BaseVectorEnv):
             return actions  # type: ignore[no-any-return]
         return super()._by_name(actions)
 
-    def _check_actions(self, actions: Actions, context: ActionContext) -> list[tuple[Actions]]:
-        arguments = [(actions,)]
+    def _check_actions(self, actions: Actions, context: ActionContext) -> list[tuple[Any, ...]]:
+        read = [] if self._has_own_actions else list(self._read_actions(actions, context))
+        actions = {each.action.name: context.as_given(each.action, each.values) for each in read} or actions
+        waiting = self._autoreset.waiting[:: self._seats].tolist()
+        arguments = [(actions, context, waiting)]
         if len(self._slots) > 1:
-            arguments = [({name: each[part] for name, each in actions.items()},) for part in self._slots]
-        if not self._action_reader.plainly_fit(actions, context):
+            layout, batch = self.entity_spec.layout, self.last_states.batch
+            arguments = [
+                (
+                    tree.take(actions, slots),
+                    ActionContext(layout, tree.take(batch, slots), slots.stop - slots.start),
+                    own,
+                )
+                for slots, own in zip(self._slots, map(waiting.__getitem__, self._games), strict=True)
+            ]
+        if any(each.refused is not None for each in read):  # each env's `on_illegal` says if that is an error
             self._groups.call("check", arguments)
         return arguments
 
-    def _step_envs(self, actions: list[tuple[Actions]]) -> VectorStep:
+    def _step_envs(self, actions: list[tuple[Any, ...]]) -> VectorStep:
         outcomes = self._groups.call("step", actions)
         moved, terminated, truncated = _joined(outcome.flags for outcome in outcomes)
         self._observed = _joined(outcome.observed for outcome in outcomes)
@@ -185,7 +193,8 @@ class EntityVectorEnv(BaseVectorEnv):
         if parts := [outcome.finals for outcome in outcomes if outcome.finals]:
             self._finals = _joined(parts)
             finals = self._states((terminated | truncated).nonzero()[0], self._finals)
-        return VectorStep(states, *self._rewards(moved, outcomes), terminated, truncated, finals)
+        has_turn = _joined(outcome.has_turn for outcome in outcomes)
+        return VectorStep(states, *self._rewards(moved, outcomes), terminated, truncated, finals, has_turn)
 
     def _rewards(self, moved: Array, outcomes: list[Outcome]) -> tuple[Array, Array]:
         """Rewards and discounts. Restarts take the dtypes and shape of real steps, once there has been one."""

@@ -3,34 +3,30 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from entityspec.env.turns import GAME_STEPS
 from entityspec.errors import RecordingError, show
 from entityspec.recording import Writer
 from entityspec.recording.format.description import Schema
 from entityspec.recording.paths import local_path
-from entityspec.recording.recorders.game_episodes import run_all
-from entityspec.recording.writing.open_file import Options
-from entityspec.spec import Spec
+from entityspec.recording.writing.options import RecordOptions
 
 
 class AgentWriters:
     """Opens each group's writer when its first agent comes. `paths` has the groups' folders so far."""
 
     def __init__(
-        self,
-        env: Any,
-        path: str | os.PathLike[str],
-        group: Callable[[Any], str] | None,
-        entity_spec: Spec | None,
-        options: Options,
+        self, env: Any, path: str | os.PathLike[str], group: Callable[[Any], str] | None, options: RecordOptions
     ) -> None:
         self.env, self.path, self.closed = env, local_path(path), False
         self.paths: dict[str, Path] = {}
-        env_id = options.env_id or getattr(env, "metadata", {}).get("name")
-        self._options: dict[str, Any] = options._asdict() | {"entity_spec": entity_spec, "env_id": env_id}
+        env_id = options.get("env_id") or getattr(env, "metadata", {}).get("name")
+        metadata = {GAME_STEPS: True, **(options.get("metadata") or {})}
+        self._options: dict[str, Any] = {**options, "env_id": env_id, "metadata": metadata}
         self._writers: dict[str, Writer] = {}
         self._descriptions: dict[tuple[int, int], tuple[bytes, Any]] = {}
         self._group_descriptions: dict[str, bytes] = {}
@@ -58,8 +54,9 @@ class AgentWriters:
             )
         if group not in self._writers:
             folder = self.path / (quote(group, safe="").replace(".", "%2E") or "%")  # always one name, inside path
-            pair = self.env.observation_space(agent), self.env.action_space(agent)
-            self._writers[group], self.paths[group] = Writer(folder, *pair, **self._options), folder
+            spaces = {"observation_space": self.env.observation_space, "action_space": self.env.action_space}
+            own = {name: space(agent) for name, space in spaces.items() if self._options.get(name) is None}
+            self._writers[group], self.paths[group] = Writer(folder, **self._options | own), folder
         return self._writers[group]
 
     def require_open(self) -> None:
@@ -68,7 +65,9 @@ class AgentWriters:
 
     def close(self) -> None:
         self.closed = True
-        run_all([writer.close for writer in self._writers.values()])
+        with ExitStack() as stack:  # which closes them all, whatever fails
+            for writer in self._writers.values():
+                stack.callback(writer.close)
 
 
 def _stem(agent: Any) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 from gymnasium import Space
 
 from entityspec import env, tree
-from entityspec.env.fixed_actions import DiscreteAction, FixedActions
+from entityspec.env.fixed_actions import FixedActions, fixed_actions_of
 from entityspec.errors import RecordingError, SpecError, show
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.columns import START, STATE, STEP, Leaf, NumbersColumn, RecordsColumn
@@ -77,10 +76,7 @@ class Schema:
     def fixed_actions(self) -> FixedActions | None:
         """How a padded or flat recording holds the spec's own actions, with `discrete=True` or without."""
         if self.spec is not None and self.spec.actions and self.form != "ragged":
-            for form in (FixedActions, DiscreteAction):
-                with suppress(SpecError):  # few specs allow `discrete=True`
-                    if _same_space((actions := form(self.spec)).space(), self.action_space):
-                        return actions
+            return fixed_actions_of(self.spec, lambda space: _same_space(space, self.action_space))
         return None
 
     def ragged(self, observations: Any) -> Any:

@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entityspec.encoding.ragged import ranges
+from entityspec.env.turns import GAME_STEPS, SITS_OUT
 from entityspec.recording.reading import draws
 from entityspec.recording.reading.catalog import Catalog, Positions
 from entityspec.recording.reading.disk import Request
 from entityspec.recording.reading.infos import Infos
 from entityspec.spec.arrays import Array
-
-SITS_OUT = "sits_out"
-GAME_STEPS = "game_steps"  # in the metadata of a writer that stores a step for each decision
 
 
 def where_marks_count(catalog: Catalog, episodes: Positions) -> NDArray[np.bool_]:

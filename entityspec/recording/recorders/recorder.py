@@ -1,96 +1,58 @@
 """Recording one Gymnasium env."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn, SupportsFloat
+from collections.abc import Mapping
+from typing import Any, SupportsFloat, Unpack
 
 import gymnasium
-import numpy as np
-from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
-from numpy.typing import DTypeLike
 
 from entityspec import tree
-from entityspec.env.multi_player import players_of
+from entityspec.env.adapters.single import EnvAdapter
 from entityspec.errors import RecordingError
 from entityspec.recording.format.values import EMPTY, Unstorable
-from entityspec.recording.recorders.recorded_env import RecordedEnv, layers_of, wrong_kind_of_env
-from entityspec.recording.writing.episode_writer import EpisodeWriter
-from entityspec.recording.writing.open_file import Options
-from entityspec.recording.writing.snapshots import Transform
-from entityspec.spec import Spec
+from entityspec.recording.recorders.opening import check_arguments, open_writer
+from entityspec.recording.recorders.seats import Extras, Seat, Start
+from entityspec.recording.recorders.session import Recording, Session
+from entityspec.recording.writing.options import RecordOptions
 
 StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
-class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds every episode of `env` to the dataset in the folder `path`. The options are those of `Writer`.
+class GymnasiumRecording(Recording, gymnasium.Wrapper[Any, Any, Any, Any]):  # type: ignore[misc]
+    """What the recorders of one env and of one game share."""
 
-    A finished episode is written, though not fsynced, before `step` returns. Closing the recorder closes the env.
-    """
-
-    def __init__(
-        self,
-        env: gymnasium.Env[Any, Any],
-        path: str | os.PathLike[str],
-        *,
-        observation_space: Space[Any] | None = None,
-        action_space: Space[Any] | None = None,
-        entity_spec: Spec | None = None,
-        infos: bool = True,
-        ids: bool | None = None,
-        info_space: Mapping[Any, Space[Any]] | None = None,
-        optional_infos: Iterable[object] = (),
-        transform: Transform | None = None,
-        reward_dtype: DTypeLike | None = None,
-        metadata: Mapping[Any, object] | None = None,
-        env_id: str | None = None,
-        env_spec: EnvSpec | dict[str, Any] | bool = True,
-        keep_keywords: Iterable[str] = (),
-        fsync: bool = False,
-    ) -> None:
-        if not isinstance(env, gymnasium.Env):
-            raise wrong_kind_of_env(env, "gymnasium.Env")
-        if players_of(env):
-            raise wrong_kind_of_env(env, "env of one player")
+    def __init__(self, env: gymnasium.Env[Any, Any], path: str | os.PathLike[str], options: RecordOptions) -> None:
         super().__init__(env)
-        options = Options(
-            infos,
-            ids,
-            info_space,
-            optional_infos,
-            transform,
-            reward_dtype,
-            metadata,
-            env_id,
-            env_spec,
-            fsync,
-            keep_keywords,
-        )
-        self._recorded = RecordedEnv(env, path, observation_space, action_space, entity_spec, options)
-        self.writer = self._recorded.writer
-        self._snapshots = self.writer.snapshots.for_another_thread()
-        self._knows_more = self._recorded.entities is not None or self.writer.schema.spec is not None
-        self._autoreset: Any = next(
-            (layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.Autoreset)), None
-        )
-        self._careful = self._autoreset is not None or self.writer.transform is not None
-        self._episode, self._was_reset = self.writer.new_episode(), False
-        self._was_cut = False  # whether only the transform has ended the episode
-        # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
-        self._is_behind = False
+        self._adapter = adapter = EnvAdapter(env, options.get("ids"))
+        spaces: list[Any] = [env.observation_space, env.action_space]
+        spaces = [space[adapter.players[0]] for space in spaces] if adapter.players else spaces
+        self.writer = writer = open_writer(adapter, path, spaces, adapter.players, options)
+        self._session = Session(writer, lambda player: writer, adapter)
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """That of the env: making another from it should not record into the same place."""
-        return self.env.spec
+        return self.env.spec  # type: ignore[no-any-return]
+
+
+class Recorder(GymnasiumRecording):
+    """What `record` gives for one env. A finished episode is written, though not fsynced, before `step` returns."""
+
+    def __init__(
+        self, env: gymnasium.Env[Any, Any], path: str | os.PathLike[str], **options: Unpack[RecordOptions]
+    ) -> None:
+        check_arguments("Recorder", env, options)
+        super().__init__(env, path, options)
+        self._seat = Seat(self._session.writer_of, Start())
+        self._snapshots = self.writer.snapshots.for_another_thread()
+        self._is_simple = self._adapter.autoreset is None and self.writer.transform is None
+        self._is_quick = False  # whether the next step can go straight into the open episode
 
     @property
     def episode_id(self) -> str | int | None:
         """The id of the episode in progress, or of the one that has just ended."""
-        return self._episode.id if self._was_reset else None
+        return None if self._seat.episode is None else self._seat.episode.id
 
     def reset(
         self,
@@ -101,119 +63,53 @@ class Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
         """Reset the env and begin an episode, whose `episode_id` is random by default."""
-        self._is_behind = True
-        episode = self._renew(episode_id)
-        kept_options = options and tree.copy(options)  # envs pop and edit their options
-        metadata = None if metadata is None else tree.copy(metadata)
-        observation, info = result = self.env.reset(seed=seed, options=options)
-        try:
-            episode.begin(observation, info, self._recorded.ids(observation), seed, kept_options, metadata)
-        except BaseException as error:
-            self._abandon(error)
-        self._is_behind = False
+        session = self._session
+        start = Start(episode_id, seed, options and tree.copy(options), metadata and tree.copy(metadata))
+        with session.call(start):
+            session.end_episodes()
+            self._seat = session.seats[None] = seat = Seat(session.writer_of, start)
+            result: tuple[Any, dict[str, Any]] = self.env.reset(seed=seed, options=options)
+            record = self._adapter.of_reset(*result)
+            self._is_quick = self._is_simple and record.acting
+            session.attempt(seat.show, record)
         return result
 
-    def step(self, action: object, extras: Mapping[Any, object] | None = None) -> StepResult:
+    def step(self, action: object, extras: Extras = None) -> StepResult:
         """Step the env. `extras` is plain data to keep beside the action, such as the policy's logits."""
-        episode, snapshots = self._episode, self._snapshots
-        if self._is_behind or self._careful or not episode.rows:
-            return self._step_carefully(action, extras)
+        # This does what `_step_in_full` would with a usual step, in a third of the time.
+        session, adapter, episode, snapshots = self._session, self._adapter, self._seat.episode, self._snapshots
+        if session.is_behind or not self._is_quick or episode is None or not episode.rows:
+            return self._step_in_full(action, extras)
         try:  # beforehand, as envs clip actions in place
             frozen_action = snapshots.action(action)
             packed_extras = EMPTY if extras is None else snapshots.extras(extras)
         except Unstorable:
-            return self._step_carefully(action, extras)
-        position = self._recorded.refusals.position() if self._knows_more else None
-        self._is_behind = True
+            return self._step_in_full(action, extras)
+        position, session.is_behind = adapter.game and adapter.position(), True
         try:
-            result = self.env.step(action)
+            result: StepResult = self.env.step(action)
         except BaseException as error:
-            self._after_env_error(error, position)
+            session.settle(error, position)
             raise
         try:
-            if self._knows_more:
-                episode.record(snapshots, frozen_action, packed_extras, *self._more(result))
-            else:
+            if adapter.game is None:
                 episode.record(snapshots, frozen_action, packed_extras, result, None, None)
+            else:
+                observation, info, ids, reward, discount, terminated, truncated, *_ = adapter.of_step(*result)
+                typed = observation, reward, terminated, truncated, info
+                episode.record(snapshots, frozen_action, packed_extras, typed, discount, ids)
         except BaseException as error:
-            self._abandon(error)
-        self._is_behind = False
+            session.is_behind = not isinstance(error, Unstorable | RecordingError)  # a refused episode just ends
+            episode.abandon(error)
+        session.is_behind = False
         return result
 
-    def _after_env_error(self, error: BaseException, position: object) -> None:
-        if self._recorded.refusals.moved_nothing(error, position):
-            self._is_behind = False
-        else:
-            self._episode.close()
-
-    def _abandon(self, error: BaseException) -> NoReturn:
-        """A refused episode waits for a reset. After any other error, the next step starts a new one."""
-        self._episode.last = None
-        try:
-            self._episode.abandon(error)
-        except RecordingError:
-            self._is_behind = False
-            raise
-
-    def _more(self, result: StepResult) -> tuple[StepResult, Any, Any]:
-        """The result, discount and ids, with the env's own reward and discount unless a wrapper overruled them."""
-        source, (observation, reward, terminated, truncated, info) = self._recorded, result
-        if source.entities is None or (time_step := source.entities.last_time_step) is None:
-            return result, None, source.ids(observation)
-        _, typed, discount, _, _, _ = time_step
-        if type(reward) is float and type(typed) is not np.ndarray and float(typed) == reward:
-            result = observation, typed, terminated, truncated, info
-        if not source.is_plain and not np.array_equal(terminated, time_step.terminated):
-            discount = None
-        return result, discount, source.ids(observation)
-
-    def _step_carefully(self, action: Any, extras: Any) -> StepResult:
-        if not self._was_reset:
-            raise RecordingError("step() came before reset(): the recorder must see an episode's start")
-        self.writer.require_open()
-        if self._is_behind or (self._autoreset is not None and self._autoreset.autoreset):
-            # The observation before this step was never seen, or the step is a reset: it is no transition.
-            self._is_behind = True
-            episode = self._renew(None)
-            observation, *_, info = result = self.env.step(action)
-            try:
-                episode.begin(observation, info, self._recorded.ids(observation))
-            except BaseException as error:
-                self._abandon(error)
-            self._is_behind = False
-            return result
-        kept_action, kept_extras = tree.copy(action), tree.copy(extras)
-        position, self._is_behind = self._recorded.refusals.position(), True
-        if (last := self._episode.last) is not None:  # stepping on past an ending
-            metadata = self._episode.where.metadata_of_the_rest() if self._was_cut else None
-            with self.writer.lock:
-                self._renew(None).begin_at(last, metadata=metadata)
-        episode = self._episode
-        was_refused = episode.closed and not self.writer.closed
-        try:
-            observation, reward, terminated, truncated, info = result = self.env.step(action)
-        except BaseException as error:
-            self._after_env_error(error, position)
-            raise
-        try:
-            if not was_refused:
-                (_, reward, *_), discount, ids = self._more(result)
-                episode.step(kept_action, observation, reward, terminated, truncated, info, discount, ids, kept_extras)
-                self._was_cut = episode.last is not None and episode.where is not None and not (terminated or truncated)
-        except BaseException as error:
-            self._abandon(error)
-        self._is_behind = False
+    def _step_in_full(self, action: object, extras: Extras) -> StepResult:
+        kept, adapter = tree.copy((action, extras)), self._adapter
+        with self._session.call():
+            will_move = adapter.will_move()
+            result: StepResult = self.env.step(action)
+            record = adapter.of_step(*result) if will_move else adapter.of_reset(result[0], result[4])
+            self._is_quick = self._is_simple and record.acting
+            self._session.attempt(self._seat.add, record, *kept)
         return result
-
-    def _renew(self, episode_id: str | int | None) -> EpisodeWriter:
-        if self._episode.rows:
-            self._episode.close()
-        self._episode, self._was_reset = self.writer.new_episode(episode_id), True
-        return self._episode
-
-    def close(self) -> None:
-        """Store the episode in progress as incomplete, seal the file, and close the env."""
-        try:
-            self.writer.close()
-        finally:
-            super().close()

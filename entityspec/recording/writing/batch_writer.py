@@ -41,40 +41,35 @@ class BatchWriter:
     An interrupt at any call leaves every step that was added either here or in the file, and not in both.
     """
 
-    def __init__(self, file: OpenFile, size: int) -> None:
+    def __init__(self, file: OpenFile, size: int, errors: list[Exception]) -> None:
         self._file = file
         self.states, self.moves = (
             ColumnLog([each for each in file.schema.leaves if each.unit == unit]) for unit in (STATE, STEP)
         )
-        self.errors: list[Exception] = []
+        self._errors = errors
         self.checks_ids = False  # whether some ids have not been held to their rows yet
         self.is_open = np.zeros(size, bool)  # False once an episode has ended or was refused
         self._steps, self._written, self._ordinals, self._numbers = np.zeros((4, size), np.int64)
         self._flags, self._starts = np.zeros(size, np.uint8), np.full(size, b"", object)
-        self._keys, self._games = np.zeros((2, size, 2), "<u8")
+        self._keys = np.zeros((size, 2), "<u8")
         self.made_up_ids: dict[int, str] = {}  # by env, where an episode's id is needed before its number
-        self._given_ids: dict[bytes, str] = {}  # by key
+        self._given_ids = np.full(size, None, object)
         # The positions in the logs of the steps that wait, by step and env. Rows take memory only once they are used.
         self._state_slots, self._move_slots = np.empty((2, MAX_STEPS + 1, size), np.int64)
         self._key = secrets.randbits(64), secrets.randbits(62)  # a made-up key is this, plus the episode's number
         file.open_episodes[self] = None
 
-    def begin(self, envs: Array, states: Array, starts: Sequence[bytes] | None, games: Array | None) -> None:
-        """Start episodes in these envs, which have none open."""
+    def begin(self, envs: Array, states: Array, starts: Sequence[bytes] | None, ids: dict[int, str | int]) -> None:
+        """Start episodes in these envs, which have none open. Those with `ids`, by env, get this order in the file."""
         self._state_slots[0, envs] = states
         self._steps[envs] = self._written[envs] = self._ordinals[envs] = self._flags[envs] = 0
-        self._numbers[envs] = -1
+        self._numbers[envs], self._given_ids[envs] = -1, None
         self._starts[envs] = b"" if starts is None else np.fromiter(starts, object, len(envs))
-        if games is not None:
-            self._games[envs] = games
+        if ids:
+            self._numbered(named := np.array([*ids]))
+            self._keys[named] = np.frombuffer(b"".join(map(index.key_of, ids.values())), "<u8").reshape(-1, 2)
+            self._given_ids[named] = list(ids.values())
         self.is_open[envs] = True
-
-    def name(self, ids: dict[int, str]) -> None:
-        """Give episodes that have just begun the ids that their starts hold, and this order in the dataset."""
-        envs, keys = np.array([*ids]), list(map(index.key_of, ids.values()))
-        self._numbered(envs)
-        self._keys[envs] = np.frombuffer(b"".join(keys), "<u8").reshape(-1, 2)
-        self._given_ids = dict(zip(keys, ids.values(), strict=True))
 
     def step(self, envs: Array, states: Array, moves: Array, flags: Array) -> None:
         """Add a step to these open episodes, and write those that it ends or that have filled a piece."""
@@ -102,21 +97,17 @@ class BatchWriter:
         """The env's next step, or the first state of its next episode, cannot be stored."""
         step = self._written.item(env) + self._steps.item(env) + 1 if self.is_open[env] else 0
         if not step:
-            self._numbers[env] = -1
+            self._numbers[env], self._given_ids[env] = -1, None
         self.end(np.array([env]))
-        self.errors.append(refusal(self._id_of(env), step, problem, step > 1))
+        self._errors.append(refusal(self._id_of(env), step, problem, step > 1))
 
     def close(self) -> None:
         """End every episode, and raise the first error."""
         with self._file.lock:
             self.end(np.arange(len(self.is_open)))
-            self.raise_errors()
-
-    def raise_errors(self) -> None:
-        if errors := self.errors:
-            self.errors = []
-            for other in errors[1:4]:
-                errors[0].add_note(f"In another env: {other}")
+            errors = self._errors[:]
+            self._errors.clear()
+        if errors:
             raise errors[0]
 
     def tidy(self) -> None:
@@ -178,7 +169,7 @@ class BatchWriter:
             if found:  # only now, as warnings may be set to raise
                 self._file.check.warn(found, self._id_of(envs.item(0)))
         except (RecordingError, Warning) as error:
-            self.errors.append(error)
+            self._errors.append(error)
         except (KeyboardInterrupt, SystemExit):
             output.settle()
             if frame is not None and output.step_frames == frames_before:
@@ -227,7 +218,7 @@ class BatchWriter:
         found = found + file.schema.rewards.inspect(stored_moves[-3], total)
         table = np.zeros(len(envs), PIECE)
         table["episode"], table["key"] = self._numbered(envs), self._keys.take(envs, 0)
-        table["game"], table["ordinal"], table["steps"] = self._games[envs], self._ordinals[envs], counts
+        table["ordinal"], table["steps"] = self._ordinals[envs], counts
         table["flags"] = flags | index.VECTOR_REWARDS if rewards.ndim > 1 else flags
         if rewards.ndim == 1:
             with np.errstate(all="ignore"):  # rewards may be infinite
@@ -255,10 +246,9 @@ class BatchWriter:
         file.episode_count += len(new)
         numbers = np.arange(file.episode_count - len(new), file.episode_count)
         self._keys[new, 0], self._keys[new, 1], self._numbers[new] = self._key[0], numbers + self._key[1], numbers
-        for env in new.tolist() if self.made_up_ids else ():
-            self._keys[env] = np.frombuffer(index.key_of(self.made_up_ids[env]), "<u8")
         return self._numbers[envs]
 
-    def _id_of(self, env: int) -> str:
+    def _id_of(self, env: int) -> str | int:
         self._numbered(np.array([env]))
-        return self._given_ids.get(key := self._keys[env].tobytes(), key.hex())
+        given: str | int | None = self._given_ids[env]
+        return self._keys[env].tobytes().hex() if given is None else given
