@@ -1,6 +1,6 @@
 """Driving envs: with a policy, or through ragged batches whatever their wrappers, padding and autoreset mode."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,15 @@ from entityspec import tree
 from entityspec.encoding.forms import as_batch
 from entityspec.env.actions import Actions
 from entityspec.env.adapters.vector import VectorAdapter
+from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
 from entityspec.env.fixed_actions import fixed_actions_of
+from entityspec.env.makers import Env
 from entityspec.env.record import BatchRecord, States
 from entityspec.env.slot_policies import WithExtras
 from entityspec.env.spaces import action_space
+from entityspec.env.vector.vector_env import EntityVectorEnv
 from entityspec.errors import SpecError, note_origin, show
 from entityspec.spec.spec import Spec
 
@@ -59,6 +62,16 @@ class Driver:
         if not (is_ragged or self._fixed):
             raise SpecError(f"{show(envs)} does not take the actions of its spec (leave out what changes them)")
         self._context: Any = None
+
+    @property
+    def games(self) -> Sequence[Env | None] | BatchEnv:
+        """What a policy that reads its game gets: a `BatchEnv`, or each slot's game, or None if it is out of reach."""
+        if isinstance(inner := self.envs.unwrapped, BatchEnv):
+            return inner
+        if not isinstance(inner, EntityVectorEnv) or inner.workers:
+            return [None] * self.size
+        games = inner.get_attr("unwrapped")
+        return [games[number] for number in inner.slot_games]
 
     def reset(self, seed: int | None = None, options: Options | None = None) -> BatchRecord:
         """Start new episodes."""

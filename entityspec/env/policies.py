@@ -6,7 +6,9 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import unquote
 
 import gymnasium
 import numpy as np
@@ -23,7 +25,7 @@ from entityspec.env.time_step import MID
 from entityspec.errors import SpecError, show
 from entityspec.spec.spec import Spec
 
-__all__ = ["SEEDS", "BoundPolicy", "GivenPolicy", "OnePolicy", "Policy", "WithExtras", "require_call"]
+__all__ = ["PLAYERS_FOLDER", "SEEDS", "BoundPolicy", "GivenPolicy", "OnePolicy", "Policy", "WithExtras", "require_call"]
 
 
 class Remembering(Protocol):
@@ -35,6 +37,8 @@ class Remembering(Protocol):
 OnePolicy: TypeAlias = Callable[..., object] | Remembering | str | os.PathLike[str]
 GivenPolicy: TypeAlias = OnePolicy | Mapping[str, OnePolicy]
 BoundPolicy: TypeAlias = Callable[[Any], object]  # a function of the observation alone
+
+PLAYERS_FOLDER = "players"  # in the folder of a run in which each player trained a policy of its own
 
 _BUILT_IN = ("random", "scripted")
 _SUPPLIED = ("self", "game", "env", "rng")
@@ -57,12 +61,15 @@ class Policy:
 
     def __init__(self, given: GivenPolicy, *, extras: bool = False) -> None:
         self.given, self._extras = given, extras
-        self._by_player: dict[str, Policy] | None = None
+        self.by_player: dict[str, Policy] | None = None
         self._function: Any = None
         self._before: list[str] = []  # the parameters that we fill in, before the observation and after it
         self._after: list[str] = []
+        if isinstance(given, str | os.PathLike) and given not in _BUILT_IN:
+            folders = Path(os.path.expanduser(given)).glob(f"{PLAYERS_FOLDER}/*/")
+            given = {unquote(each.name): each for each in folders} or given
         if isinstance(given, Mapping):
-            self._by_player = {name: Policy(each, extras=extras) for name, each in given.items()}
+            self.by_player = {name: Policy(each, extras=extras) for name, each in given.items()}
         elif not (isinstance(given, str) and given in _BUILT_IN):
             self._function = _resolved(given)
             if hasattr(self._function, "for_episode"):
@@ -71,6 +78,11 @@ class Policy:
                 require_call(begin, "policy's method", "only game, env or rng", 0, *self._after)
             else:
                 self._before, self._after = _supplied_parameters(self._function)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether it, or the policy of any of its players, gains from playing many slots at once."""
+        return hasattr(self._function, "for_slots") or any(each.is_batched for each in (self.by_player or {}).values())
 
     def for_env(self, env: Env | BatchEnv) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
@@ -82,7 +94,7 @@ class Policy:
 
     def for_players(self, env: Env, players: Sequence[str]) -> Callable[[int], dict[str, BoundPolicy]]:
         """Like `for_env`, with a function of its own view for each of these players of a game."""
-        policies = dict.fromkeys(players, self) if self._by_player is None else self._by_player
+        policies = dict.fromkeys(players, self) if self.by_player is None else self.by_player
         if policies.keys() != set(players):
             raise SpecError(f"there are policies for {show(list(policies))}: expected one for each of {list(players)}")
         sampler = partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
@@ -92,8 +104,8 @@ class Policy:
         """This one policy for any slots of a vector env. `games` has each slot's env, or None if it is in a worker."""
         size = games.num_envs if isinstance(games, BatchEnv) else len(games)
         rng = np.random.default_rng(_own_seed(seed))
-        if self._by_player is not None:
-            raise SpecError(f"there are policies for {show(list(self._by_player))}: expected one policy")
+        if self.by_player is not None:
+            raise SpecError(f"there are policies for {show(list(self.by_player))}: expected one policy")
         if self._function is None and self.given == "random":
             return RandomSlots(spec, size, rng)
         if hasattr(self._function, "for_slots"):
@@ -110,8 +122,8 @@ class Policy:
     def _for_one(self, env: Env | BatchEnv, sampler: Callable[[int], BoundPolicy]) -> Callable[[int], BoundPolicy]:
         if self._function is not None:
             return partial(self._bound, env)
-        if self._by_player is not None:
-            raise SpecError(f"there are policies for {show(list(self._by_player))}, but one player (give one policy)")
+        if self.by_player is not None:
+            raise SpecError(f"there are policies for {show(list(self.by_player))}, but one player (give one policy)")
         if self.given == "random":
             return sampler
         if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):

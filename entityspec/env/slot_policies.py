@@ -7,13 +7,11 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.encoder import Batch
-from entityspec.encoding.ragged import Ragged, ranges
-from entityspec.env.actions import ActionReader, Actions
+from entityspec.encoding.ragged import ranges
+from entityspec.env.actions import ActionReader, Actions, read_batch
 from entityspec.env.context import ActionContext
 from entityspec.env.sampling import legal_actions
-from entityspec.errors import ActionError, show
-from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array, as_array, is_numeric
+from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
 
 SEEDS = 2**32  # some envs hand their seed to libraries that take no more
@@ -53,8 +51,7 @@ def join_actions(spec: Spec, observations: Batch, size: int, parts: Sequence[tup
     for name, action in spec.layout.actions.items():
         offsets = context.actor_offsets(action)
         given = [part[name].values if action.actors else part[name] for _, part in parts]
-        # The dtype must lose nothing, so that the env judges what the policies gave.
-        values = np.full((offsets[-1], *action.shape), action.filler(), np.result_type(action.dtype, *given))
+        values = np.full((offsets[-1], *action.shape), action.filler(), action.dtype)
         for (slots, _), each in zip(parts, given, strict=True):
             values[ranges(offsets[slots], offsets[slots + 1] - offsets[slots])] = each
         joined[name] = context.as_given(action, values)
@@ -115,24 +112,8 @@ class SlotBySlot:
 
 
 def _as_batch(spec: Spec, observations: Batch, size: int, actions: Any) -> Actions:
-    """Actions that may be lists with an item for each slot, as arrays and `Ragged`. The env checks their values."""
+    """Actions that may be lists with an item for each slot, checked, as arrays and `Ragged`."""
     ActionReader(spec.layout).check_names(actions)
     context = ActionContext(spec.layout, observations, size)
-    return {
-        name: context.as_given(action, _entries(action, actions[name], context.actor_offsets(action)))
-        for name, action in spec.layout.actions.items()
-    }
-
-
-def _entries(action: ActionLayout, given: Any, offsets: Array) -> Array:
-    if not action.actors:
-        values, fits = as_array(given), True
-    else:
-        rows = given if isinstance(given, Ragged) else Ragged.from_arrays(given)
-        values, fits = rows.values, np.array_equal(rows.offsets, offsets)
-    if fits and not offsets[-1]:
-        return np.empty((0, *action.shape), action.dtype)
-    if not (fits and is_numeric(values) and values.shape == (offsets[-1], *action.shape)):
-        each = " and ".join(action.actors) or "env"
-        raise ActionError(f"a policy gave {action.name} = {show(given)}: expected an entry for each {each}")
-    return values
+    entries = read_batch(spec.layout, actions, context, np.ones(size, bool), lambda slot: "a policy's action: ")
+    return {each.action.name: context.as_given(each.action, each.values) for each in entries}

@@ -57,22 +57,22 @@ def test_each_slot_has_a_memory_of_its_own_until_it_is_forgotten():
 
 
 def test_the_actions_of_several_policies_are_joined_by_slot():
-    def half(observation):
-        return {"say": 0.5, "go": [8] * len(observation["unit"])}
+    def fixed(observation):
+        return {"say": 5, "go": [8] * len(observation["unit"])}
 
     parts = [
         (slots, Policy(given).for_slots(SPEC, [None] * 4, 0).act(BATCH, slots).action)
-        for given, slots in [(Counter(), np.array([1, 3])), (half, np.array([0]))]
+        for given, slots in [(Counter(), np.array([1, 3])), (fixed, np.array([0]))]
     ]
     joined = join_actions(SPEC, BATCH, 4, parts)
-    assert joined["say"].tolist() == [0.5, 0, 0, 0]  # so that the env still refuses it
+    assert joined["say"].tolist() == [5, 0, 0, 0]
     assert [each.tolist() for each in joined["go"]] == [[8], [], [0, 0, 0], [2, 2]]
 
 
 def test_a_policy_for_slots_is_refused_what_it_cannot_do():
     with pytest.raises(es.SpecError, match="workers=0"):
         Policy("scripted").for_slots(SPEC, [None] * 4, 0)
-    with pytest.raises(es.ActionError, match="an entry for each unit"):
+    with pytest.raises(es.ActionError, match="a policy's action: go"):
         Policy(lambda observation: {"say": 0, "go": [0]}).for_slots(SPEC, [None] * 4, 0).act(BATCH, np.arange(4))
 
 

@@ -75,6 +75,7 @@ class EntityVectorEnv(BaseVectorEnv):
         self._games = [slice(*ends) for ends in pairwise(size * part // groups for part in range(groups + 1))]
         make_groups = [partial(_group, makers[part], part.start, rules) for part in self._games]
         self._groups = Workers(make_groups) if workers else InProcess(make_groups[0])
+        self.workers = groups if workers else 0
         try:
             descriptions = self._call_all("describe")
             _, self.metadata, self.render_mode = descriptions[0]
