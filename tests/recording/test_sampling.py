@@ -321,3 +321,11 @@ def test_padded_actions_are_those_that_pad_entities_takes(tmp_path, name):
     data = es.open_dataset(tmp_path)
     assert_same(data.sample(1, padded=True).actions, tree.map(lambda leaf: leaf[None], given))
     assert_same(data.sample_windows(1, 1, padded=True).actions, tree.map(lambda leaf: leaf[None, None], given))
+
+
+def test_loading_keeps_nothing_for_each_empty_dict(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 4096)
+    data = write(tmp_path, [{"rewards": np.ones(600)}, {"rewards": [1], "extras": [{"value": 2}]}]).load()
+    assert data._memory._columns["infos"].packed.strides == (0,)
+    batch = pickle.loads(pickle.dumps(data)).transitions([599, 600])
+    assert (list(batch.next_infos), list(batch.extras)) == ([{}, {}], [{}, {"value": 2}])

@@ -167,7 +167,7 @@ def read_inline(leaf: Leaf, sources: Iterable[Frame], rows: Array | None = None)
     has another form than the others or is malformed. `LeafReader` must then read them, or say what is wrong.
     """
     form, width = None, leaf.row_bytes
-    data, lengths, total = bytearray(), bytearray(), 0
+    parts, lengths, total = [], bytearray(), 0
     try:
         for frame in sources:
             count = frame.counts[leaf.unit]
@@ -187,10 +187,10 @@ def read_inline(leaf: Leaf, sources: Iterable[Frame], rows: Array | None = None)
                 count = sum(counts)
             if len(part) != count * width:
                 return None
-            data += part
+            parts.append(part)
         if leaf.is_records:
-            return _records(bytes(data), lengths, rows)
-        found = leaf.view([form, data, lengths], total)
+            return _records(b"".join(parts), lengths, rows)
+        found = leaf.view([form, bytearray().join(parts), lengths], total)
     except values.MALFORMED:
         return None
     return found if rows is None else tree.take(found, rows)

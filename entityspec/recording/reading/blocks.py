@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.ragged import offsets_of, ranges
-from entityspec.recording.format.columns import STEP
+from entityspec.recording.format.columns import STATE, STEP
 from entityspec.recording.format.description import FIELDS
 from entityspec.recording.format.steps import Frame, default_discounts, read_inline
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
+from entityspec.recording.reading.infos import Infos
 
 HELD_BYTES = 1 << 25  # in the frames of one block, which also hold fields and episodes that it does not want
 
@@ -52,9 +53,9 @@ class Block:
     def read_leaves(self, name: str, keys: Keys = None) -> list[Any]:
         """The values of each leaf of one of `FIELDS`."""
         catalog, unit, numbers = self.catalog, FIELDS[name], self._frame_numbers
-        frames = self.frames = self.frames or catalog.read_frames(dict.fromkeys(numbers))
+        frames = self._read_frames()
         leaves, (starts, stops) = catalog.column(name, keys).leaves, self._runs[unit]
-        if name == "discounts" and all(frame.columns[leaves[0].position] is None for frame in frames.values()):
+        if name == "discounts" and self._lacks(name):
             return [default_discounts(self.steps, self.flags)]
         if unit not in self._rows:
             self._rows[unit] = self._rows_in_frames(unit)
@@ -65,6 +66,15 @@ class Block:
             found = [next(rest) if values is None else values for values in found]
         return found
 
+    def _read_frames(self) -> dict[int, Frame]:
+        self.frames = self.frames or self.catalog.read_frames(dict.fromkeys(self._frame_numbers))
+        return self.frames
+
+    def _lacks(self, name: str) -> bool:
+        """Whether all its frames leave out this field of one column."""
+        position = self.catalog.column(name).leaves[0].position
+        return all(frame.columns[position] is None for frame in self._read_frames().values())
+
     def _rows_in_frames(self, unit: int) -> Positions | None:
         """Where its values lie among those of its frames, end to end. None stands for all of those, in order."""
         offsets, (starts, stops) = offsets_of([frame.counts[unit] for frame in self.frames.values()]), self._runs[unit]
@@ -74,6 +84,8 @@ class Block:
 
     def unpack(self, name: str, keys: Keys = None) -> Any:
         """One of `FIELDS` as a new batch. Observations have only `keys`, and no byte of the others is read."""
+        if name in ("infos", "ids", "extras") and self._lacks(name):
+            return Infos.blank(int(self.steps.sum()) + len(self.steps) * (FIELDS[name] == STATE))
         return self.catalog.assemble(name, self.catalog.column(name, keys), self.read_leaves(name, keys))
 
     def __getitem__(self, name: str) -> Any:

@@ -70,18 +70,33 @@ class Chunk:
         self, data: Steps, read: Callable[[str], Tree], owners: Positions, first_steps: Positions, counts: Positions
     ) -> None:
         self._data, self._schema, self._field = data, schema_of(data), cache(read)
-        self.spec, self.declared, counts = self._schema.spec, declared_actions(data), counts.astype(np.int64)
-        starts, shared = offsets_of(counts + 1)[:-1], (first_steps > 0).astype(np.int64)
-        self._before = ranges(starts, counts)
+        self.spec, self.declared = self._schema.spec, declared_actions(data)
+        self._owners, self._first_steps, self._counts = owners, first_steps, counts.astype(np.int64)
+        self._starts = offsets_of(self._counts + 1)[:-1]
         # A later piece of an episode starts with the state that ended the one before it.
-        self._new = ranges(starts + shared, counts + 1 - shared) if shared.any() else None
-        self.state_keys = owners.repeat(counts + 1 - shared), ranges(first_steps + shared, counts + 1 - shared)
-        self.step_keys = owners.repeat(counts), ranges(first_steps, counts)
+        self._shared = (first_steps > 0).astype(np.int64)
         self._first_pieces = np.flatnonzero(first_steps == 0)
         self.begun: Positions = owners[self._first_pieces]  # the episodes that start here
 
     def __len__(self) -> int:
-        return len(self._before)
+        return int(self._counts.sum())
+
+    @cached_property
+    def step_keys(self) -> tuple[Positions, Positions]:
+        return self._owners.repeat(self._counts), ranges(self._first_steps, self._counts)
+
+    @cached_property
+    def state_keys(self) -> tuple[Positions, Positions]:
+        counts = self._counts + 1 - self._shared
+        return self._owners.repeat(counts), ranges(self._first_steps + self._shared, counts)
+
+    @cached_property
+    def _before(self) -> Positions:
+        return ranges(self._starts, self._counts)
+
+    @cached_property
+    def _new(self) -> Positions | None:
+        return ranges(self._starts + self._shared, self._counts + 1 - self._shared) if self._shared.any() else None
 
     def states(self, name: str) -> Tree:
         """The "observations" as they were recorded, the "infos" or the "ids" of each state."""
@@ -96,7 +111,9 @@ class Chunk:
         return take(self._field("ids"), self._before)  # type: ignore[no-any-return]
 
     def _each_once(self, states: Tree) -> Tree:
-        return states if self._new is None else take(states, self._new)
+        if self._new is None:
+            return states
+        return states[: len(self._new)] if isinstance(states, Infos) and states._are_blank else take(states, self._new)
 
     def starts(self) -> Infos:
         """For each of `begun`, a dict with whichever it has of an id, a seed, options and metadata."""

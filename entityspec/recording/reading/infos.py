@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from entityspec import tree
 from entityspec.errors import RecordingError
-from entityspec.recording.format.values import ABSENT, MALFORMED, look_up_each, unpack, unpack_each
+from entityspec.recording.format.values import ABSENT, EMPTY, MALFORMED, look_up_each, unpack, unpack_each
 from entityspec.spec.arrays import Array
+
+_BLANK = np.array(EMPTY, object)
 
 
 class InfoStream:
@@ -109,8 +111,19 @@ class Infos(InfoStream, Sequence[dict[Any, Any]]):
         return column if self.packed.ndim == 1 else column.reshape(*self.packed.shape, *column.shape[1:])
 
     @classmethod
+    def blank(cls, count: int) -> Infos:
+        """So many empty dicts, which take no memory."""
+        return cls(np.broadcast_to(_BLANK, count))
+
+    @property
+    def _are_blank(self) -> bool:
+        return self.packed.base is _BLANK and self.packed.ndim == 1
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Infos]) -> Infos:
         """The dicts of all `parts`, in order."""
+        if all(part._are_blank for part in parts):
+            return cls.blank(sum(map(len, parts)))
         return cls(np.concatenate([part.packed for part in parts]))
 
     def __len__(self) -> int:
