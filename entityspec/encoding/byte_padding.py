@@ -26,16 +26,17 @@ class BytePadding:
     def __init__(self, fields: Mapping[str, Field], max_counts: Mapping[str, int], dtype: DType | None) -> None:
         self._arguments = fields, max_counts, dtype
         stored = {key: field.dtype if dtype is None else dtype for key, field in fields.items()}
-        if not _is_joinable(fields, max_counts, stored):
+        if not _is_small(fields, max_counts, stored):
             fields = {}  # so that `join` declines everything
         formats = [(stored[key], field.shape) for key, field in fields.items()]
         self.record = np.dtype({"names": list(fields), "formats": formats}, align=True)
-        # For each given array: its key, its dtype, any other dtype to store, the entity that it must be as long as.
-        self._plan: list[tuple[str, DType, DType | None, str | None, _Tails]] = []
-        for key, tails in _tails_of(self.record, fields, set(map(mask_key, max_counts))).items():
-            field = fields[key]
-            owner = field.entities[0] if field.entities and key not in max_counts else None
-            self._plan.append((key, field.dtype, None if stored[key] == field.dtype else stored[key], owner, tails))
+        # For each given array: its key, its dtype, any other dtype to store, the entity that it must be as long as,
+        # and its tails. The mask of an action that several entities share has tails for the rows of each.
+        self._plan: list[tuple[str, DType, DType | None, str | None, _Tails, list[tuple[str, _Tails]]]] = []
+        for key, (*earlier, tails) in _tails_of(self.record, fields, max_counts).items():
+            field, other = fields[key], None if stored[key] == fields[key].dtype else stored[key]
+            owner = field.entities[-1] if field.entities and key not in max_counts else None
+            self._plan.append((key, field.dtype, other, owner, tails, list(zip(field.entities, earlier, strict=False))))
 
     def join(self, given: Any) -> bytearray | None:
         """None unless `given` is one small observation with the very types and shapes that `encode` returns."""
@@ -43,32 +44,42 @@ class BytePadding:
             return None
         parts: list[Any] = []
         try:
-            for key, dtype, stored, owner, tails in self._plan:
+            for key, dtype, stored, owner, tails, earlier in self._plan:
                 array = given[key]
-                if type(array) is not _ndarray or array.dtype != dtype or (owner and len(array) != len(given[owner])):
+                if type(array) is not _ndarray or array.dtype != dtype:
                     return None
+                if owner:
+                    for entity, its_tails in earlier:
+                        rows, array = array[: (count := len(given[entity]))], array[count:]
+                        if len(rows) != count:
+                            return None
+                        parts += (rows if stored is None else rows.astype(stored)), *its_tails[rows.shape]
+                    if len(array) != len(given[owner]):
+                        return None
                 parts.append(array if stored is None else array.astype(stored))
                 parts += tails[array.shape]
             return bytearray().join(parts) or None
-        except (KeyError, TypeError):  # `join` raises TypeError for an array that is not C-contiguous
+        except (LookupError, TypeError):  # `join` raises TypeError for an array that is not C-contiguous
             return None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BytePadding, self._arguments  # a memoryview cannot be pickled
 
 
-def _is_joinable(fields: Mapping[str, Field], max_counts: Mapping[str, int], stored: Mapping[str, DType]) -> bool:
-    """Whether the observation is small, and each array's real rows come first, which they do for one entity."""
+def _is_small(fields: Mapping[str, Field], max_counts: Mapping[str, int], stored: Mapping[str, DType]) -> bool:
     size = sum(math.prod(field.shape) * stored[key].itemsize for key, field in fields.items())
-    is_small = size <= _MAX_BYTES and max(max_counts.values(), default=0) <= _MAX_ROWS
-    return is_small and all(len(field.entities) < 2 for field in fields.values())
+    return size <= _MAX_BYTES and max(max_counts.values(), default=0) <= _MAX_ROWS
 
 
-def _tails_of(record: DType, fields: Mapping[str, Field], masks: set[str]) -> dict[str, _Tails]:
-    """The tails of all `fields` but the entities' `masks`, as views of a record with no rows and a full one."""
+def _tails_of(record: DType, fields: Mapping[str, Field], max_counts: Mapping[str, int]) -> dict[str, list[_Tails]]:
+    """The tails of all `fields` but the entities' masks, as views of a record with no rows and a full one.
+
+    A field has tails for each entity that has rows in it.
+    """
+    masks = set(map(mask_key, max_counts))
     empty, full = _filled(record, fields, set()), _filled(record, fields, masks)
     starts = [record.fields[key][1] for key in fields]  # type: ignore[index]
-    found: dict[str, _Tails] = {}
+    found: dict[str, list[_Tails]] = {}
     tails: _Tails = {}
     for (key, field), (start, stop) in zip(fields.items(), pairwise([*starts, record.itemsize]), strict=True):
         itemsize = record[key].base.itemsize
@@ -77,8 +88,17 @@ def _tails_of(record: DType, fields: Mapping[str, Field], masks: set[str]) -> di
                 middle = start + shape[0] * itemsize
                 tails[shape] += full[start:middle], empty[middle:stop]
             continue
-        shapes = [(rows, *field.shape[1:]) for rows in range(field.shape[0] + 1)] if field.entities else [field.shape]
-        tails = found[key] = {shape: (empty[start + math.prod(shape) * itemsize : stop],) for shape in shapes}
+        found[key], row_bytes = [], math.prod(field.shape[1:]) * itemsize
+        for entity in field.entities:
+            end = stop if entity == field.entities[-1] else start + max_counts[entity] * row_bytes
+            counts = range(max_counts[entity] + 1)
+            found[key].append(
+                {(count, *field.shape[1:]): (empty[start + count * row_bytes : end],) for count in counts}
+            )
+            start = end
+        if not field.entities:
+            found[key].append({field.shape: (empty[start + math.prod(field.shape) * itemsize : stop],)})
+        tails = found[key][-1]
     return found
 
 

@@ -49,8 +49,13 @@ class Padding:
 
     def real_slots(self, entities: tuple[str, ...], counts: Counts) -> Array | slice:
         """Which of those slots hold rows, as an index into a padded observation or batch."""
-        if len(entities) == 1 and type(count := counts[entities[0]]) is int:
-            return slice(count)
+        if type(count := counts[entities[0]]) is int:
+            if len(entities) == 1:
+                return slice(count)
+            flags = b""  # for one observation, bytes are several times quicker
+            for entity in entities:
+                flags += (b"\1" * counts[entity]).ljust(self.max_counts[entity], b"\0")
+            return np.frombuffer(flags, bool)
         parts = [first_slots(counts[entity], self.max_counts[entity]) for entity in entities]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 

@@ -12,7 +12,7 @@ from entityspec.spec.actions.base import Id
 from entityspec.spec.arrays import Array, Counts, is_absent, plain_scalar
 from entityspec.spec.checks import BadValue
 from entityspec.spec.features.ref import NO_ROW, RefSlot
-from entityspec.spec.layout import RowLayout
+from entityspec.spec.layout import GLOBAL, RowLayout
 
 Names: TypeAlias = Mapping[str, Sequence[Id]]  # of each entity's rows: a tuple of ids, or else a range or a list
 Target: TypeAlias = tuple[dict[object, int], Names]  # the number that each value stands for, and the names behind that
@@ -83,16 +83,18 @@ class Reference:
 
     def fault(self, numbers: Array, counts: Counts) -> tuple[int, str] | None:
         """The first stored number that points past its entity's rows, and why."""
-        limits = np.array([counts[target] for target in self.targets]).reshape(len(self.targets), -1)
-        if np.ndim(counts.get(self.owner, 0)):
-            limits = limits.repeat(counts[self.owner], 1)
-        types, rows = (0, numbers) if self.only else self._numbering.split(numbers)
-        limits = np.broadcast_to(limits, (len(limits), len(numbers)))
-        if not len(past := np.flatnonzero(rows >= (limits[0] if self.only else limits[types, np.arange(len(rows))]))):
+        limits = [np.asarray(counts[target]) for target in self.targets]
+        if limits[0].ndim and self.owner != GLOBAL:
+            limits = [each.repeat(counts[self.owner]) for each in limits]
+        is_past = numbers >= limits[0]
+        for (_, first, _), limit in zip(self._numbering.spans[1:], limits[1:], strict=True):
+            is_past = np.where(numbers >= first, numbers - first >= limit, is_past)
+        if not np.count_nonzero(is_past):
             return None
-        row = past.item(0)
-        names = dict(zip(self.targets, map(range, limits[:, row]), strict=True))
-        value = rows[row] if self.only else ([*self.targets][np.take(types, row)], rows.item(row))
+        row = int(is_past.argmax())
+        names = {name: range(each[row] if each.ndim else each) for name, each in zip(self.targets, limits, strict=True)}
+        position, number = map(int, self._numbering.split(numbers[row]))
+        value = number if self.only else ([*self.targets][position], number)
         return row, f".{self.name}{self.dangling(value, names)}"
 
 

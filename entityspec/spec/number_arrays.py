@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,7 +23,7 @@ from entityspec.spec.arrays import (
     is_whole,
 )
 from entityspec.spec.checks import BadValue
-from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule, shortened, signed_log
+from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule, decimal_place, shortened, signed_log
 
 _CHUNK = 4096
 _MANY_ROWS = 2048
@@ -180,26 +181,30 @@ class NumberArray:
         return np.asarray(values, self.plain_dtype) if self.rule.integer else values
 
     def _unmapped(self, stored: Array) -> Array:
-        rule, values = self.rule, stored.astype(np.float64)
-        lows, highs, precision = self.clamps.lows, self.clamps.highs, float(np.finfo(rule.dtype).eps)
+        rule, values, lows, highs = self.rule, stored.astype(np.float64), self.clamps.lows, self.clamps.highs
         if rule.normalize:
             values *= self.spans
             if rule.integer and not rule.log:
                 return np.rint(values).astype(np.int64) + np.asarray(lows, np.int64)
             values += self.starts
-        if rule.log:
-            error = (self.spans / 4 if rule.normalize else np.abs(values) / 2) * precision + 4 * np.spacing(abs(values))
-            with np.errstate(over="ignore"):
-                values = np.copysign(np.expm1(np.abs(values)), values).clip(lows, highs)
-                error *= 1 + np.abs(values)
-        else:
-            error = self.spans * (precision / 4) + 4 * np.spacing(np.maximum(np.abs(lows), np.abs(highs)) / 2)
-            np.minimum(values, highs, out=values)
         # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
-        with np.errstate(over="ignore"):
-            short = shortened(values, error).clip(lows, highs)
+        if rule.log:
+            sizes, precision = np.abs(values), float(np.finfo(rule.dtype).eps)
+            error = (self.spans / 4 if rule.normalize else sizes / 2) * precision + 4 * np.spacing(sizes)
+            with np.errstate(over="ignore"):
+                values = np.copysign(np.expm1(sizes), values).clip(lows, highs)
+                short = shortened(values, decimal_place(error * (1 + np.abs(values)))).clip(lows, highs)
+        else:
+            np.minimum(values, highs, out=values)
+            short = shortened(values, self._decimal_place).clip(lows, highs)
         np.copyto(values, short, where=self.mapped(short).astype(rule.dtype) == stored)
         return np.rint(values) if rule.integer else values
+
+    @cached_property
+    def _decimal_place(self) -> tuple[Array, Array]:
+        """The finest that normalising leaves certain."""
+        largest = np.maximum(np.abs(self.clamps.lows), np.abs(self.clamps.highs))
+        return decimal_place(self.spans * (float(np.finfo(self.rule.dtype).eps) / 4) + 4 * np.spacing(largest / 2))
 
     def is_sound(self, stored: Array) -> bool:
         """Whether `convert` could have given this block."""

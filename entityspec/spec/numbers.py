@@ -144,10 +144,15 @@ def signed_log(values: Any) -> Any:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
-def shortened(values: Array, error: Array | float) -> Array:
-    """Values rounded to the finest decimal place that an error of that size leaves certain."""
+def decimal_place(error: Array | float) -> tuple[Array, Array]:
+    """The finest decimal place that an error of this size leaves certain, as two exact powers of ten: their ratio."""
     places = np.floor(-np.log10(2 * error)).clip(-22, 22)
-    up, down = 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)  # both are exact
+    return 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
+
+
+def shortened(values: Array, place: tuple[Array, Array]) -> Array:
+    """Values rounded to a `decimal_place`."""
+    up, down = place
     short: Array = np.rint(values * up / down) * down / up
     return short
 

@@ -27,10 +27,10 @@ class Renaming:
     """The name in `new` of each part of `old`: by `new.renamed`, or else the same one.
 
     `entities`, which has "global" too, `features`, by old entity, and `actions` go from old names to new ones.
-    They leave out what `drop` names. Anything else that `new` lacks raises `SpecError`.
+    They leave out what `drop` names. Anything else that `new` lacks raises `SpecError` if `strict`.
     """
 
-    def __init__(self, old: Spec, new: Spec, drop: Iterable[str] = ()) -> None:
+    def __init__(self, old: Spec, new: Spec, drop: Iterable[str] = (), *, strict: bool = True) -> None:
         self.old, self.new = old, new
         self.drop = check_sequence([drop] if isinstance(drop, str) else drop, "drop", "a list of names")
         # What the old spec renames too had been renamed before its data was made, and its old name may be in use again.
@@ -47,7 +47,9 @@ class Renaming:
             prefixes, rows = [f"{path}." for path in self._own_paths["entity", entity]], new.layout.rows.get(name)
             known = rows.by_name if rows else {}
             self.features[entity] = self._match(("feature", entity), prefixes, old.layout.rows[entity].by_name, known)
-        self._refuse_losses()
+        self.lost = [paths[0] for paths, _ in self._lost]
+        if strict:
+            self._refuse_losses()
 
     def _match(
         self, scope: tuple[str, ...], prefixes: list[str], old: Collection[str], new: Collection[str]
@@ -106,6 +108,11 @@ class Renaming:
             targets = (self._renames(prefixes, text, positions) for text in _texts(old))
             moved = {position: positions[target] for position, target in enumerate(targets) if target is not None}
         return Renamed(self.entities, moved)
+
+
+def lost_paths(old: Spec, new: Spec) -> list[str]:
+    """The entities, features and actions of `old` that `new` lacks, as `drop` takes them."""
+    return Renaming(old, new, strict=False).lost
 
 
 def _labels(part: Declaration) -> Categories | None:

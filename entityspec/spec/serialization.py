@@ -101,7 +101,7 @@ def read(data: Any) -> dict[str, Any]:
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is int and version > VERSION:
         raise SpecError(f"spec format version {version} is newer than {VERSION} (upgrade entityspec)")
-    _check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions", *_OPTIONS], ["version", "dtype"])
+    check_keys(data, "spec", ["version", "dtype", "entities", "globals", "actions", *_OPTIONS], ["version", "dtype"])
     if type(version) is not int or version < 1:
         raise SpecError(f"spec.version = {show(version)}: expected 1 to {VERSION}")
     if not isinstance(data["dtype"], str):
@@ -114,7 +114,7 @@ def read(data: Any) -> dict[str, Any]:
     } | {name: data[name] for name in _OPTIONS if name in data}
 
 
-def _check_keys(data: Any, path: str, known: list[str], required: list[str]) -> None:
+def check_keys(data: Any, path: str, known: list[str], required: list[str]) -> None:
     if not isinstance(data, dict):
         raise SpecError(f"{path} = {show(data)}: expected an object with {', '.join(known)}")
     for key in data:
@@ -143,7 +143,7 @@ def _read_named(data: dict[str, Any], key: str, read_one: Callable[[Any, str], A
 
 
 def _read_entity(data: dict[str, Any], path: str) -> Any:
-    _check_keys(data, path, ["name", "max_count", "features"], required=["features"])
+    check_keys(data, path, ["name", "max_count", "features"], required=["features"])
     features = [_read_part(item, place, FEATURE_KINDS) for item, place in _items(data, "features", path)]
     return _build(path, Entity, *features, max_count=data.get("max_count"))
 
@@ -154,7 +154,7 @@ def _read_part(data: dict[str, Any], path: str, classes: tuple[type, ...]) -> An
         raise SpecError(f"{path}.kind = {show(kind)}: unknown ({suggest(kind, kinds)})")
     parameters = parameters_of(kinds[kind])
     required = [name for name, each in parameters.items() if each.default is each.empty or name == "name"]
-    _check_keys(data, path, list(parameters), required)
+    check_keys(data, path, list(parameters), required)
     for key, value in data.items():
         if key in ("categories", "choices", "labels") and (value is not None or key != "categories"):
             data[key] = _read_categories(value, f"{path}.{key}")
@@ -168,7 +168,7 @@ def _read_part(data: dict[str, Any], path: str, classes: tuple[type, ...]) -> An
 
 
 def _read_categories(data: Any, path: str) -> Categories:
-    _check_keys(data, path, ["range", "labels", "members"], required=[])
+    check_keys(data, path, ["range", "labels", "members"], required=[])
     match data:
         case {"range": [int(start), int(stop)]} if "labels" not in data:
             categories = Categories.of(range(start, stop), path)

@@ -131,13 +131,7 @@ class Spec:
     @classmethod
     def from_json(cls, text: str | bytes) -> Spec:
         """Read what `to_json` wrote. This never imports or runs anything."""
-        _check_json_length(text)
-        try:
-            text = text.removeprefix("\ufeff") if isinstance(text, str) else text
-            data = json.loads(text, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise SpecError(f"not a spec's JSON: {error} (give the text that to_json returned)") from None
-        return cls.from_dict(data)
+        return cls.from_dict(parse_json(text, "a spec"))
 
     def __getstate__(self) -> dict[str, Any]:
         """The arguments that declare this again."""
@@ -182,11 +176,21 @@ def _named(parts: Any, what: str, kinds: tuple[type, ...], expected: str) -> Map
     return {check_name(name, f"a key of {what}"): part for name, part in parts.items()}
 
 
-def _check_json_length(text: str | bytes) -> None:
+def parse_json(text: str | bytes, what: str) -> Any:
+    """The plain data in the JSON of `what`, such as "a spec". Raises `SpecError`."""
+    _check_json_length(text, what)
+    try:
+        text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise SpecError(f"not {what}'s JSON: {error} (give the text that to_json returned)") from None
+
+
+def _check_json_length(text: str | bytes, what: str = "a spec") -> None:
     if not isinstance(text, str | bytes | bytearray):
         raise SpecError(f"from_json({show(text)}): expected the JSON itself (for a file, path.read_bytes())")
     if len(text) > MAX_JSON_LENGTH:
-        raise SpecError(f"a spec's JSON of {len(text):,} characters: the limit is {MAX_JSON_LENGTH:,}")
+        raise SpecError(f"{what}'s JSON of {len(text):,} characters: the limit is {MAX_JSON_LENGTH:,}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -128,6 +128,22 @@ def test_one_observation_is_padded_as_in_a_batch(dtype, count):
         encoder.pad(observation | {"move_mask": np.ones(((count + 1) % 4, 3), bool)})
 
 
+@pytest.mark.parametrize("counts", [(0, 0, 0), (2, 0, 1), (1, 2, 2), (0, 1, 0)])
+def test_a_shared_mask_has_slots_for_each_type_in_turn(counts):
+    actions = {"go": es.Choice(2, actors=["c", "a", "b"], masked=True), "end": es.Choice(3, masked=True)}
+    encoder = es.Spec(dict.fromkeys("abc", es.Entity("x", max_count=2)), actions=actions).compile()
+    raw = {name: [(1,)] * count for name, count in zip("abc", counts, strict=True)} | {"end_mask": [0, 1, 1]}
+    raw["go_mask"] = [[True, bool(row % 2)] for row in range(sum(counts))]
+    observation, batch = encoder.encode(raw), encoder.encode_batch([raw])
+    expected = {key: array[0] for key, array in encoder.pad(batch).items()}
+    assert_same(encoder.pad(observation), expected)
+    assert_same(encoder.pad(observation, out=encoder.pad(observation)), expected)
+    np.testing.assert_array_equal(encoder.flatten(observation), encoder.flatten(batch)[0], strict=True)
+    for shape in [(sum(counts) + 1, 2), (abs(sum(counts) - 1), 2), ()]:
+        with refuses("go_mask has shape"):
+            encoder.pad(observation | {"go_mask": np.ones(shape, bool)})
+
+
 @pytest.mark.parametrize("wrapper", [es.PadEntities, es.FlattenEntities])
 def test_a_wrapper_that_has_padded_can_be_pickled(wrapper):
     env = wrapper(gym.make("entityspec_envs:MultiSnake-v0"))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import entityspec as es
 from entityspec import testing, tree
 from entityspec.env.filtering import Filter
-from entityspec.spec.renaming import Renaming
+from entityspec.spec.renaming import Renaming, lost_paths
 from tests.laws import half_the_examples
 
 Buff = enum.Enum("Buff", "SPEED SHIELD")
@@ -133,7 +133,7 @@ def test_an_old_name_can_be_used_again_and_a_displaced_feature_must_be_dropped()
     old, new = one("a", "b"), one("b", renamed={"e.a": "b"})
     with pytest.raises(es.SpecError, match=r"lacks e\.b"):
         es.Conversion(old, new)
-    assert converted(old, new, (1, 2), drop=["e.b"]) == [1]
+    assert converted(old, new, (1, 2), drop=lost_paths(old, new)) == [1]
 
 
 def test_names_may_hold_dots_and_labels_may_be_numbers():

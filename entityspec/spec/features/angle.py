@@ -24,7 +24,7 @@ from entityspec.spec.features.base import (
     struct_code,
 )
 from entityspec.spec.features.numbers import NumberSlot
-from entityspec.spec.numbers import number_rule, shortened
+from entityspec.spec.numbers import decimal_place, number_rule, shortened
 
 _PERIODS = 1e-300, 1e300  # within which a turn can be rescaled with no overflow
 
@@ -64,6 +64,7 @@ class AngleSlot(Slot):
         self.period, self.dtype, self._radians = feature.period, place.dtype, math.tau / feature.period
         self.rule = number_rule(feature.title(), np.dtype(np.float64), -math.inf, math.inf)
         self._precision = float(np.finfo(self.dtype).eps)
+        self._place = decimal_place((self._precision / 2 + 4e-15) / self._radians)
 
     def check(self, value: object) -> float:
         return self.rule.check(value)
@@ -108,7 +109,7 @@ class AngleSlot(Slot):
         stored = arrays[self.key][self.where]
         angles = np.arctan2(stored[:, 1], stored[:, 0], dtype=np.float64) / self._radians % self.period
         # 30 degrees must come back as 30, and not as nearly 30.
-        short = shortened(angles, (self._precision / 2 + 4e-15) / self._radians)
+        short = shortened(angles, self._place)
         np.copyto(angles, short, where=(self._store(short, np.empty_like(stored)) == stored).all(1))
         return np.where(angles < self.period, angles, 0)
 
