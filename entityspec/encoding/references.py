@@ -19,6 +19,36 @@ Target: TypeAlias = tuple[dict[object, int], Names]  # the number that each valu
 Targets: TypeAlias = dict[str, Target]  # of one observation, by each reference's key
 
 
+class _Numbers(dict[object, int]):
+    """For a list of targets. A bare row number would say nothing of the entity, so only ids stand alone.
+
+    The pairs (entity, id) cost more than the ids, and many games never give one, so they come at the first miss.
+    """
+
+    __slots__ = ("_lacking",)
+
+    def __init__(self, firsts: Mapping[str, int], names: Names) -> None:
+        self._lacking, total = (firsts, names), 0
+        for target, first in firsts.items():
+            if type(ids := names[target]) is tuple:
+                self.update(zip(ids, count(first)))
+                total += len(ids)
+        if len(self) < total:
+            uses = Counter(chain.from_iterable(names[target] for target in firsts if type(names[target]) is tuple))
+            for id in [id for id, number in uses.items() if number > 1]:
+                del self[id]
+
+    def __missing__(self, value: object) -> int:
+        (firsts, names), self._lacking = self._lacking, ({}, {})
+        if not firsts:
+            raise KeyError(value)
+        ids = dict(self)
+        for target, first in firsts.items():
+            self.update(zip(zip(repeat(target), names[target]), count(first)))
+        self.update(ids)  # an id that looks like a pair is still that id
+        return self[value]
+
+
 class Reference:
     """The feature at `position` of the entity `owner`. `targets` has the first number of each entity that it names."""
 
@@ -28,25 +58,10 @@ class Reference:
         self._numbering = slot.numbering
 
     def target_of(self, names: Names) -> Target:
-        numbers = dict(zip(names[self.only], count())) if self.only else self._numbers_among_several(names)
+        numbers = dict(zip(names[self.only], count())) if self.only else _Numbers(self.targets, names)
         if self.optional:
             numbers[None] = NO_ROW
         return numbers, names
-
-    def _numbers_among_several(self, names: Names) -> dict[object, int]:
-        """A bare row number would say nothing of the entity, so only ids stand alone, and only those of one row."""
-        with_ids = [target for target in self.targets if type(names[target]) is tuple]
-        numbers: dict[object, int] = {}
-        total = 0
-        for target in with_ids:
-            numbers.update(zip(names[target], count(self.targets[target])))
-            total += len(names[target])
-        if len(numbers) < total:
-            uses = Counter(chain.from_iterable(map(names.__getitem__, with_ids)))
-            numbers = {id: number for id, number in numbers.items() if uses[id] == 1}
-        for target, first in self.targets.items():
-            numbers.update(zip(zip(repeat(target), names[target]), count(first)))
-        return numbers
 
     def resolve(self, values: Sequence[object], target: Target, place: Callable[[int], str]) -> Array:
         """The number of the row that each value names. Raises `EncodeError`, naming the row by `place`."""

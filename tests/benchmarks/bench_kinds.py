@@ -1,5 +1,6 @@
-"""Grids, tags, optional values and references. Ours checks every value; the baselines check nothing."""
+"""The kinds of feature beyond plain numbers. Ours checks every value; the baselines check nothing."""
 
+import math
 import random
 from functools import partial
 
@@ -105,6 +106,51 @@ def rows(count, target=None):
     yield Result("the same", "`np.array` of one flat list, by hand", seconds, flat, target)
 
 
+SHIP = es.Entity(
+    es.Angle("heading", 360), es.Scalar("gold", 0, 1e9, scale="log"), es.Ref("aim", ["port", "ship"]), max_count=2000
+)
+SHIPS = es.Spec({"port": es.Entity("x", max_count=4), "ship": SHIP}).compile()
+
+
+def ships(count):
+    rng, port_ids, ids = random.Random(0), ["home", "away"], list(range(100, 100 + count))
+    ports, given = (
+        [(0.0,), (1.0,)],
+        [(rng.uniform(0, 360), 10 ** rng.uniform(0, 9), rng.choice([*port_ids, *ids])) for _ in ids],
+    )
+
+    def ours():
+        return SHIPS.encode({"port": es.Rows(ports, port_ids), "ship": es.Rows(given, ids)})
+
+    def flat_by_hand():
+        numbers = {id: row for row, id in enumerate(port_ids)} | {id: row for row, id in enumerate(ids, 4)}
+        flat, aims = [], []
+        for heading, gold, aim in given:
+            radians = math.radians(heading)
+            flat += math.cos(radians), math.sin(radians), math.log1p(gold)
+            aims.append(numbers[aim])
+        arrays = np.array(ports, np.float32), np.array(flat, np.float32).reshape(-1, 3), np.array(aims, np.int32)
+        return dict(zip(SHIPS.fields, arrays, strict=True))
+
+    for key, array in flat_by_hand().items():
+        np.testing.assert_allclose(ours()[key], array, atol=1e-6)
+    work = f"`encode`, {count:,} rows with an angle, a log scale and a reference to two entities"
+    return Result(work, "`np.array` of one flat list, by hand", *race(ours, flat_by_hand), None)
+
+
+def shared_mask():
+    def padding(actors, rows):
+        entities = dict.fromkeys(["unit", "tower"], es.Entity("x", "y", max_count=8))
+        encoder = es.Spec(entities, actions={"go": es.Choice(5, actors=actors, masked=True)}).compile()
+        raw = dict.fromkeys(entities, ((1, 2),) * 3) | {"go_mask": np.ones((rows, 5), bool)}
+        return partial(encoder.pad, encoder.encode(raw))
+
+    work = "`pad`, with an action that two entities share"
+    return Result(
+        work, "the same with one acting entity", *race(padding(["unit", "tower"], 6), padding("unit", 3)), None
+    )
+
+
 def results():
     yield pixels((64, 64, 3), 0.5)
     yield pixels((210, 160, 3))
@@ -113,3 +159,5 @@ def results():
     yield tile_map(256, 20)
     for count in (4, 16, 100, 2000):
         yield from rows(count, 1.3)
+    yield from map(ships, (4, 50, 2000))
+    yield shared_mask()

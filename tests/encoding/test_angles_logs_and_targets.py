@@ -95,6 +95,13 @@ def test_a_value_that_names_no_one_row_is_refused(value, me, message):
         aims([None, value, None], me)
 
 
+def test_an_id_that_looks_like_a_pair_is_that_id():
+    values, ids = [("me", "p"), ("me", 7), ("unit", ("me", 7))], [("me", 7), "b", "c"]
+    assert aims(values, unit=ids)["unit_aim"].tolist() == [0, 2, 2]
+    columns = {"me": es.Rows({}, ["p", 7], lengths=[2]), "unit": es.Rows({"aim": values}, ids, lengths=[3])}
+    assert aiming().compile().encode_batch(columns)["unit_aim"].values.tolist() == [0, 2, 2]
+
+
 def test_a_stored_number_must_name_a_row_that_is_there():
     observation = aiming().compile().encode({"me": [()], "unit": [(("unit", 0),)]})
     with pytest.raises(es.EncodeError, match=r"unit\[0\].aim = \('me', 1\)"):

@@ -23,7 +23,8 @@ TARGETS = dict.fromkeys(MAX_COUNTS, ((),) * 300)  # a row for each number that `
 def uncapped(draw):
     """A spec with "thing", which has features and no `max_count`, and those to which its references point."""
     spec = draw(testing.specs(max_entities=1, max_features=6, max_actions=0))
-    features = next((entity.features for entity in spec.entities.values()), ()) or spec.globals or [es.Flag("x")]
+    features = next((entity.features for entity in spec.entities.values()), ()) or spec.globals
+    features = [feature for feature in features if not getattr(feature, "axes", None)] or [es.Flag("x")]
     target = draw(st.sampled_from(["target", [*MAX_COUNTS]]))
     features = [es.Ref(x.name, target, optional=x.optional) if isinstance(x, es.Ref) else x for x in features]
     targets = {name: es.Entity(max_count=max_count) for name, max_count in MAX_COUNTS.items()}

@@ -101,6 +101,7 @@ def _specs(
         count = 0 if _rarely(draw) else draw(st.integers(1, max_features))
         entities[name] = Entity(*_features(draw, dtype, count, max_counts), max_count=max_counts[name])
     globals = _features(draw, dtype, draw(st.integers(int(only_globals), min(3, max_features))), max_counts)
+    globals = [_under_positions(draw, each) if isinstance(each, Grid) else each for each in globals]
     actions: dict[str, Action] = {}
     action_names = _names(draw, _ACTION_NAMES, draw(st.integers(0, max_actions)))
     for name in action_names:
@@ -187,6 +188,12 @@ def _grid_options(draw: st.DrawFn, dtype: DType, labels: Sequence[object], kind:
     can_index = own is None or np.dtype(own).kind in "iu"
     encoding = "index" if can_index and draw(st.booleans()) else "one_hot"
     return {"dtype": own, "categories": _categories(draw, [70], labels), "encoding": encoding}
+
+
+def _under_positions(draw: st.DrawFn, grid: Grid) -> Feature:
+    axes = draw(st.sampled_from([None, (), ("y", "x"), ("x", "-y")])) if len(grid.shape) > 1 else None
+    ground = {"origin": (-1, 0.5), "cell_size": 0.25} if axes and draw(st.booleans()) else {}
+    return declare_again(grid, (Grid,), axes=axes, **ground)
 
 
 def _categories(draw: st.DrawFn, large_counts: list[int], labels: Sequence[object] = _LABELS) -> Any:

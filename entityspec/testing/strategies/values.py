@@ -14,8 +14,9 @@ from numpy.typing import DTypeLike
 from entityspec.spec.arrays import Shape, is_absent
 from entityspec.spec.categories import Categories
 from entityspec.spec.checks import BadValue
+from entityspec.spec.declaration import declare_again
 from entityspec.spec.entity import Entity
-from entityspec.spec.features import Ref
+from entityspec.spec.features import Grid, Ref
 from entityspec.spec.features.angle import AngleSlot
 from entityspec.spec.features.base import Feature, Slot
 from entityspec.spec.features.categorical import CategorySlot
@@ -44,6 +45,8 @@ def values(feature: Feature | str, *, dtype: DTypeLike = np.float32) -> st.Searc
     None if it is optional, and else toward zero, False, no tags and the first category. A `Ref` gets row numbers.
     """
     check_type(feature, Feature | str, "feature", "a name, or a feature such as a Scalar")
+    if isinstance(feature, Grid):  # where it lies has no bearing on its values, and only a global grid may say
+        feature = declare_again(feature, (Grid,), axes=None, origin=None, cell_size=None)
     with as_invalid_argument():
         return values_of(lay_out_alone(Entity(feature), dtype).slots[0]).valid
 
