@@ -45,8 +45,11 @@ def test_imports_point_to_earlier_layers():
                 used = used if used in LAYERS else "recording"  # the package itself has names up to that layer
                 if package == "entityspec" and used not in LAYERS[: position + 1]:
                     against.add((path.relative_to(ROOT).as_posix(), ".".join(name.split(".")[:2])))
-    # `Spec.compile()` is the one exception, and it imports only when called.
-    assert against == {("entityspec/spec/spec.py", "entityspec.encoding")}
+    # `Spec.compile()` and `Dataset.tables()` are the exceptions, and they import only when called.
+    assert against == {
+        ("entityspec/spec/spec.py", "entityspec.encoding"),
+        ("entityspec/recording/reading/dataset.py", "entityspec.export"),
+    }
 
 
 def test_sample_envs_use_the_public_api_only():

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 from click.core import ParameterSource
@@ -181,23 +181,45 @@ def export(
 
 @main.command("import")
 @click.argument("folder", type=PATH)
-@click.option("--minari", required=True, metavar="ID", help="Read the local Minari dataset ID, such as snake-v0.")
+@click.option("--parquet", type=PATH, metavar="IN", help="Read the Parquet tables in the folder IN.")
+@click.option("--spec", type=click.File("rb"), help="The spec's JSON, for tables that do not carry their own.")
+@click.option("--skip-bad", is_flag=True, help="Leave out the episodes in the tables that have problems.")
+@click.option("--minari", metavar="ID", help="Read the local Minari dataset ID, such as snake-v0.")
 @minari_root_option
 @click.option("--infos/--no-infos", default=True, help="Whether to import infos.")
-@keep_option
 @json_option
-def import_(folder: Path, minari: str, minari_root: Path | None, as_json: bool, **options: Any) -> None:
-    """Add the episodes of a Minari dataset to FOLDER."""
-    from entityspec.export.from_minari import import_minari, open_minari
+def import_(
+    folder: Path,
+    parquet: Path | None,
+    spec: BinaryIO | None,
+    skip_bad: bool,
+    minari: str | None,
+    minari_root: Path | None,
+    infos: bool,
+    as_json: bool,
+) -> None:
+    """Add the episodes of Parquet tables, or of a Minari dataset, to FOLDER."""
+    if (parquet is None) == (minari is None) or (minari and (spec or skip_bad)):
+        raise click.UsageError("give either --parquet IN or --minari ID; --spec and --skip-bad go with the first")
+    if parquet is not None:
+        from entityspec import Spec
+        from entityspec.export.parquet import import_parquet
 
-    source = open_minari(minari, minari_root)
-    episodes, steps = int(source.total_episodes), int(source.total_steps)
-    with terminal.progress_bar("Steps", steps) as progress:
-        path = import_minari(source, folder, progress=progress, **options).path
-    if as_json:
-        terminal.json({"path": str(path), "episodes": episodes, "steps": steps})
+        given = None if spec is None else Spec.from_json(spec.read())
+        data = import_parquet(parquet, folder, entity_spec=given, skip_bad=skip_bad, infos=infos)
+        episodes, steps, summary = len(data), data.total_steps, "{path} now has {size}"
     else:
-        terminal.lines(f"Wrote {terminal.episodes_and_steps(episodes, steps)} to {path}")
+        from entityspec.export.from_minari import import_minari, open_minari
+
+        source = open_minari(str(minari), minari_root)
+        episodes, steps = int(source.total_episodes), int(source.total_steps)
+        summary = "Wrote {size} to {path}"
+        with terminal.progress_bar("Steps", steps) as progress:
+            import_minari(source, folder, infos=infos, progress=progress)
+    if as_json:
+        terminal.json({"path": str(folder), "episodes": episodes, "steps": steps})
+    else:
+        terminal.lines(summary.format(path=folder, size=terminal.episodes_and_steps(episodes, steps)))
 
 
 @main.command()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from entityspec.encoding.ragged import Ragged, joint_rows, ranges
 from entityspec.errors import needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, require_episodes, source_notes
+from entityspec.export.origin import metadata_of
 from entityspec.recording import Dataset
 from entityspec.recording.paths import local_path
 from entityspec.recording.reading.catalog import Positions
@@ -32,14 +32,18 @@ from entityspec.recording.reading.infos import Infos
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array, absent_rows, mask_rows
 from entityspec.spec.categories import Categories
-from entityspec.spec.features.base import TableColumn
+from entityspec.spec.features.base import Slot, TableColumn
 from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import KeyPath, Tree, leaves_by_path
 
 with needs_extra("parquet"):
     import pyarrow as pa
+    import pyarrow.compute as pc
 
-    from entityspec.export.arrow import JSON, Column, TableFile, as_json, from_batch, from_values, nested, spread
+    from entityspec.export.arrow import JSON, Column, as_json, from_batch, from_values, nested, spread
+    from entityspec.export.from_parquet import import_parquet as import_parquet
+    from entityspec.export.from_parquet.columns import as_texts
+    from entityspec.export.tables import IS_NONE, OTHER, GrowingTable, Mark, TableFile, file_stem
 
 Columns = dict[KeyPath, Column]
 Keys = tuple[Positions, Positions]
@@ -57,37 +61,48 @@ def export_parquet(
     """
     require_episodes(data)
     path, done = local_path(path), 0
+    files, stems, notes = list[TableFile](), Names(), list[str]()
     with new_folder(path) as folder, ExitStack() as stack:
-        tables = _Tables(data, folder, stack)
+
+        def new_file(name: str, metadata: dict[str, str]) -> TableFile:
+            if (stem := stems.take(file_stem(name))) != name:
+                notes.append(f"the table {show(name)} is {stem}.parquet")
+                metadata = metadata | {"table": json.dumps(name)}
+            files.append(TableFile(folder / f"{stem}.parquet", metadata, notes))
+            stack.callback(files[-1].abort)
+            return files[-1]
+
+        tables = _Tables(data, new_file, notes)
         for chunk in chunks_of(data):
             tables.add(chunk, infos)
             done += len(chunk)
             if progress is not None:
                 progress(done)
-        for file in tables.files.values():
+        for file in files:
             file.close()
-    return Export(path, len(data), done, [*source_notes(data), *dict.fromkeys(tables.notes)])
+    return Export(path, len(data), done, [*source_notes(data), *dict.fromkeys(notes)])
+
+
+def tables_of(data: Dataset, infos: bool) -> dict[str, Any]:
+    """What `export_parquet` would write, as a `pyarrow.Table` for each name."""
+    require_episodes(data)
+    tables = _Tables(data, lambda name, metadata: GrowingTable(name, metadata, []), [])
+    for chunk in chunks_of(data):
+        tables.add(chunk, infos)
+    return {name: table.whole() for name, table in tables.by_name.items()}
 
 
 class _Tables:
-    def __init__(self, data: Dataset, folder: Path, stack: ExitStack) -> None:
-        self.data, self.folder, self.stack = data, folder, stack
-        self.files: dict[str, TableFile] = {}
-        self.notes: list[str] = []
-        self._file_names = Names()
+    def __init__(self, data: Dataset, new_table: Callable[[str, dict[str, str]], GrowingTable], notes: list[str]):
+        self.data, self._new_table, self.notes = data, new_table, notes
+        self.by_name: dict[str, GrowingTable] = {}
         self._paths: dict[str, set[KeyPath]] = {}
-        self._metadata = {"entity_spec": data.entity_spec.to_json()} if data.entity_spec else {}
-        if data.env_id:
-            self._metadata["env_id"] = valid_text(data.env_id)
+        self._metadata = metadata_of(data)
 
     def write(self, name: str, keys: dict[str, Column], columns: Columns) -> None:
-        if name not in self.files:
-            stem = self._file_names.take(re.sub(r"[^\w-]", "_", name)[:60])
-            if stem != name:
-                self.notes.append(f"the table {show(name)} is {stem}.parquet")
-            self.files[name] = TableFile(self.folder / f"{stem}.parquet", self._metadata, self.notes)
-            self.stack.callback(self.files[name].abort)
-        self.files[name].write(keys, columns)
+        if name not in self.by_name:
+            self.by_name[name] = self._new_table(name, self._metadata)
+        self.by_name[name].write(keys, columns)
 
     def add(self, chunk: Chunk, infos: bool) -> None:
         if len(chunk.begun):
@@ -129,7 +144,8 @@ class _Tables:
         arrays |= {"terminated": terminated, "truncated": truncated}
         columns: Columns = {(name,): from_batch(array) for name, array in arrays.items()}
         if not chunk.declared:
-            columns |= _leaf_columns(chunk.actions, "action")
+            counted = pa.array(np.arange(len(chunk)), mask=chunk.sat_out)
+            columns |= {path: column.take(counted) for path, column in _leaf_columns(chunk.actions, "action").items()}
         for name, layout in chunk.declared.items():
             action = self._action_columns(chunk, layout, chunk.action_rows[name])
             if not layout.actors:
@@ -140,17 +156,17 @@ class _Tables:
 
     def _action_columns(self, chunk: Chunk, layout: ActionLayout, values: Array) -> Columns:
         parts = layout.tabulate(np.ma.getdata(values))
-        if layout.can_skip:
+        if isinstance(values, np.ma.MaskedArray):
             parts = [mask_rows(part, absent_rows(values)) for part in parts]
         columns = self._columns(layout.name, layout.table_columns(), parts)
         if layout.targets and (ids := _target_ids(chunk, layout, *parts)) is not None:
-            columns[_Mark(f"{layout.name}_id"),] = ids
+            columns[Mark(f"{layout.name}_id"),] = ids
         return columns
 
     def _columns(self, owner: str, described: list[TableColumn], parts: list[Array]) -> Columns:
         """The columns of one feature or action. Those that it adds, such as "aim_row", may be another's name."""
         return {
-            (owner if each.name == owner else _Mark(each.name),): self._column(each, values)
+            (owner if each.name == owner else Mark(each.name),): self._column(each, values)
             for each, values in zip(described, parts, strict=True)
         }
 
@@ -198,11 +214,8 @@ class _Tables:
         for slot in rows.slots:
             own = [next(parts) for _ in slot.table_columns()]
             columns |= self._columns(slot.name, slot.table_columns(), own)
-            if slot.refers_to is not None and slot.refers_to in ids:
-                firsts = chunk.observations[slot.refers_to].offsets[:-1]
-                firsts = firsts if rows.name == GLOBAL else firsts.repeat(chunk.observations[rows.name].lengths)
-                targets = pa.array(firsts + np.ma.getdata(own[0]), mask=absent_rows(own[0]))
-                columns[_Mark(f"{slot.name}_id"),] = ids[slot.refers_to].take(targets)
+            if not ids.keys().isdisjoint(slot.targets):
+                columns[Mark(f"{slot.name}_id"),] = _reference_ids(chunk, rows.name, slot, own, ids)
         return columns
 
     def _ids(self, name: str, ids: list[Any], which: Positions, rows: Ragged) -> Column:
@@ -238,11 +251,24 @@ class _Tables:
             known.add(path)
             columns[path] = spread(from_values(values), positions, len(dicts))
             if nones := [position for position, value in zip(positions, values, strict=True) if value is None]:
-                columns[*path, _Mark("is_none")] = spread(pa.array([True] * len(nones)), nones, len(dicts))
+                columns[*path, IS_NONE] = spread(pa.array([True] * len(nones)), nones, len(dicts))
         if others:
             self.notes.append(f"{table}.parquet: keys past the first {MAX_PATHS:,} are together in '_other'")
-            columns[_Mark("_other"),] = spread(as_json(list(others.values())), list(others), len(dicts))
+            columns[OTHER,] = spread(as_json(list(others.values())), list(others), len(dicts))
         return columns
+
+
+def _reference_ids(chunk: Chunk, owner: str, slot: Slot, parts: list[Array], ids: dict[str, Column]) -> Column:
+    """`parts` has each target's row, and before that its type if there are several."""
+    rows, found = parts[-1], []
+    for kind, name in enumerate(slot.targets):
+        firsts = chunk.observations[name].offsets[:-1]
+        firsts = firsts if owner == GLOBAL else firsts.repeat(chunk.observations[owner].lengths)
+        elsewhere = absent_rows(rows) | (np.ma.getdata(parts[0]) != kind if len(parts) > 1 else False)
+        found += [ids[name].take(pa.array(firsts + np.ma.getdata(rows), mask=elsewhere))] if name in ids else []
+    if len({each.type for each in found}) > 1:
+        found = list(map(as_texts, found))
+    return pc.coalesce(*found) if len(found) > 1 else found[0]
 
 
 def _target_ids(chunk: Chunk, layout: ActionLayout, types: Positions, rows: Positions) -> Column | None:
@@ -258,16 +284,6 @@ def _target_ids(chunk: Chunk, layout: ActionLayout, types: Positions, rows: Posi
         given = ids[state].get(names[kind], ())
         found.append(given[row] if row < len(given) == counts[names[kind]][step] else None)
     return spread(from_values(found), chosen.tolist(), len(rows))
-
-
-class _Mark(tuple[str]):
-    """A part of a column's name that equals no key of users' data."""
-
-    def __new__(cls, text: str) -> _Mark:
-        return super().__new__(cls, (text, cls))  # type: ignore[arg-type]
-
-    def __repr__(self) -> str:
-        return self[0]
 
 
 @lru_cache(maxsize=64)

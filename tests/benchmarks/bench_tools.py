@@ -22,7 +22,7 @@ from entityspec.cli.summary import summarise
 from entityspec.cli.viewer import write_page
 from entityspec.collect import collect
 from entityspec.export.minari import export_minari
-from entityspec.export.parquet import export_parquet
+from entityspec.export.parquet import export_parquet, import_parquet
 from tests.benchmarks.timing import Result, race
 
 DATASETS = {
@@ -106,6 +106,25 @@ def our_minari(data, out):
     export_minari(data, "ours-v0", root=out, infos=False)
 
 
+def imports(folder):
+    for env_id, policy in [("MultiSnake-v0", "random"), ("MultiSnake-v0", "scripted"), ("Skirmish-v0", "random")]:
+        collect(env_id, source := folder / f"{env_id}-{policy}", 1000, seed=0, policy=policy)
+        some = es.open_dataset(source)
+        for steps in (100_000, 1_000_000):
+            data = some[np.arange(round(len(some) * steps / some.total_steps)) % len(some)]
+            # Each copy needs an id of its own, or the import would count it once.
+            tables = data.tables()
+            tables["episodes"] = tables["episodes"].drop_columns("id")
+            data = import_parquet(tables, folder / f"{env_id}-{policy}-{steps}")
+            afresh(export_parquet, data, folder / "tables")
+            times = race(
+                partial(afresh, import_parquet, folder / "tables", folder / "out"),
+                partial(afresh, export_parquet, data, folder / "out"),
+                rounds=1,
+            )
+            yield Result(f"import from Parquet, {steps:,} steps of {policy} {env_id}", "exporting them", *times, 0.5)
+
+
 def tools(folder):
     out = folder / "out"
     for number, (work, (env_id, episodes, policy)) in enumerate(DATASETS.items()):
@@ -145,3 +164,4 @@ def results():
     yield from start_up()
     with tempfile.TemporaryDirectory() as folder:
         yield from tools(Path(folder))
+        yield from imports(Path(folder))

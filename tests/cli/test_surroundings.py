@@ -81,7 +81,8 @@ class NoPandas:
 sys.meta_path.insert(0, NoPandas())
 from pathlib import Path
 import pyarrow.parquet
-from entityspec.export.arrow import TableFile, from_values
+from entityspec.export.arrow import from_values
+from entityspec.export.tables import TableFile
 
 file = TableFile(Path("infos.parquet"), {}, [])
 for value in (0, 0.5):

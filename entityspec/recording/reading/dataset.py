@@ -211,6 +211,15 @@ class Dataset(Sampler, Sequence[Episode]):
         """A view of the episodes for which `keep` gives a true value."""
         return self[np.fromiter((bool(keep(episode)) for episode in self), bool, len(self))]
 
+    def tables(self, *, infos: bool = True) -> dict[str, Any]:
+        """The tables of `export_parquet` in memory, each a `pyarrow.Table`. It needs the `parquet` extra.
+
+        DuckDB queries them as they are, pandas takes `table.to_pandas()`, and Polars `polars.from_arrow(table)`.
+        """
+        from entityspec.export.parquet import tables_of
+
+        return tables_of(self, infos)
+
     def select(self, *keys: Hashable) -> Dataset:
         """A view whose observations have only these keys of their `Dict`, and that decodes no others.
 

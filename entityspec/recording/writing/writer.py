@@ -23,6 +23,7 @@ from entityspec.recording.format.index import key_of
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.writing.episode_writer import EpisodeWriter, Ids
 from entityspec.recording.writing.open_file import OpenFile, Options
+from entityspec.recording.writing.raw import RawEpisodeWriter, encode_episode
 from entityspec.recording.writing.snapshots import NO_MOVE, Transform, as_flags
 from entityspec.spec import Spec
 
@@ -32,6 +33,8 @@ class Writer(OpenFile):
 
     Give the two spaces, or an `entity_spec` (whose ragged spaces are the default), or both.
 
+    - `raw`: take raw observations, with the ids of their `Rows`, and actions as labels and ids: for a `Choice`
+      `{actor: label}`, and for a `Select` `{actor: (entity, id)}`. A global action is given without the dict.
     - `infos`, `ids`: whether to keep infos and entity ids.
     - `info_space`: a dict of spaces that every info must fit; it may lack the keys in `optional_infos`.
     - `transform`: called with each `Step` before it is stored, to edit it or return another.
@@ -56,6 +59,7 @@ class Writer(OpenFile):
         action_space: Space[Any] | None = None,
         *,
         entity_spec: Spec | None = None,
+        raw: bool = False,
         infos: bool = True,
         ids: bool = True,
         info_space: Mapping[Any, Space[Any]] | None = None,
@@ -81,6 +85,9 @@ class Writer(OpenFile):
             fsync,
             keep_keywords,
         )
+        if raw and (entity_spec is None or observation_space is not None or action_space is not None):
+            raise RecordingError("raw=True takes its spaces from a spec (give entity_spec, and no space)")
+        self._is_raw = raw
         super().__init__(path, schema_of(observation_space, action_space, entity_spec), options)
         self._thread = threading.local()  # has the episode that `add` continues
 
@@ -99,19 +106,19 @@ class Writer(OpenFile):
 
         Readers leave out an episode that repeats the `id` and the steps of another, so work done again adds nothing.
         """
-        episode = self.new_episode(id)
+        episode = self.new_episode(id, RawEpisodeWriter if self._is_raw else EpisodeWriter)
         episode.begin(observation, info, ids, seed, options, metadata)
         return episode
 
-    def new_episode(self, id: str | int | None = None) -> EpisodeWriter:
+    def new_episode(self, id: str | int | None = None, kind: type[EpisodeWriter] = EpisodeWriter) -> EpisodeWriter:
         """An episode that still needs its first observation."""
         self.require_open()
         if id is None:
-            return EpisodeWriter(self, next(self.keys).to_bytes(16), None)
+            return kind(self, next(self.keys).to_bytes(16), None)
         if not isinstance(id, str | int | np.integer):
             raise RecordingError(f"episode id = {show(id)}: expected text or an integer")
         id = str.__str__(id) if isinstance(id, str) else operator.index(id)
-        return EpisodeWriter(self, key_of(id), id)
+        return kind(self, key_of(id), id)
 
     def add(
         self,
@@ -138,8 +145,10 @@ class Writer(OpenFile):
         if kind == env.StepType.FIRST:
             if current is not None:
                 current.close()
-            self._thread.episode = episode = self.new_episode(id)
-            episode.begin(observation, info, ids, seed, options, metadata)
+            self._thread.episode = None  # in case the new one is refused
+            self._thread.episode = self.begin(
+                observation, info, id=id, seed=seed, options=options, metadata=metadata, ids=ids
+            )
         elif current is None:
             raise RecordingError("a time step came before this thread began an episode (add a first time step)")
         else:
@@ -168,6 +177,8 @@ class Writer(OpenFile):
         `terminated` nor `truncated` is incomplete. If any step is refused, nothing is stored.
         """
         episode, start = self.new_episode(id), (seed, options, metadata)
+        if self._is_raw and self.schema.spec:
+            observations, actions, ids = encode_episode(self.schema.spec, episode.id, observations, actions, ids)
         states, moves = (observations, infos, ids), (actions, rewards, discounts, extras)
         try:
             ending = as_flags(terminated, truncated)
