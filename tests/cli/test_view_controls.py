@@ -61,6 +61,37 @@ def seen_by_each_player(page):
     return moves
 
 
+@pytest.mark.parametrize("recorder", ["MultiPlayerRecorder", "VectorRecorder", "AECRecorder"])
+def test_v_keeps_the_moment_of_a_game_with_uneven_turns(view, recorder):
+    order, folder = "abcdaaabbcadacab", "d"
+    if recorder == "AECRecorder":
+        pytest.importorskip("pettingzoo")
+        from entityspec.interop.pettingzoo import AECRecorder
+        from tests.cli.viewer_turns import TurnBasedRound
+
+        env, folder = AECRecorder(TurnBasedRound(order), "d", group=lambda agent: "all"), "d/all"
+    elif recorder == "VectorRecorder":
+        env = es.VectorRecorder(es.EntityVectorEnv(lambda: viewer_data.Round(order), 1), "d")
+    else:
+        env = es.MultiPlayerRecorder(viewer_data.Round(order), "d")
+    with env:
+        env.reset(seed=0)
+        for _ in order:
+            env.step(0 if recorder == "AECRecorder" else env.action_space.sample())
+    page = view("--out d.html", folder=folder)
+    page.click("#players :text('a')")
+    page.ready().fill("#step", "4")
+    assert (page.facts()["game step"], "extras" in page.tables()) == ("10", False)
+    board = page.locator("#views").bounding_box()
+    latest = "At game step 10, this was the latest view of {}, from game step {}.".format
+    assert seen_by_each_player(page) == [(8, latest("b", 8)), (9, latest("c", 9)), (3, latest("d", 3)), (10, "")]
+    page.keyboard.press("v")
+    assert page.ready().locator("#views").bounding_box() == board
+    page.click("#next")
+    page.click("#next")
+    assert seen_by_each_player(page) == [(16, "")] * 4
+
+
 @pytest.mark.parametrize("metadata", [{"game_players": list("abcd")}, {}])
 def test_v_estimates_the_moment_in_a_recording_without_the_game_s_steps(view, metadata):
     viewer_data.untimed_round("d", "abcd" * 5 + "ab", metadata)

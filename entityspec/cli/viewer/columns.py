@@ -7,6 +7,7 @@ import numpy as np
 
 from entityspec.cli.viewer.description import has_tags, plain_choices
 from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.env.turns import GAME_STEPS
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import Chunk, distinct, dotted, json_text, plain, rows_of
 from entityspec.recording.reading.infos import Infos
@@ -16,7 +17,6 @@ from entityspec.spec.layout import GLOBAL, RowLayout
 from entityspec.tree import Tree, concatenate, leaves_by_path
 
 TAKEN, ILLEGAL, IGNORED = range(3)  # what became of an actor's choice; actions.js has the same numbers
-GAME_STEPS = "game_steps"  # in a step's extras: how many steps of its game it spans, unless that is one
 _NO_ID = -1
 _MAX_TEXT = 2000  # characters of one value
 

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from entityspec.cli.viewer.choosing import Selection, game_of
-from entityspec.cli.viewer.columns import GAME_STEPS
 from entityspec.cli.viewer.description import describe_actions, describe_colors, describe_entities
 from entityspec.cli.viewer.packing import Packed
+from entityspec.env.turns import GAME_STEPS
 from entityspec.errors import RecordingError
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import json_text, plain
