@@ -24,9 +24,10 @@ docs: .venv/docs-installed
 	rm -rf site
 	$(BIN)/sphinx-build -q --fail-on-warning docs site
 
-# Adds the trainers, dataset tools and outside envs whose tests `make test` otherwise skips.
+# Adds the trainers, dataset tools and outside envs whose tests `make test` otherwise skips. It needs npm.
 install-all: .venv/installed
 	$(BIN)/pip install -q torch==2.13.0 -e '.[dev-all]'
+	cd docs/examples/web && npm install --silent --ignore-scripts --no-audit --no-fund
 
 # `make bench SUITES="encoding envs"` runs a part. It needs Linux, to keep the work on one core.
 bench: .venv-bench/installed

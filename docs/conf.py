@@ -4,6 +4,7 @@ project = html_title = "entityspec"
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 html_theme = "furo"
 html_show_copyright = False
+exclude_patterns = ["**/node_modules"]
 
 myst_heading_anchors = 3  # the anchors that links between the pages use
 default_role = "literal"  # docstrings mark code with single backticks

@@ -12,7 +12,7 @@ import pytest
 from tests.extras import ABSENT, skip_without_extra
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/guide/*.md")])]
 
 
 def code_of(page):
@@ -57,7 +57,7 @@ def test_the_readme_shows_its_example_and_lists_every_page():
 
 
 def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):
-    shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
+    shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples", ignore=shutil.ignore_patterns("node_modules"))
     lines = re.findall(r"^entityspec (.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     shorter = {"train": ["--steps", "256", "--envs", "16"], "record": ["--episodes", "2"], "view": []}
     for line in lines:

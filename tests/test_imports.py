@@ -16,6 +16,7 @@ LAYERS = [
     "encoding",
     "tree",
     "env",
+    "manifest",
     "recording",
     "collect",
     "export",

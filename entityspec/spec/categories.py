@@ -117,6 +117,11 @@ class Categories:
         names = self.names()
         return names if len(set(names)) == len(names) else list(map(repr, self.labels))
 
+    def manifest(self) -> dict[str, object]:
+        """For other languages: the labels, or the first of consecutive integers, and the names of an Enum's members."""
+        labels = {"first": self.labels[0]} if self.is_numbered else {"labels": list(self.labels)}
+        return {"count": len(self)} | labels | ({"names": self.names()} if self.member_names else {})
+
     @property
     def is_numbered(self) -> bool:
         """Whether the labels are consecutive integers, and no Enum's."""
@@ -157,7 +162,7 @@ class Categories:
             except BadValue:
                 expected = f"a position in 0..{len(self) - 1}"
                 raise BadValue(value.positions, expected, "Codes count the categories from 0") from None
-        label = plain_scalar(value)
+        label = as_tuples(plain_scalar(value))
         with contextlib.suppress(KeyError, TypeError, ValueError, ArithmeticError):
             if isinstance(label, Enum) and _member_name(label) in self._member_positions:
                 return self._member_positions[_member_name(label)]
@@ -306,6 +311,13 @@ def _unpickle(labels: Any, member_names: Any, carrier: _MemberCarrier | bytes | 
         if carrier and (found := Categories.of(pickle.loads(carrier), "the Enum")) == categories:
             return found
     return categories
+
+
+def as_tuples(label: Any, depth: int = 0) -> Any:
+    """JSON gives a tuple as a list."""
+    if type(label) is list and depth < MAX_LABEL_NESTING:
+        return tuple(as_tuples(part, depth + 1) for part in label)
+    return label
 
 
 def _member_name(label: Any) -> str | None:

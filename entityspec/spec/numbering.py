@@ -44,5 +44,8 @@ class Numbering:
 
         return renumber
 
+    def manifest(self) -> list[dict[str, object]]:
+        return [{"entity": target, "first": first} for target, first in self.firsts.items()]
+
     def table_columns(self, name: str) -> list[TableColumn]:
         return [TableColumn(name, (), Categories(tuple(self.firsts))), TableColumn(f"{name}_row")]

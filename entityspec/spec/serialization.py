@@ -9,7 +9,7 @@ import attrs
 from entityspec.errors import SpecError, show, suggest
 from entityspec.spec.actions import ACTION_KINDS
 from entityspec.spec.actions.base import Action
-from entityspec.spec.categories import MAX_LABEL_NESTING, Categories
+from entityspec.spec.categories import Categories, as_tuples
 from entityspec.spec.declaration import Declaration, parameters_of
 from entityspec.spec.entity import Entity
 from entityspec.spec.features import FEATURE_KINDS
@@ -159,11 +159,9 @@ def _read_part(data: dict[str, Any], path: str, classes: tuple[type, ...]) -> An
         if key in ("categories", "choices", "labels") and (value is not None or key != "categories"):
             data[key] = _read_categories(value, f"{path}.{key}")
         elif key == "default":
-            data[key] = _read_label(value)
+            data[key] = as_tuples(value)
         elif key == "when" and isinstance(value, dict):
-            data[key] = {
-                name: [*map(_read_label, each)] if type(each) is list else each for name, each in value.items()
-            }
+            data[key] = {name: [*map(as_tuples, each)] if type(each) is list else each for name, each in value.items()}
     return _build(path, kinds[kind], **data)
 
 
@@ -173,7 +171,7 @@ def _read_categories(data: Any, path: str) -> Categories:
         case {"range": [int(start), int(stop)]} if "labels" not in data:
             categories = Categories.of(range(start, stop), path)
         case {"labels": list(labels)} if "range" not in data:
-            categories = Categories.of([_read_label(label) for label in labels], path)
+            categories = Categories.of([as_tuples(label) for label in labels], path)
         case _:
             raise SpecError(f'{path} = {show(data)}: expected "range": [start, stop] or "labels": [...]')
     match data.get("members"):
@@ -182,12 +180,6 @@ def _read_categories(data: Any, path: str) -> Categories:
         case list(names) if len(names) == len(categories) and all(isinstance(name, str | None) for name in names):
             return attrs.evolve(categories, member_names=tuple(names))
     raise SpecError(f'{path}.members = {show(data["members"])}: expected "Class.NAME" or null for each label')
-
-
-def _read_label(label: Any, depth: int = 0) -> Any:
-    if isinstance(label, list) and depth < MAX_LABEL_NESTING:
-        return tuple(_read_label(part, depth + 1) for part in label)
-    return label
 
 
 def _build(path: str, cls: type, /, *arguments: Any, **keywords: Any) -> Any:

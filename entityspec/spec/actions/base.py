@@ -70,6 +70,10 @@ class Decision:
 
     __slots__ = ()
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """The list "actors", and that of their "labels", "targets" or "values"."""
+        raise NotImplementedError
+
     def __eq__(self, other: object) -> bool:
         """`actions["shop"] == "build"` would otherwise be false for ever, and the game would ignore the action."""
         if other is None or isinstance(other, Decision):
@@ -167,6 +171,10 @@ class ActionLayout(ABC):
     @abstractmethod
     def bounds(self) -> tuple[Array, Array]:
         """The least and the greatest value, of `shape`."""
+
+    @abstractmethod
+    def manifest(self) -> dict[str, object]:
+        """Its "kind", and whatever else another language needs to read a value, as plain data."""
 
     @abstractmethod
     def describe(self) -> str:

@@ -1,6 +1,7 @@
 """`Choice`: each actor picks one of some labels."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from attrs import frozen
@@ -75,6 +76,9 @@ class ChoiceAction(Decision):
         """The one actor's choice."""
         return only(self.labels)
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        return {"actors": self.actors, "labels": self.labels}
+
     def __iter__(self) -> Iterator[tuple[Id, Label]]:
         return zip(self.actors, self.labels)  # noqa: B905 - they are equally long, and a keyword doubles the cost
 
@@ -108,6 +112,9 @@ class ChoiceLayout(DiscreteLayout):
         super().numbers_from(old, renamed)
         assert isinstance(old, ChoiceLayout)
         return self.choices.mapping_from(old.choices, renamed.labels)(np.arange(old.size))
+
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "choice"} | self.choices.manifest()
 
     def describe(self) -> str:
         return f"one of {self.choices}"

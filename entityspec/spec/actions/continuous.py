@@ -67,6 +67,9 @@ class ContinuousAction(Decision):
         """The id of each actor, or the one actor None for a global action."""
         return list(self._actors)
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        return {"actors": self.actors, "values": self._rows.tolist()}
+
     def __iter__(self) -> Iterator[tuple[Id, Array]]:
         return zip(self.actors, self._rows, strict=True)
 
@@ -116,6 +119,12 @@ class ContinuousLayout(ActionLayout):
     def bounds(self) -> tuple[Array, Array]:
         low, high = (np.resize(bound, self.shape) for bound in self.numbers.space_bounds())
         return low, high
+
+    def manifest(self) -> dict[str, object]:
+        low, high = (
+            np.resize(ends, self.numbers.size) for ends in (self.numbers.stored.lows, self.numbers.stored.highs)
+        )
+        return {"kind": "continuous", "low": low.tolist(), "high": high.tolist()}
 
     def describe(self) -> str:
         return self.numbers.describe() + ", clipped" * self.clip

@@ -1,7 +1,7 @@
 """`Select`: each actor picks an entity."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from attrs import define, frozen
@@ -71,6 +71,9 @@ class SelectAction(Decision):
     def target(self) -> Target:
         """The one actor's target, or None if it chose none or was left out."""
         return only(self.targets)
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        return {"actors": self.actors, "targets": self.targets}
 
     def __iter__(self) -> Iterator[tuple[Id, Target]]:
         return zip(self.actors, self.targets)  # noqa: B905 - they are equally long, and a keyword doubles the cost
@@ -148,6 +151,9 @@ class SelectLayout(DiscreteLayout):
         if old.no_target is not None:
             numbers[old.no_target] = self.no_target
         return numbers
+
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "select", "count": self.size, "targets": self.numbering.manifest(), "no_target": self.no_target}
 
     def describe(self) -> str:
         return f"a target among {', '.join(self.targets)}" + " or none" * (self.no_target is not None)

@@ -130,6 +130,12 @@ class AngleSlot(Slot):
             raise self.cannot_convert(old)
         return np.asarray
 
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "angle", "period": self.period, "radians": self._radians, "tolerance": 2 * self._precision}
+
+    def edge_values(self) -> list[object]:
+        return [turns * self.period for turns in (0, 1, -0.25, 1000.4)]
+
     def describe(self) -> str:
         return f"angle in 0..{self.period:g}, stored as cosine and sine"
 

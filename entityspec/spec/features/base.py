@@ -254,6 +254,14 @@ class Slot(ABC):
         """Write the least and greatest stored values into arrays of one row, which hold zeros and ones."""
 
     @abstractmethod
+    def manifest(self) -> dict[str, object]:
+        """Its "kind", and whatever else another language needs to store a value, as plain data."""
+
+    def edge_values(self) -> list[object]:
+        """Raw values that test cases should have, and that `sample` hardly ever gives."""
+        return []
+
+    @abstractmethod
     def describe(self) -> str:
         """A few words for `print(spec)`."""
 

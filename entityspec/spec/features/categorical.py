@@ -150,6 +150,9 @@ class CategorySlot(Slot):
         if self.own:
             high[self.key][:] = self.positions[-1]
 
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "index" if self.own else "one_hot"} | self.categories.manifest()
+
     def describe(self) -> str:
         return f"{'index' if self.own else 'one-hot'} of {self.categories}"
 

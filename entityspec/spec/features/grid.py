@@ -274,6 +274,9 @@ class CategoryGridSlot(Slot):
     def set_bounds(self, low: Arrays, high: Arrays) -> None:
         self._cell.set_bounds(self._cells(low), self._cells(high))
 
+    def manifest(self) -> dict[str, object]:
+        return self._cell.manifest()
+
     def describe(self) -> str:
         return (
             f"{' x '.join(map(str, self.shape))} cells, {self._cell.describe()}"

@@ -244,6 +244,27 @@ class NumberSlot(Slot):
         lows, highs = (np.reshape(end, self.shape if old.numbers.clamps.differ else ()) for end in ends)
         return lambda column: np.clip(column, lows, highs, dtype=np.float64)
 
+    def manifest(self) -> dict[str, object]:
+        rule, rules = self.rule, self.numbers.rules
+        limits = [
+            {"least": each.accept_low, "most": each.accept_high, "low": each.low, "high": each.high}
+            | ({"offset": each.ends[0], "span": each.span} if rule.normalize else {"offset": 0, "span": 1})
+            for each in (rules if self.numbers.clamps.differ else rules[:1])
+        ]
+        tolerance = 0.0
+        if rule.log:  # whose last bit differs between math libraries, and normalising can magnify that
+            gain = max(max(map(abs, each.ends)) / each.span for each in rules) if rule.normalize else 1
+            tolerance = float(np.finfo(rule.dtype).eps) + 4 * math.ulp(1) * gain
+        return {"kind": "number", "integer": rule.integer, "log": rule.log, "limits": limits, "tolerance": tolerance}
+
+    def edge_values(self) -> list[object]:
+        rules = self.numbers.rules
+        ends = [[rule.low for rule in rules], [rule.high for rule in rules]]
+        if self.rule.clip:
+            ends += [[max(rule.low - 1, rule.accept_low) for rule in rules]]
+            ends += [[min(rule.high + 1, rule.accept_high) for rule in rules]]
+        return [np.resize(np.array(each, object), self.shape).tolist() for each in ends] if self.numbers.bounded else []
+
     def describe(self) -> str:
         return self.numbers.describe() + ", clipped" * self.rule.clip + self.rule.storage
 

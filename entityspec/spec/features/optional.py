@@ -114,6 +114,12 @@ class OptionalSlot(Slot):
             return self.inner.converter(old, renamed)
         return partial(_convert_present, self.inner.converter(old.inner, renamed))
 
+    def manifest(self) -> dict[str, object]:
+        return self.inner.manifest() | {"presence": self.presence}
+
+    def edge_values(self) -> list[object]:
+        return self.inner.edge_values()
+
     def describe(self) -> str:
         return f"{self.inner.describe()}, optional"
 

@@ -143,6 +143,9 @@ class RefSlot(Slot):
         renumber = self.numbering.mapping_from(old.numbering, renamed.entities)
         return lambda column: renumber(np.ma.getdata(column))
 
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "reference", "targets": self.numbering.manifest(), "takes_pairs": not self.refers_to}
+
     def describe(self) -> str:
         return f"a row of {' or '.join(self.targets)}" + ", or -1 for none" * self.feature.optional
 

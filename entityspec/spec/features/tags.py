@@ -184,6 +184,9 @@ class TagSlot(Slot):
         places = self.labels.mapping_from(old.labels, renamed.labels)(np.arange(len(old.labels)))
         return lambda column: move_columns(column, places, len(self.labels))
 
+    def manifest(self) -> dict[str, object]:
+        return {"kind": "tags"} | self.labels.manifest()
+
     def describe(self) -> str:
         return f"any of {self.labels}"
 
