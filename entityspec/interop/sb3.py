@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from entityspec.encoding.ragged import offsets_of
 from entityspec.env import PadEntities
 from entityspec.env import observation_space as space_of
 from entityspec.env.makers import Env
@@ -115,8 +114,7 @@ class EntityExtractor(BaseFeaturesExtractor):
                 # An array with no columns is left out, and rollout buffers give a global index one more axis.
                 padded = observations.get(key, first.new_empty(0)).reshape(*slots, *field.shape)
                 tensors[key] = padded[real[name]] if name in real else padded
-        offsets = {name: offsets_of(slots.sum(1).cpu().numpy()) for name, slots in real.items()}
-        return PackedBatch(tensors, offsets, len(first))
+        return PackedBatch(tensors, {name: slots.sum(1) for name, slots in real.items()})
 
 
 def _real_rows(observations: Mapping[str, Tensor], name: str) -> Tensor:

@@ -7,6 +7,7 @@ with needs_extra("torch"):
     from entityspec.nn.cloning import clone_behaviour
     from entityspec.nn.embedding import EntityEmbedding
     from entityspec.nn.heads import ChoiceHead, ContinuousHead, SelectHead
+    from entityspec.nn.network import EntityNetwork
     from entityspec.nn.packed import PackedBatch, pack
     from entityspec.nn.policy import EntityPolicy, PolicyOutput
     from entityspec.nn.ppo import PPOSettings, Progress, train_ppo
@@ -16,6 +17,7 @@ __all__ = [
     "ChoiceHead",
     "ContinuousHead",
     "EntityEmbedding",
+    "EntityNetwork",
     "EntityPolicy",
     "EntityTransformer",
     "PPOSettings",

@@ -1,21 +1,19 @@
 """Attention over each env's own rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from entityspec.encoding.ragged import joint_rows
 from entityspec.errors import SpecError
 from entityspec.nn.embedding import MAX_WIDTH
-from entityspec.nn.packed import PackedBatch
-from entityspec.spec.arrays import Array, row_count
+from entityspec.nn.packed import PackedBatch, Rows, Slots, in_order
 from entityspec.spec.checks import check_count
 
 MAX_LAYERS = 256
 
-_MOST_PADDING = 256  # padding rows in one group of envs, which cost about as much as running one more group
 _FREQUENCIES = 0.8, 12.0  # radians for half the field: the lowest never wraps round, the highest tells cells apart
 
 
@@ -28,6 +26,7 @@ class EntityTransformer(nn.Module):
     """
 
     frequencies: Tensor
+    quarter_turn: Tensor
 
     def __init__(self, width: int, layers: int, *, heads: int | None = None, axes: int = 0) -> None:
         super().__init__()
@@ -38,16 +37,18 @@ class EntityTransformer(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, self.heads) for _ in range(check_count(layers, "layers", MAX_LAYERS)))
         self.norm = nn.LayerNorm(width)
         self.register_buffer("frequencies", _frequencies(width, self.heads, axes), persistent=False)
+        quarter_turn = torch.kron(torch.eye(width // 2 if axes else 0), torch.tensor([[0.0, 1], [-1, 0]]))
+        self.register_buffer("quarter_turn", quarter_turn, persistent=False)
 
     def forward(
         self,
-        rows: Mapping[str, Tensor],
+        rows: Rows,
         batch: PackedBatch,
         wanted: Sequence[str] | None = None,
         *,
         targets: Sequence[str] = (),
-        positions: Mapping[str, Tensor] | None = None,
-        visible: Mapping[str, Tensor] | None = None,
+        positions: Rows | None = None,
+        visible: Rows | None = None,
     ) -> dict[str, Tensor]:
         """From (rows, width) for each entity of `batch` to the same for those that are `wanted`, by default all.
 
@@ -55,85 +56,53 @@ class EntityTransformer(nn.Module):
         `positions` has (rows, axes) for some entities, and the others are at the origin. `visible` has a bool
         for each row of some entities, and no row attends to one that is not.
         """
-        wanted, visible = list(rows if wanted is None else wanted), visible or {}
-        groups = _Groups(batch, [*dict.fromkeys([*wanted, *rows])])  # so that each env's wanted rows come first
-        states = groups.spread(rows)
-        masks: Sequence[Tensor | None] = [None] * len(states)
-        if visible or groups.has_padding:
-            everyone = {name: each.new_ones(len(each), dtype=torch.bool) for name, each in rows.items()}
-            masks = [each[:, None, None] for each in groups.spread({**everyone, **visible})]
-        turns: Sequence[Tensor | None] = [None] * len(states)
-        if positions:
-            turns = groups.spread({name: self._turns(positions.get(name), len(each)) for name, each in rows.items()})
+        names, wanted, groups = [*rows], [*(wanted or rows)], batch.groups(*rows)
+        slots = [group.slots(*names) for group in groups]
+        masks = [each.is_real for each in slots]
+        if visible:
+            seen = batch.joined({name: visible.get(name, batch.owners(name) >= 0) for name in names}, names)
+            masks = [each.padded(seen) & (True if each.is_real is None else each.is_real) for each in slots]
+        everyone = _Side(slots, masks, self._turns(batch, positions, names))
+        states = batch.joined(rows, names)
         *earlier, last = self.blocks
         for block in earlier:
-            states = list(map(block, states, masks, turns))
-        output = groups.gather(list(map(last, states, masks, turns, groups.most_rows(wanted))), wanted)
-        if others := [name for name in targets if name not in wanted]:
-            output |= groups.gather(states, others) if earlier else {name: rows[name] for name in others}
-        return {name: self.norm(each) for name, each in output.items()}
+            states = block(states, everyone, states, everyone)
+        rows = batch.unjoined(states, names) if earlier else rows
+        askers = _Side([group.slots(*wanted) for group in groups], masks, self._turns(batch, positions, wanted))
+        output = batch.unjoined(self.norm(last(batch.joined(rows, wanted), askers, states, everyone)), wanted)
+        return output | {name: self.norm(rows[name]) for name in targets if name not in wanted}
 
-    def _turns(self, positions: Tensor | None, count: int) -> Tensor:
-        """The rotary position encoding: for each row and each pair of a vector's numbers, a unit complex number."""
-        if positions is None:
-            positions = self.frequencies.new_zeros((count, len(self.frequencies)))
-        angles = positions.to(self.frequencies.dtype) @ self.frequencies
-        return torch.complex(angles.cos(), angles.sin())
-
-
-class _Groups:
-    """Envs in groups, each padded to its longest. An env's rows are those of `names`, one entity after the other."""
-
-    def __init__(self, batch: PackedBatch, names: list[str]) -> None:
-        self._batch, self._names = batch, names
-        offsets = row_count(batch.offsets, tuple(names))
-        self._envs = list(_similar(offsets[1:] - offsets[:-1]))
-        joint = joint_rows(batch.offsets, names)
-        self._slots = {name: rows - offsets[batch.owners[name]] for name, rows in joint.items()}
-        self._shapes = list(zip(map(len, self._envs), self.most_rows(names), strict=True))
-        self._sizes = [count * longest for count, longest in self._shapes]
-        self._all_places = self._places([longest for _, longest in self._shapes], names)
-        self.has_padding = sum(self._sizes) > offsets[-1]
-
-    def most_rows(self, names: list[str]) -> list[int]:
-        """For each group, the most rows that an env has of these entities together."""
-        lengths = np.diff(row_count(self._batch.offsets, tuple(names)))
-        return [int(lengths[envs].max(initial=0)) for envs in self._envs]
-
-    def _places(self, lengths: list[int], names: list[str]) -> Tensor:
-        """Where the rows of `names` are, if the groups lie end to end with these lengths for each env."""
-        starts, first = np.empty(self._batch.size, np.int64), 0
-        for envs, length in zip(self._envs, lengths, strict=True):
-            starts[envs] = first + length * np.arange(len(envs))
-            first += length * len(envs)
-        places = [starts[self._batch.owners[name]] + self._slots[name] for name in names]
-        return self._batch.tensor(np.concatenate(places))
-
-    def spread(self, rows: Mapping[str, Tensor]) -> list[Tensor]:
-        """(envs, longest, ...) for each group, with zeros for padding."""
-        joined = torch.cat([rows[name] for name in self._names])
-        padded = joined.new_zeros((sum(self._sizes), *joined.shape[1:])).index_copy_(0, self._all_places, joined)
-        parts = zip(torch.split(padded, self._sizes), self._shapes, strict=True)
-        return [part.view(*shape, *joined.shape[1:]) for part, shape in parts]
-
-    def gather(self, states: list[Tensor], names: list[str]) -> dict[str, Tensor]:
-        """The inverse of `spread`, for some entities. `states` may end after their rows."""
-        places = self._places([each.shape[1] for each in states], names)
-        rows = torch.cat([each.flatten(0, 1) for each in states]).index_select(0, places)
-        return dict(zip(names, torch.split(rows, [len(self._slots[name]) for name in names]), strict=True))
+    def _turns(self, batch: PackedBatch, positions: Rows | None, names: Sequence[str]) -> "_Turns | None":
+        if not positions:
+            return None
+        origins = {
+            name: torch.zeros((batch.length(name), len(self.frequencies)), device=batch.device) for name in names
+        }
+        angles = (batch.joined({**origins, **positions}, names)[:, :, None] * self.frequencies).sum(1)
+        angles = angles[:, :, None].expand(-1, -1, 2).flatten(1)
+        return _Turns(angles.cos(), angles.sin(), self.quarter_turn)
 
 
-def _similar(lengths: Array) -> Iterator[Array]:
-    """Split envs with these numbers of rows into groups that each need little padding. Gives each group's envs."""
-    order = np.argsort(-lengths, kind="stable")
-    while True:
-        padding = (lengths[order[:1]] - lengths[order]).cumsum()
-        count = padding.searchsorted(_MOST_PADDING, "right")
-        if count < len(order):  # envs of one length stay together
-            count = np.count_nonzero(lengths[order] > lengths[order[count]])
-        yield order[:count]
-        if not len(order := order[count:]):
-            return
+class _Turns(NamedTuple):
+    """The rotary position encoding: for each row, an angle by which each pair of a vector's numbers turns."""
+
+    cosines: Tensor
+    sines: Tensor
+    quarter_turn: Tensor
+
+
+class _Side(NamedTuple):
+    """The rows that ask, or those that answer: their slots in each group of envs, and which may be attended to."""
+
+    slots: list[Slots]
+    masks: list[Tensor | None]
+    turns: _Turns | None
+
+    def turned(self, vectors: Tensor, sign: int = 1) -> Tensor:
+        if (turns := self.turns) is None:
+            return vectors
+        turned = torch.addcmul(vectors * turns.cosines, vectors @ turns.quarter_turn, turns.sines, value=sign)
+        return turned.to(vectors.dtype)
 
 
 def _frequencies(width: int, heads: int, axes: int) -> Tensor:
@@ -144,13 +113,12 @@ def _frequencies(width: int, heads: int, axes: int) -> Tensor:
     for axis in range(min(axes, turning)):
         count = len(range(axis, turning, axes))
         spread = np.geomspace(*_FREQUENCIES, count * heads).reshape(count, heads).T
-        frequencies[axis, :, axis:turning:axes] = torch.from_numpy(spread)
+        frequencies[axis, :, axis:turning:axes] = torch.tensor(spread)
     return frequencies.reshape(axes, width // 2)
 
 
-def _turned(vectors: Tensor, turns: Tensor) -> Tensor:
-    """Rotate each pair of numbers along the last axis."""
-    return torch.view_as_real(torch.view_as_complex(torch.unflatten(vectors, -1, (-1, 2))) * turns).flatten(-2)
+def feed_forward(width: int) -> nn.Module:
+    return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
 
 
 class _Block(nn.Module):
@@ -159,23 +127,27 @@ class _Block(nn.Module):
         self.heads = heads
         self.norm = nn.LayerNorm(width)
         self.query, self.key, self.value, self.output = (nn.Linear(width, width, bias=False) for _ in range(4))
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
-        )
+        self.mlp = feed_forward(width)
 
-    def forward(self, states: Tensor, mask: Tensor | None, turns: Tensor | None, kept: int | None = None) -> Tensor:
-        """From (envs, rows, width) to the same, or to that of each env's first `kept` rows."""
-        normed = self.norm(states)
-        keys, values = self.key(normed), self.value(normed)
-        if kept is not None:
-            states, normed = states[:, :kept], normed[:, :kept]
-        queries = self.query(normed)
-        if turns is not None:
-            queries, keys, values = _turned(queries, turns[:, :kept]), _turned(keys, turns), _turned(values, turns)
-        queries, keys, values = (
-            each.unflatten(2, (self.heads, -1)).transpose(1, 2) for each in (queries, keys, values)
-        )
-        read = nn.functional.scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
-        states = states + self.output(read if turns is None else _turned(read, turns[:, :kept].conj()))
+    def forward(self, states: Tensor, askers: _Side, others: Tensor, answerers: _Side) -> Tensor:
+        """Update `states` by what they read from `others`. Both are (rows, width)."""
+        normed = self.norm(others)
+        queries = askers.turned(self.query(normed if states is others else self.norm(states)))
+        keys, values = answerers.turned(self.key(normed)), answerers.turned(self.value(normed))
+        parts = []
+        for ours, theirs, mask in zip(askers.slots, answerers.slots, answerers.masks, strict=True):
+            padded = ours.padded(queries), theirs.padded(keys), theirs.padded(values)
+            query, key, value = (torch.unflatten(each, 2, (self.heads, -1)).transpose(1, 2) for each in padded)
+            parts.append(ours.unpadded(_attend(query, key, value, mask).transpose(1, 2).flatten(2)))
+        states = states + self.output(askers.turned(in_order(*zip(*parts, strict=True)), -1))
         result: Tensor = states + self.mlp(states)
         return result
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    mask = None if mask is None else mask[:, None, None]
+    if not torch.compiler.is_compiling():
+        return nn.functional.scaled_dot_product_attention(query, key, value, mask)
+    # PyTorch's own picks its kernel by the lengths, which an exported graph does not know.
+    scores: Tensor = query @ key.mT * query.shape[-1] ** -0.5
+    return (scores if mask is None else scores.where(mask, -1e4)).softmax(-1) @ value

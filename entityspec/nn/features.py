@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from entityspec.errors import SpecError
-from entityspec.nn.named import places_among
-from entityspec.nn.scaling import Range, Scaling, ranges_of
+from entityspec.nn.named import Addition, Move, copy_rows
+from entityspec.nn.scaling import Measured, Range, Scaling, ranges_of
 from entityspec.spec.arrays import DType
 from entityspec.spec.categories import Categories
+from entityspec.spec.features import Categorical, Tags
 from entityspec.spec.features.base import Slot
 from entityspec.spec.layout import RowLayout
 
@@ -20,6 +22,7 @@ MAX_CATEGORIES = 2**24  # a table of a gigabyte; also the most that float32, as 
 
 _CHANNELS = 16
 _LAST_SIDE = 8  # convolutions halve a grid until no side is longer
+_MEASURED_CELLS = 2**16  # of a batch's grids; more would add nothing to the statistics but their cost
 
 
 class ColumnEmbedding(nn.Module):
@@ -32,13 +35,13 @@ class ColumnEmbedding(nn.Module):
         ranges: list[Range] = []
         presence = np.full(layout.slots[-1].stop if layout.slots else 0, -1)  # each column's presence column, or -1
         for slot in layout.slots:
-            names = slot.column_names()[: slot.feature.width]
-            ranges += ranges_of(slot, dtype, [(slot.name, name) for name in names])
+            ranges += ranges_of(slot, dtype, [(slot.name, element) for element in range(slot.feature.width)])
             if slot.feature.has_presence_column:
-                ranges.append(Range((slot.name, "?"), -1, 1))
+                ranges.append(Range((slot.name, "?"), -1, 1, is_number=False))
                 presence[slot.start : slot.stop] = slot.stop - 1
-        self.scaling, self.has_optional = Scaling(ranges, dtype), bool((presence >= 0).any())
-        self.register_buffer("presence", torch.from_numpy(presence), persistent=False)
+        labelled = {slot.name for slot in layout.slots if isinstance(slot.feature, Categorical | Tags)}
+        self.scaling, self.has_optional = Scaling(ranges, labelled), bool((presence >= 0).any())
+        self.register_buffer("presence", torch.tensor(presence), persistent=False)
         self.weight = nn.Parameter(torch.randn(len(ranges), width) / math.sqrt(len(ranges) + 1))
         self.bias = nn.Parameter(torch.randn(width) / math.sqrt(len(ranges) + 4))
 
@@ -46,17 +49,17 @@ class ColumnEmbedding(nn.Module):
         return (self.presence < 0) | (stored != 0)[:, self.presence] if self.has_optional else None
 
     def forward(self, stored: Tensor) -> Tensor:
-        values, present = self.scaling.damped(stored), self._present(stored)
+        values, present = self.scaling(stored), self._present(stored)
         return torch.addmm(
-            self.bias, (values if present is None else values * present).to(self.bias.dtype), self.weight
+            self.bias, (values if present is None else values.where(present, 0)).to(self.bias.dtype), self.weight
         )
 
-    def update_statistics(self, stored: Tensor) -> None:
-        self.scaling.update(stored, self._present(stored))
+    def measure(self, stored: Tensor) -> Measured:
+        return self.scaling.measure(stored, self._present(stored))
 
-    def inherit(self, old: ColumnEmbedding) -> None:
+    def inherit(self, old: ColumnEmbedding, move: Move) -> None:
         """New columns start with no effect."""
-        self.weight.zero_()[places_among(old.scaling.names, self.scaling.names)] = old.weight
+        copy_rows(old.weight, self.weight.zero_(), self.scaling.places_of(old.scaling, move))
         self.bias.copy_(old.bias)
 
 
@@ -70,11 +73,10 @@ class CategoryTable(nn.Embedding):
                 "(lower the cap, or hide the feature with FilterEntities)"
             )
         super().__init__(len(categories), embedding_dim)
-        self.categories = categories
         self.weight.data.mul_(deviation)
 
-    def inherit(self, old: CategoryTable) -> None:
-        self.weight[self.categories.mapping_from(old.categories)(np.arange(len(old.categories)))] = old.weight
+    def inherit(self, old: CategoryTable, move: Move) -> None:
+        copy_rows(old.weight, self.weight, move.labels())
 
 
 class IndexEmbedding(nn.Module):
@@ -84,7 +86,7 @@ class IndexEmbedding(nn.Module):
         super().__init__()
         # Among many categories most are rarely seen, and large first values would be mere noise.
         self.table = CategoryTable(key, categories, embedding_dim, max(0.1, len(categories) ** -0.25))
-        self.output = nn.Linear(embedding_dim, width, bias=False)
+        self.output = Addition(embedding_dim, width)
         nn.init.normal_(self.output.weight, std=embedding_dim**-0.5)
 
     def forward(self, stored: Tensor) -> Tensor:
@@ -99,29 +101,41 @@ class GridEmbedding(nn.Module):
         super().__init__()
         rows, columns, *others = *slot.shape, 1, 1
         self.table = CategoryTable(slot.key, slot.categories, embedding_dim, 1) if slot.categories else None
-        self.scaling = None if self.table else Scaling(ranges_of(slot, dtype, range(math.prod(others))), dtype)
+        self.scaling = None if self.table else Scaling(ranges_of(slot, dtype, range(math.prod(others))))
         channels = math.prod(others) * (embedding_dim if self.table else 1)
-        self.shape, self.axes = (rows, columns, channels), len(slot.shape)
+        self.shape = rows, columns, channels
+        self._is_one_hot = bool(slot.own and len(slot.own.shape) > len(slot.shape))
+        self._cell_size = math.prod(slot.own.shape if slot.own else ()) // (rows * columns)
         self.convolutions = nn.Sequential(nn.Conv2d(channels, _CHANNELS, 3, 1 + (max(rows, columns) > 32), 1))
         if max(rows, columns) > 32:
             rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
         while max(rows, columns) > _LAST_SIDE:
             self.convolutions.extend([nn.ReLU(), nn.Conv2d(_CHANNELS, _CHANNELS, 3, 2, 1)])
             rows, columns = math.ceil(rows / 2), math.ceil(columns / 2)
-        self.output = nn.Linear(rows * columns * _CHANNELS, width, bias=False)
+        self.output = Addition(rows * columns * _CHANNELS, width)
 
-    def forward(self, stored: Tensor) -> Tensor:
+    def cells(self, stored: Tensor) -> Tensor:
+        """What is stored for each cell of these grids, with one row for each."""
+        return stored.reshape(stored.shape[0] * self.shape[0] * self.shape[1], self._cell_size)
+
+    def channels(self, cells: Tensor) -> Tensor:
+        """From rows that `cells` gave to (rows, channels)."""
         dtype = self.output.weight.dtype
         if self.table is None:
             assert self.scaling
-            cells = self.scaling.damped(stored.reshape(len(stored), *self.shape)).to(dtype)
-        else:
-            is_one_hot = stored.ndim > self.axes + 1
-            cells = stored.to(dtype) @ self.table.weight if is_one_hot else self.table(stored.long())
-        images = cells.reshape(len(stored), *self.shape).permute(0, 3, 1, 2)
+            return self.scaling.forward(cells).to(dtype)
+        if self._is_one_hot:
+            return (torch.unflatten(cells.to(dtype), 1, (-1, len(self.table.weight))) @ self.table.weight).flatten(1)
+        return self.table.weight.index_select(0, cells.flatten().long()).view(cells.shape[0], self.shape[2])
+
+    def forward(self, stored: Tensor) -> Tensor:
+        images = self.channels(self.cells(stored)).view(stored.shape[0], *self.shape).permute(0, 3, 1, 2)
         rows: Tensor = self.output(self.convolutions(images).relu().flatten(1))
         return rows
 
-    def update_statistics(self, stored: Tensor) -> None:
+    def measure(self, stored: Tensor) -> Iterator[Measured]:
         if self.scaling:
-            self.scaling.update(stored.reshape(-1, self.shape[2]))
+            cells = self.cells(stored)
+            if len(cells) > _MEASURED_CELLS:  # drawn by chance, as a stride could meet the same column of each grid
+                cells = cells[np.random.default_rng(0).integers(len(cells), size=_MEASURED_CELLS)]
+            yield self.scaling.measure(cells)

@@ -25,7 +25,8 @@ class Observed:
     def __init__(self, spec: Spec, observations: Batch | Array, padded: bool | None) -> None:
         self.layout = spec.layout
         self.batch, self.is_single = as_batch(spec, observations)
-        self.context = self._as_given = ActionContext(spec.layout, self.batch, len(next(iter(self.batch.values()))))
+        self.size = len(next(iter(self.batch.values())))
+        self.context = self._as_given = ActionContext(spec.layout, self.batch, self.size)
         if self.is_single:
             self._as_given = ActionContext(spec.layout, {key: each[0] for key, each in self.batch.items()})
         if padded is None:
@@ -34,7 +35,10 @@ class Observed:
 
     def as_actions(self, values: Mapping[str, Array]) -> Actions | Array:
         """From a value for each actor to the form that `step` takes."""
-        actions = {name: self._as_given.as_given(action, values[name]) for name, action in self.layout.actions.items()}
+        actions = {
+            name: self._as_given.as_given(action, values[name].astype(action.dtype, copy=False))
+            for name, action in self.layout.actions.items()
+        }
         return actions if self._fixed is None else self._fixed.pad(actions, self._as_given)
 
     def values_of(self, actions: Actions | Array) -> dict[str, Array]:
@@ -66,14 +70,26 @@ class Observed:
             )
         return values.reshape(shape)
 
-    def checked(self, action: ActionLayout, values: Array, counted: Array | None) -> Array:
-        """Check the `counted` entries against the action's space. The others may hold anything, and are replaced."""
-        if counted is not None:
-            values = np.where(counted.reshape(-1, *[1] * len(action.shape)), values, action.filler())
-        if not len(values):
-            return values.astype(action.dtype)
-        if (checked := action.check_all(values)) is not None:
+    def checked(self, actions: Actions | Array) -> dict[str, Array]:
+        """`values_of`, checked against each action's space. Entries that do not count may hold anything."""
+        values = self.values_of(actions)
+        for name, action in self.layout.conditions_first.items():
+            checked = action.check_all(values[name]) if len(values[name]) else values[name].astype(action.dtype)
+            values[name] = self._checked_carefully(action, values) if checked is None else checked
+        return values
+
+    def _checked_carefully(self, action: ActionLayout, values: Mapping[str, Array]) -> Array:
+        entries, acting, legal = values[action.name], self.context.acting(action, values), self.context.legal(action)
+        for counted in (acting, legal and legal.has_choice()):
+            if counted is not None:
+                entries = np.where(counted.reshape(-1, *[1] * len(action.shape)), entries, action.filler())
+        if (checked := action.check_all(entries)) is not None:
             return checked
         if action.actors:
-            return np.asarray(action.check(values, len(values)))
-        return np.concatenate([action.check(each, 1) for each in values])
+            return np.asarray(action.check(entries, len(entries)))
+        return np.concatenate([action.check(each, 1) for each in entries])
+
+    def counted(self, name: str, values: Mapping[str, Array]) -> Array:
+        """Those of an action's checked entries for which its `when` holds."""
+        acting = self.context.acting(self.layout.actions[name], values)
+        return values[name] if acting is None else values[name][acting]

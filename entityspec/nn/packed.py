@@ -1,72 +1,264 @@
 """A batch as the networks take it: tensors of the rows that are there, and nothing for those that are not."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from entityspec.encoding.encoder import Batch
 from entityspec.encoding.forms import as_batch
-from entityspec.encoding.ragged import Ragged, joint_rows
+from entityspec.encoding.ragged import Ragged
 from entityspec.spec.arrays import Array
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
 
+Rows = Mapping[str, Tensor]  # for each entity, a tensor with an entry for each of its rows
+
+_MOST_PADDING = 1024  # padding rows in one group of envs, which cost about as much as running one more group
+
 
 class PackedBatch:
-    """`tensors` has each feature array of an observation, with the rows of all envs back to back.
+    """`tensors` has each array of an observation, with the rows of all envs back to back.
 
-    `offsets` says for each entity where each env's rows start. "global" is an entity with one row for each env.
+    `counts` has for each entity the number of rows in each env. "global" is an entity with one row for each env.
+    Without `counts` it is a batch of one, and the methods take short cuts that keep an exported graph small.
     """
 
-    def __init__(self, tensors: Mapping[str, Tensor], offsets: Mapping[str, Array], size: int) -> None:
-        self.device, self.size = next(iter(tensors.values())).device, size
-        self.tensors = {GLOBAL: torch.empty((size, 0), device=self.device), **tensors}
-        self.offsets = {GLOBAL: np.arange(size + 1), **offsets}
+    def __init__(self, tensors: Rows, counts: Rows | None = None) -> None:
+        self.device, self.is_single = next(iter(tensors.values())).device, counts is None
+        self.size = (
+            1 if counts is None else (tensors[GLOBAL] if GLOBAL in tensors else next(iter(counts.values()))).shape[0]
+        )
+        self.tensors = dict(tensors)
+        if GLOBAL not in tensors:
+            self.tensors[GLOBAL] = torch.zeros((self.size, 0), device=self.device)
+        self._counts: dict[tuple[str, ...], Tensor] = {(name,): each for name, each in (counts or {}).items()}
+        self._owners: dict[tuple[str, ...], Tensor] = {}
 
-    @cached_property
-    def owners(self) -> dict[str, Array]:
-        """For each entity, the number of the env that each row belongs to."""
-        return {name: owners_of(offsets) for name, offsets in self.offsets.items()}
+    def length(self, *entities: str) -> int:
+        """The number of rows that these entities have in all envs."""
+        return sum(self.tensors[name].shape[0] for name in entities)
 
-    def tensor(self, array: Array) -> Tensor:
-        """An array on this batch's device."""
-        return to_tensor(array, self.device)
+    def arange(self, count: int) -> Tensor:
+        """The numbers up to `count`, on this batch's device."""
+        return torch.arange(count, device=self.device)
+
+    def counts(self, *entities: str) -> Tensor:
+        """(envs,): the number of rows that these entities have together."""
+        if entities not in self._counts:
+            if self.is_single or entities == (GLOBAL,):
+                count = self.length(*entities) if self.is_single else 1
+                self._counts[entities] = torch.full((self.size,), count, dtype=torch.int64, device=self.device)
+            else:
+                self._counts[entities] = self.counts(entities[0]) + self.counts(*entities[1:])
+        return self._counts[entities]
+
+    def starts(self, *entities: str) -> Tensor:
+        """(envs,): where each env's rows start among those that `joined` gives."""
+        return self.counts(*entities).cumsum(0) - self.counts(*entities)
+
+    def longest(self, *entities: str) -> int:
+        """The most rows that an env has of these entities together."""
+        return self.length(*entities) if self.is_single else _largest(self.counts(*entities))
+
+    def owners(self, *entities: str) -> Tensor:
+        """The number of the env of each row that `joined` gives."""
+        if entities not in self._owners:
+            count = self.length(*entities)
+            if self.is_single:
+                self._owners[entities] = torch.zeros(count, dtype=torch.int64, device=self.device)
+            else:
+                self._owners[entities] = torch.repeat_interleave(self.counts(*entities), output_size=count)
+        return self._owners[entities]
+
+    def row_numbers(self, entity: str) -> Tensor:
+        """Each row's number within its own env."""
+        numbers = self.arange(self.length(entity))
+        return numbers if self.is_single else numbers - self.for_rows(self.starts(entity), entity)
+
+    def for_rows(self, values: Tensor, *entities: str) -> Tensor:
+        """From an entry for each env to one for each row that `joined` gives."""
+        if entities == (GLOBAL,):
+            return values
+        if self.is_single:
+            return values.expand(self.length(*entities), *values.shape[1:])
+        return values.index_select(0, self.owners(*entities))
+
+    def total(self, entity: str, rows: Tensor) -> Tensor:
+        """(envs, width): the sum over each env's rows of this entity."""
+        if self.is_single:
+            return rows.sum(0, keepdim=True)
+        return rows.new_zeros((self.size, rows.shape[1])).index_add_(0, self.owners(entity), rows)
 
     def maximum(self, entity: str, rows: Tensor) -> Tensor:
-        """(envs, width): the maximum over each env's rows of this entity, or zeros if it has none."""
-        if (np.diff(self.offsets[entity]) == 1).all():
-            return rows
-        every_row, starts = torch.arange(len(rows), device=self.device), self.tensor(self.offsets[entity][:-1])
-        return torch.nn.functional.embedding_bag(every_row, rows, starts, mode="max")
+        """(envs, width): the maximum over each env's rows, none of which is negative, or zeros if it has none."""
+        if self.is_single:
+            return nn.functional.pad(rows, (0, 0, 0, 1)).amax(0, keepdim=True)
+        return maximum_by(self.owners(entity), rows, self.size)
 
-    def joined(self, rows: Mapping[str, Tensor], entities: Sequence[str]) -> Tensor:
-        """The rows of several entities in the order of a shared action's entries: env by env."""
+    def stacked(self, rows: Rows, entities: Sequence[str]) -> Tensor:
+        """The rows of several entities, one entity after the other."""
+        return rows[entities[0]] if len(entities) == 1 else torch.cat([rows[name] for name in entities])
+
+    def unstacked(self, rows: Tensor, entities: Sequence[str]) -> dict[str, Tensor]:
+        """The inverse of `stacked`."""
         if len(entities) == 1:
-            return rows[entities[0]]
-        places = np.concatenate(list(joint_rows(self.offsets, entities).values()))
-        return torch.cat([rows[name] for name in entities])[self.tensor(places.argsort())]
+            return {entities[0]: rows}
+        return dict(zip(entities, torch.split(rows, [self.length(name) for name in entities]), strict=True))
+
+    def joined(self, rows: Rows, entities: Sequence[str]) -> Tensor:
+        """The rows of several entities in the order of a shared action's entries: env by env."""
+        stacked = self.stacked(rows, entities)
+        if self.is_single or len(entities) == 1:
+            return stacked
+        return stacked.index_select(0, inverse(self._places(entities)))
+
+    def unjoined(self, rows: Tensor, entities: Sequence[str]) -> dict[str, Tensor]:
+        """The inverse of `joined`."""
+        is_in_order = self.is_single or len(entities) == 1
+        return self.unstacked(rows if is_in_order else rows.index_select(0, self._places(entities)), entities)
+
+    def _places(self, entities: Sequence[str]) -> Tensor:
+        """Where each of the stacked rows is among the joined ones."""
+        starts, places = self.starts(*entities), []
+        for name in entities:
+            places.append(self.for_rows(starts, name) + self.row_numbers(name))
+            starts = starts + self.counts(name)
+        return torch.cat(places)
+
+    def find(self, numbers: Tensor, entity: str, targets: Mapping[str, int]) -> Tensor:
+        """Where the rows that `entity` names by these numbers are among the stacked `targets`. One past them is none.
+
+        `targets` has the first number of each entity, as a `Ref` or a `Select` counts them.
+        """
+        places, before = torch.full_like(numbers, self.length(*targets), dtype=torch.int64), 0
+        for target, first in targets.items():
+            rows = numbers.long() - first
+            is_there = (rows >= 0) & (rows < self.for_rows(self.counts(target), entity))
+            rows = rows if self.is_single else rows + self.for_rows(self.starts(target), entity)
+            places, before = torch.where(is_there, rows + before, places), before + self.length(target)
+        return places
+
+    def at(self, places: Tensor, rows: Rows, targets: Sequence[str], none: float = 0) -> Tensor:
+        """The rows at the places that `find` gave."""
+        return nn.functional.pad(self.stacked(rows, targets), (0, 0, 0, 1), value=none).index_select(0, places)
+
+    def groups(self, *entities: str) -> list[Group]:
+        """The envs, in groups with about as many rows of these entities, so that each needs little padding."""
+        if self.is_single or torch.compiler.is_compiling():
+            return [Group(self, None)]
+        groups = list(_similar(to_array(self.counts(*entities))))
+        return [Group(self, to_tensor(envs, self.device) if len(groups) > 1 else None) for envs in groups]
+
+
+class Slots(NamedTuple):
+    """A group's rows, padded to its longest env. `rows` has their places, (envs, longest), where `is_real`."""
+
+    rows: Tensor | None  # None in a batch of one, which needs no padding
+    is_real: Tensor | None
+
+    def padded(self, joined: Tensor) -> Tensor:
+        """(envs, longest, ...). The padding is a copy of some row."""
+        if self.rows is None:
+            return joined[None]
+        return joined.index_select(0, self.rows.flatten()).view(*self.rows.shape, *joined.shape[1:])
+
+    def unpadded(self, padded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The real rows, and their places among the joined rows."""
+        if self.rows is None or self.is_real is None:
+            return padded[0], None
+        real = self.is_real.flatten().nonzero()[:, 0]
+        return padded.flatten(0, 1).index_select(0, real), self.rows.flatten().index_select(0, real)
+
+
+class Group(NamedTuple):
+    """Some `envs` of a batch, or all if that is None."""
+
+    batch: PackedBatch
+    envs: Tensor | None
+
+    def slots(self, *entities: str) -> Slots:
+        if self.batch.is_single:
+            return Slots(None, None)
+        counts, starts = self.batch.counts(*entities), self.batch.starts(*entities)
+        if self.envs is not None:
+            counts, starts = counts[self.envs], starts[self.envs]
+        numbers = self.batch.arange(_largest(counts))
+        is_real = numbers < counts[:, None]
+        return Slots((starts[:, None] + numbers) * is_real, is_real)
+
+
+def in_order(parts: Sequence[Tensor], places: Sequence[Tensor | None]) -> Tensor:
+    """Put together what `unpadded` gave for each group."""
+    if len(parts) == 1:
+        return parts[0]
+    return torch.cat(list(parts)).index_select(0, inverse(torch.cat([each for each in places if each is not None])))
+
+
+def inverse(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(0, order, torch.arange(order.shape[0], device=order.device))
+
+
+def maximum_by(owners: Tensor, rows: Tensor, size: int) -> Tensor:
+    """(size, width): the maximum of zero and of each owner's rows. `owners` is in ascending order."""
+    if rows.is_cpu and rows.requires_grad and not torch.compiler.is_compiling():  # its gradient is much quicker
+        starts = torch.searchsorted(owners, torch.arange(size, device=rows.device))
+        return nn.functional.embedding_bag(torch.arange(len(rows), device=rows.device), rows, starts, mode="max")
+    return rows.new_zeros((size, rows.shape[1])).scatter_reduce(0, owners[:, None].expand_as(rows), rows, "amax")
+
+
+def only_visible(rows: Rows, visible: Rows) -> dict[str, Tensor]:
+    """With zeros for the rows that are not `visible`, which has bools for some entities."""
+    return {name: each * visible[name][:, None] if name in visible else each for name, each in rows.items()}
+
+
+def _largest(counts: Tensor) -> int:
+    largest = nn.functional.pad(counts, (0, 1)).max().item()
+    torch._check(largest >= 0)  # type: ignore[no-untyped-call]  # so that `torch.export` can make a shape of it
+    return largest  # type: ignore[return-value]
+
+
+def _similar(lengths: Array) -> Iterator[Array]:
+    """Split envs with these numbers of rows into groups that each need little padding. Gives each group's envs."""
+    order = np.argsort(-lengths, kind="stable")
+    while True:
+        padding = (lengths[order[:1]] - lengths[order]).cumsum()
+        count = padding.searchsorted(_MOST_PADDING, "right")
+        if count < len(order):  # envs of one length stay together
+            count = np.count_nonzero(lengths[order] > lengths[order[count]])
+        yield order[:count]
+        if not len(order := order[count:]):
+            return
 
 
 def pack(spec: Spec, observations: Batch | Array, device: torch.device | str = "cpu") -> PackedBatch:
     """Pack an observation or a batch, ragged, padded or flat. Raises `EncodeError` if it is not of this spec."""
-    return pack_ragged(spec, as_batch(spec, observations)[0], device)
+    return PackedBatch(*tensors_of(spec, as_batch(spec, observations)[0], device))
 
 
 def pack_ragged(spec: Spec, batch: Batch, device: torch.device | str) -> PackedBatch:
-    """`pack` for a ragged batch whose structure has been checked."""
-    arrays = {key: batch[key] for rows in spec.layout.rows.values() for key in rows.fields}
-    tensors = {key: to_tensor(each.values if type(each) is Ragged else each, device) for key, each in arrays.items()}
-    offsets = {name: batch[name].offsets for name in spec.entities}
-    return PackedBatch(tensors, offsets, len(next(iter(arrays.values()))))
+    return PackedBatch(*tensors_of(spec, batch, device))
+
+
+def tensors_of(spec: Spec, batch: Batch, device: torch.device | str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The `tensors` and `counts` of a ragged batch whose structure has been checked."""
+    tensors = {key: to_tensor(each.values if type(each) is Ragged else each, device) for key, each in batch.items()}
+    return tensors, {name: to_tensor(batch[name].lengths, device) for name in spec.entities}
 
 
 def to_tensor(array: Array, device: torch.device | str) -> Tensor:
     """PyTorch takes neither negative strides nor read-only arrays, so those are copied."""
     is_plain = array.size and array.flags.c_contiguous and array.flags.writeable and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if is_plain else array.copy()).to(device)
+    tensor = torch.from_numpy(array if is_plain else array.copy())
+    return tensor.to(device, widest_float(device)) if array.dtype == np.float64 else tensor.to(device)
+
+
+def widest_float(device: torch.device | str) -> torch.dtype:
+    return torch.float32 if torch.device(device).type == "mps" else torch.float64
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -75,18 +267,3 @@ def to_array(tensor: Tensor) -> Array:
 
 def owners_of(offsets: Array) -> Array:
     return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
-
-
-def only_visible(rows: Mapping[str, Tensor], visible: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """With zeros for the rows that are not `visible`, which has bools for some entities."""
-    return {name: each * visible[name][:, None] if name in visible else each for name, each in rows.items()}
-
-
-def padded_rows(rows: Tensor, offsets: Array) -> tuple[Tensor, Tensor]:
-    """(envs, most rows, width) with zeros for padding, and where each row is among its first two axes, flattened."""
-    lengths = offsets[1:] - offsets[:-1]
-    size, longest = len(lengths), int(lengths.max(initial=0))
-    places = to_tensor(np.arange(len(rows)) + (np.arange(size) * longest - offsets[:-1]).repeat(lengths), rows.device)
-    if len(rows) < size * longest:
-        rows = rows.new_zeros((size * longest, rows.shape[1])).index_copy_(0, places, rows)
-    return rows.reshape(size, longest, rows.shape[1]), places

@@ -94,7 +94,7 @@ def test_bounded_features_are_scaled_alike_whatever_their_units():
     expected = features(es.Scalar("x", -1, 1), 0.5)
     torch.testing.assert_close(features(es.Scalar("x", 1000, 5000), 4000), expected)
     torch.testing.assert_close(features(es.Scalar("x", 0, 8, normalize=True), 6), expected)
-    torch.testing.assert_close(features(es.Scalar("x", 0, None), np.sinh(0.5)), expected)
+    torch.testing.assert_close(features(es.Scalar("x", 0, None), 0.5), expected)
 
 
 def test_kept_rows_follow_their_slots():

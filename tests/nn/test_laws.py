@@ -33,7 +33,7 @@ def policy_of(spec):
         policy = EntityPolicy(spec, width=8, layers=2, heads=2, position=position)
     except es.SpecError:  # another entity has a Vector of that name
         policy = EntityPolicy(spec, width=8, layers=2, heads=2, position=())
-    for weights in policy.heads.parameters():
+    for weights in policy.network.heads.parameters():
         weights.data.normal_(0, 0.5)
     return policy
 

@@ -48,7 +48,7 @@ def test_only_the_choices_that_apply_count():
 def test_samples_follow_their_probabilities():
     spec = es.Spec({}, globals=["x"], actions={"go": es.Choice(3, masked=True), "push": es.Continuous(1, 2, 10)})
     policy = EntityPolicy(spec)
-    policy.heads["go"].bias.data[0] = policy.heads["push"].mean.bias.data[0] = 0.8
+    policy.network.heads["go"].bias.data[0] = policy.network.heads["push"].mean.bias.data[0] = 0.8
     batch = batch_of(spec, *[{"global": [0], "go_mask": [1, 0, 1]}] * 4000)
     out = policy(batch)
     shares = np.bincount(out.actions["go"]) / 4000
@@ -88,9 +88,11 @@ def test_positions_are_relative_whatever_their_units():
         }
     )
     policy = EntityPolicy(spec)
-    assert (policy.options["position"], policy.options["center"]) == (("x", "y"), "rover")
+    assert policy.options["center"] == "rover"
     raws = {"rover": [(12, 12)], "mine": [(12, 14)]}, {"rover": [(15, 11)], "mine": [(11, 17)]}, {"mine": [(14, 18)]}
-    assert policy.positions(pack(spec, batch_of(spec, *raws)))["mine"].tolist() == [[0.5, 0], [0.5, 0], [1, 0]]
+    batch = batch_of(spec, *raws)
+    mines = policy.network.positions(pack(spec, batch), {})["mine"].numpy()
+    assert (mines - policy.centers(batch)).tolist() == [[0.5, 0], [0.5, 0], [1, 0]]
 
 
 def test_attention_sees_offsets_and_envs_of_any_lengths_apart():
@@ -121,14 +123,14 @@ def test_no_work_is_spent_on_max_count():
     assert operations(2) == operations(5000) > 0
 
 
-def test_unbounded_numbers_are_scaled_by_the_statistics_of_those_present():
+def test_numbers_are_scaled_by_the_statistics_of_those_present():
     spec = es.Spec({"unit": es.Entity(es.Scalar("time", optional=True), es.Scalar("hp", 0, 4))}, dtype=np.float64)
     policy, times = EntityPolicy(spec), 1.7e9 + np.arange(10.0) ** 2
     for part in (times[:3], [], times[3:]):
         policy.update_statistics(batch_of(spec, {"unit": [(None, 0), *((time, 0) for time in part)]}))
-    scaling = policy.embedding.entities["unit"].columns.scaling
-    np.testing.assert_allclose(scaling.middle, [times.mean(), 0, 2], rtol=1e-14)
-    np.testing.assert_allclose(scaling.reach, [times.std(), 1, 2])
+    middle, reach, *_ = policy.network.embedding.entities["unit"].columns.scaling.numbers
+    np.testing.assert_allclose(middle, [times.mean(), 0, 0], rtol=1e-14)
+    np.testing.assert_allclose(reach, [times.std(), 1, 2])
 
 
 def test_tensors_follow_the_module():
@@ -174,7 +176,9 @@ def test_a_grown_spec_keeps_the_old_weights_by_name(tmp_path):
     batch = batch_of(old, {"unit": [(4, "a", "key", view), (1, "b", "axe", view[::-1])]})
     before, after = policy(batch), EntityPolicy.load(tmp_path, new)(es.Conversion(old, new).observations(batch))
     torch.testing.assert_close(after.value, before.value)
-    old_odds, new_odds = (out.by_actor["go"].distribution.log_probs for out in (before, after))
+    old_odds, new_odds = (
+        torch.tensor(out.by_actor["go"].distribution.probabilities()).log() for out in (before, after)
+    )
     torch.testing.assert_close(new_odds[:, [2, 0]].log_softmax(1), old_odds)
 
 
@@ -191,9 +195,9 @@ def test_a_number_keeps_its_scale_when_it_gains_or_loses_a_bound(tmp_path, old, 
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        (unit_spec("hp"), "'armor'.* is gone"),
+        (unit_spec("hp"), r"lacks unit\.armor.*drop="),
         (unit_spec("hp", "armor", choices=["left"]), r"heads\[go\].*'right' is gone"),
-        (es.Spec({"other": es.Entity("hp")}), r"entities\[unit\] have no place"),
+        (es.Spec({"other": es.Entity("hp")}), "lacks unit, go.*renamed="),
     ],
 )
 def test_weights_are_never_dropped_silently(tmp_path, spec, message):
@@ -214,7 +218,7 @@ def test_what_is_no_checkpoint_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"width": 7}, {"layers": 0}, {"center": "unit"}, {"position": "cooldown"}, {"hide": "x"}, {"hide": "y"}]
+    "options", [{"width": 7}, {"layers": 0}, {"center": "unit"}, {"position": "status"}, {"hide": "x"}, {"hide": "y"}]
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(es.SpecError, match=next(iter(options))):
