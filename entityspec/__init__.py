@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from entityspec import tree as tree
     from entityspec.encoding import *  # noqa: F403
     from entityspec.env import *  # noqa: F403
+    from entityspec.observer import *  # noqa: F403
     from entityspec.recording import *  # noqa: F403
     from entityspec.spec import *  # noqa: F403
 else:
     # Layers load on first use, so that a program which only encodes never imports Gymnasium.
-    _LAYERS = ("spec", "encoding", "env", "recording")
+    _LAYERS = ("spec", "encoding", "observer", "env", "recording")
 
     def __getattr__(name: str) -> Any:
         if name == "__all__":

@@ -19,7 +19,8 @@ def define(text: str, title: str, namespace: dict[str, object], attributes: Mapp
     """
     code, file = _compile(text), f"<{title} #{next(_serial_numbers)}>"
     names = tuple(sys.intern(attributes.get(name, name)) for name in code.co_names)
-    function = FunctionType(code.replace(co_names=names, co_filename=file), namespace | {"__builtins__": __builtins__})
+    namespace["__builtins__"] = __builtins__
+    function = FunctionType(code.replace(co_names=names, co_filename=file), namespace)
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     weakref.finalize(function, linecache.cache.pop, file, None)
     return function
@@ -36,7 +37,8 @@ class Source:
     def __init__(self, argument: str) -> None:
         self._lines, self._depth = [f"def generated({argument}):"], 1
         self._numbers = itertools.count()
-        self._namespace: dict[str, object] = {}
+        self.namespace: dict[str, object] = {}  # the function's globals
+        self.types: dict[str, str] = {}  # for some variables, one that holds their type
         self._attributes: dict[str, str] = {}
 
     def add(self, *lines: str) -> None:
@@ -57,7 +59,7 @@ class Source:
         """An expression for this value."""
         if value is None:
             return "None"
-        self._namespace[name := self.variable(stem)] = value
+        self.namespace[name := self.variable(stem)] = sys.intern(value) if type(value) is str else value
         return name
 
     def attribute(self, name: str) -> str:
@@ -66,4 +68,4 @@ class Source:
         return stand_in
 
     def function(self, title: str) -> FunctionType:
-        return define("\n".join(self._lines) + "\n", title, self._namespace, self._attributes)
+        return define("\n".join(self._lines) + "\n", title, self.namespace, self._attributes)

@@ -93,7 +93,7 @@ class _Missing(BadValue):
         owner, known = cursor.value, _keys_of(cursor.value)
         names = [name for name in dir(owner) if name[0] != "_"] if known is None else list(map(str, known))
         is_record = names and not isinstance(owner, list | tuple | str | int | float)
-        remedy = "; ".join(filter(None, [is_record and suggest(cursor.lacks, names), read.remedy])) or "give it"
+        remedy = "; ".join(filter(None, [suggest(cursor.lacks, names) if is_record else "", read.remedy])) or "give it"
         super().__init__(owner, f"a value named {cursor.lacks!r}", remedy)
         self.args = (f"{cursor.place}{place_of([cursor.lacks])} is missing from {show(owner)} ({remedy})",)
 
@@ -157,7 +157,7 @@ def write_reads(source: Source, owner: str, reads: Mapping[str, Read], depth: in
     parts = {key: source.variable("part") for key in deeper}
     steps |= {part: (key, None) for key, part in parts.items()}
     if steps:
-        _Step(steps, list(reads.values()), depth).write(source, owner)
+        _Step(source, steps, list(reads.values()), depth).write(source, owner)
     for key, part in parts.items():
         write_reads(source, part, deeper[key], depth + 1)
 
@@ -165,10 +165,14 @@ def write_reads(source: Source, owner: str, reads: Mapping[str, Read], depth: in
 class _Step:
     """What some paths take from one object."""
 
-    def __init__(self, steps: dict[str, tuple[str, Read | None]], reads: list[Read], depth: int) -> None:
+    def __init__(
+        self, source: Source, steps: dict[str, tuple[str, Read | None]], reads: list[Read], depth: int
+    ) -> None:
         self.steps, self.place = steps, place_of(reads[0].keys[:depth])
         self.heeds_unset = any(read.absent is not REQUIRED for read in reads)
         self.attribute_types: set[type] = set()  # those seen so far that are read by attribute alone
+        # A global with the latest of those, since to compare with one type is quicker than to look in a set.
+        self.namespace, self.usual = source.namespace, source.constant(REQUIRED, "usual_type")
 
     def write(self, source: Source, owner: str) -> None:
         by_key, by_attribute, by_position, if_none = [], [], [], []
@@ -182,11 +186,13 @@ class _Step:
                 by_position.append(f"{variable} = {owner}[{position}]")
             if read and read.absent is not REQUIRED:
                 if_none.append(f"{variable} = {source.constant(read.absent)}")
+        first, kind = source.types.get(owner, f"(kind := type({owner}))"), source.types.get(owner, "kind")
         if by_position:
-            branches = {f"type({owner}) is tuple or type({owner}) is list": by_position}
+            branches = {f"{first} is tuple or {kind} is list": by_position}
         else:
             known = source.constant(self.attribute_types, "attribute_types")
-            branches = {f"type({owner}) is dict": by_key, f"type({owner}) in {known}": by_attribute}
+            branches = {f"{first} is {self.usual}": by_attribute, f"{kind} is dict": by_key}
+            branches[f"{kind} in {known}"] = by_attribute
         branches[f"{owner} is None"] = if_none
         carefully = f"{', '.join(self.steps)}, = {source.constant(self.carefully, 'read')}({owner})"
         whole = [f"if {test}: {'; '.join(lines)}" for test, lines in branches.items() if len(lines) == len(self.steps)]
@@ -200,6 +206,7 @@ class _Step:
         is_located = type(owner) is Cursor
         if not is_located and len(self.attribute_types) < _MAX_TYPES and self._is_plain(owner):
             self.attribute_types.add(type(owner))
+            self.namespace[self.usual] = type(owner)
         cursor, values = owner if is_located else Cursor(owner, self.place), []
         for key, read in self.steps.values():
             found = cursor.step(key)
