@@ -26,6 +26,7 @@ class BestOfMany(es.EntityEnv):
             actions={"pick": es.Select(targets="candidate")},
         )
         super().__init__(spec, render_mode=render_mode)
+        self.observe = es.Observer(spec, {"candidate": es.From("candidates", fields={"value": ""})})
         self.num_candidates, self.num_picks = num_candidates, num_picks
 
     def begin(self, options: dict[str, Any]) -> es.TimeStep:
@@ -33,7 +34,7 @@ class BestOfMany(es.EntityEnv):
         self.candidates, self.picks_left = dict(enumerate(values)), self.num_picks
         self.mean = sum(values) / len(values)
         self.best_gain = sum(sorted(values)[-self.num_picks :]) - self.num_picks * self.mean
-        return es.restart(self.observe())
+        return es.restart(self.observe(self))
 
     def act(self, actions: dict[str, Any]) -> es.TimeStep:
         reward = 0.0
@@ -41,11 +42,7 @@ class BestOfMany(es.EntityEnv):
             self.picks_left -= 1
             if (target := actions["pick"].target) is not None:  # None if it named a row that is not there
                 reward = (self.candidates.pop(target[1]) - self.mean) / self.best_gain
-        return (es.transition if self.picks_left else es.termination)(reward, self.observe())
-
-    def observe(self) -> dict[str, Any]:
-        rows = es.Rows([(value,) for value in self.candidates.values()], ids=list(self.candidates))
-        return {"candidate": rows, "global": [self.picks_left]}
+        return (es.transition if self.picks_left else es.termination)(reward, self.observe(self))
 
     def render(self) -> Any:
         """A line for each candidate, with a bar as long as its value."""

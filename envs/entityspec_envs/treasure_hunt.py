@@ -1,6 +1,6 @@
-"""TreasureHunt: the tutorial's env. A hunter walks a grid and picks up coins and gems before time runs out."""
+"""TreasureHunt: the guide's env. A hunter walks a grid and picks up coins and gems before time runs out."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import entityspec as es
 
@@ -16,6 +16,13 @@ SPEC = es.Spec(
     globals=[es.Scalar("steps_left", 0, MAX_STEPS, normalize=True)],
     actions={"move": es.Choice(list(MOVES))},
 )
+observe = es.Observer(SPEC, {"hunter": es.From(fields={"x": "hunter.0", "y": "hunter.1"}), "treasure": "treasures"})
+
+
+class Treasure(NamedTuple):
+    x: int
+    y: int
+    kind: str
 
 
 class TreasureHunt(es.EntityEnv):
@@ -27,25 +34,21 @@ class TreasureHunt(es.EntityEnv):
     def begin(self, options: dict[str, Any]) -> es.TimeStep:
         numbers = self.np_random.choice(SIZE * SIZE, 1 + TREASURES, replace=False)
         self.hunter, *cells = [divmod(int(number), SIZE) for number in numbers]
-        self.treasures = {cell: "gem" if self.np_random.random() < 0.3 else "coin" for cell in cells}
+        self.treasures = {cell: Treasure(*cell, "gem" if self.np_random.random() < 0.3 else "coin") for cell in cells}
         self.steps_left = MAX_STEPS
-        return es.restart(self.observe())
+        return es.restart(observe(self))
 
     def act(self, actions: dict[str, Any]) -> es.TimeStep:
         (x, y), (dx, dy) = self.hunter, MOVES[actions["move"].label]
         self.hunter = min(max(x + dx, 0), SIZE - 1), min(max(y + dy, 0), SIZE - 1)
         self.steps_left = max(self.steps_left - 1, 0)
-        reward = WORTH[self.treasures.pop(self.hunter)] if self.hunter in self.treasures else 0
+        reward = WORTH[self.treasures.pop(self.hunter).kind] if self.hunter in self.treasures else 0
         if self.treasures and self.steps_left:
-            return es.transition(reward, self.observe())
-        return es.termination(reward, self.observe(), info={"missed": len(self.treasures)})
-
-    def observe(self) -> dict[str, Any]:
-        treasures = [(x, y, kind) for (x, y), kind in self.treasures.items()]
-        return {"hunter": [self.hunter], "treasure": treasures, "global": [self.steps_left]}
+            return es.transition(reward, observe(self))
+        return es.termination(reward, observe(self), info={"missed": len(self.treasures)})
 
     def render(self) -> Any:
-        marks = {cell: kind[0] for cell, kind in self.treasures.items()} | {self.hunter: "@"}
+        marks = {(x, y): kind[0] for x, y, kind in self.treasures.values()} | {self.hunter: "@"}
         lines = (" ".join(marks.get((x, y), ".") for x in range(SIZE)) for y in range(SIZE))
         return "\n".join(lines) if self.render_mode == "ansi" else None
 

@@ -25,7 +25,7 @@ def laid_out(game, state, **options):
             super().begin(options)
             assert state.keys() <= vars(self).keys()
             vars(self).update(state)
-            return es.restart(self.observe())
+            return es.restart(treasure_hunt.observe(self) if game is treasure_hunt.TreasureHunt else self.observe())
 
     env = LaidOut(render_mode="ansi", **options)
     env.reset(seed=0)
@@ -228,13 +228,15 @@ class TestTreasureHunt:
         assert len(inspect.getsource(treasure_hunt).splitlines()) < 60
 
     def test_treasure_pays_once_and_the_last_one_terminates(self):
-        env = laid_out(treasure_hunt.TreasureHunt, {"hunter": (0, 0), "treasures": {(1, 0): "gem", (0, 1): "coin"}})
+        treasures = {(1, 0): treasure_hunt.Treasure(1, 0, "gem"), (0, 1): treasure_hunt.Treasure(0, 1, "coin")}
+        env = laid_out(treasure_hunt.TreasureHunt, {"hunter": (0, 0), "treasures": treasures})
         assert env.render().startswith("@ g . . . . . .\nc .")
         results = [env.step({"move": move})[1:3] for move in (UP, RIGHT, LEFT, LEFT, DOWN)]
         assert results == [(0, False), (3, False), (0, False), (0, False), (1, True)]
 
     def test_running_out_of_steps_terminates(self):
-        env = laid_out(treasure_hunt.TreasureHunt, {"hunter": (0, 0), "treasures": {(7, 7): "gem"}, "steps_left": 1})
+        treasures = {(7, 7): treasure_hunt.Treasure(7, 7, "gem")}
+        env = laid_out(treasure_hunt.TreasureHunt, {"hunter": (0, 0), "treasures": treasures, "steps_left": 1})
         assert env.step({"move": UP})[1:] == (0, True, False, {"missed": 1})
 
 

@@ -1,4 +1,4 @@
-"""The tutorial builds the real TreasureHunt."""
+"""The guide's first page builds the real TreasureHunt."""
 
 import ast
 import inspect
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from entityspec_envs import treasure_hunt
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guide" / "describe.md"
 
 
 def statements(source):
@@ -18,8 +18,8 @@ def statements(source):
     return found
 
 
-def test_the_tutorial_holds_every_statement_of_the_real_file():
-    blocks = re.findall(r"```python\n(.*?)```", TUTORIAL.read_text(encoding="utf-8"), re.DOTALL)
+def test_the_guide_holds_every_statement_of_the_real_file():
+    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
     real = statements(inspect.getsource(treasure_hunt)) - {ast.unparse(ast.Constant(treasure_hunt.__doc__))}
     assert len(real) > 10
     assert real - statements("\n".join(blocks)) == set()
