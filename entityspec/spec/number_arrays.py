@@ -23,7 +23,7 @@ from entityspec.spec.arrays import (
     is_whole,
 )
 from entityspec.spec.checks import BadValue
-from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule, decimal_place, shortened, signed_log
+from entityspec.spec.numbers import FLOAT64_EXACT, NumberRule, decimal_place, settled, shortened, signed_log
 
 _CHUNK = 4096
 _MANY_ROWS = 2048
@@ -187,18 +187,31 @@ class NumberArray:
             if rule.integer and not rule.log:
                 return np.rint(values).astype(np.int64) + np.asarray(lows, np.int64)
             values += self.starts
-        # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
         if rule.log:
-            sizes, precision = np.abs(values), float(np.finfo(rule.dtype).eps)
-            error = (self.spans / 4 if rule.normalize else sizes / 2) * precision + 4 * np.spacing(sizes)
-            with np.errstate(over="ignore"):
-                values = np.copysign(np.expm1(sizes), values).clip(lows, highs)
-                short = shortened(values, decimal_place(error * (1 + np.abs(values)))).clip(lows, highs)
+            values, short = self._exponentiated(values, stored)
         else:
             np.minimum(values, highs, out=values)
             short = shortened(values, self._decimal_place).clip(lows, highs)
+        # 10 of 0..100 is stored as nearly 0.1, and must come back as 10 and not as nearly 10.
         np.copyto(values, short, where=self.mapped(short).astype(rule.dtype) == stored)
-        return np.rint(values) if rule.integer else values
+        return values
+
+    def _exponentiated(self, logs: Array, stored: Array) -> tuple[Array, Array]:
+        """The values that have these logarithms, and the same with only the digits that are certain."""
+        rule, limits = self.rule, np.finfo(self.rule.dtype)
+
+        def allowed(values: Array) -> Array:
+            return (np.rint(values) if rule.integer else values).clip(self.clamps.lows, self.clamps.highs)
+
+        def side_of(values: Array, rows: Array) -> Array:
+            return np.subtract(self.mapped(allowed(values)).astype(rule.dtype), stored[rows], dtype=np.float64)
+
+        steps = np.abs(stored, dtype=np.float64) * float(limits.eps) + float(limits.smallest_subnormal)
+        error = steps * (self.spans if rule.normalize else 1) / 2 + 4 * np.spacing(np.abs(logs))
+        with np.errstate(over="ignore"):
+            values = np.copysign(np.expm1(np.abs(logs)), logs).clip(self.clamps.lows, self.clamps.highs)
+            error *= 1 + np.abs(values)
+            return allowed(settled(values, 4 * error, side_of)), allowed(shortened(values, decimal_place(error)))
 
     @cached_property
     def _decimal_place(self) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The rule for numbers: which values a feature takes in a dtype, and what is stored for them."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -155,6 +156,25 @@ def shortened(values: Array, place: tuple[Array, Array]) -> Array:
     up, down = place
     short: Array = np.rint(values * up / down) * down / up
     return short
+
+
+def settled(guesses: Array, reach: Array, side_of: Callable[[Array, Array], Array]) -> Array:
+    """Values within `reach` of these that encode to the very bits that are stored, found by bisection.
+
+    `side_of(values, rows)` gives a number for each value of those rows: 0 if it does, and above 0 if it is too large.
+    """
+    largest, found, rows = np.finfo(np.float64).max, guesses.copy(), np.arange(len(guesses))
+    with np.errstate(over="ignore"):
+        lows, highs = np.maximum(guesses - reach, -largest), np.minimum(guesses + reach, largest)
+    for _ in range(64):
+        sides = side_of(guesses, rows)
+        if not np.count_nonzero(sides):
+            break
+        lows, highs = np.where(sides < 0, guesses, lows), np.where(sides > 0, guesses, highs)
+        found[rows] = guesses = np.where(sides == 0, guesses, lows + (highs - lows) / 2)
+        is_open = (sides != 0).reshape(len(rows), -1).any(1)
+        guesses, lows, highs, rows = guesses[is_open], lows[is_open], highs[is_open], rows[is_open]
+    return found
 
 
 def number_rule(

@@ -35,7 +35,7 @@ def encode_label(feature, label):
 def encode_value(feature, value, dtype):
     """The numbers that stand for a value which is there, in C order. A reference is its stored number."""
     if isinstance(feature, es.Angle):
-        radians = value % feature.period * (math.tau / feature.period)
+        radians = value % feature.period % feature.period * (math.tau / feature.period)
         return [np.cos(radians), np.sin(radians)]
     if isinstance(feature, es.Flag | es.Ref):
         return [int(value)]

@@ -49,6 +49,29 @@ def test_bounds_apply_before_the_logarithm_and_normalize_after_it():
         stored_and_decoded(es.Scalar("gold", 0, 100, scale="log"), [101])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    "feature",
+    [
+        es.Angle("a"),
+        es.Angle("a", 360),
+        es.Scalar("a", scale="log"),
+        es.Scalar("a", scale="log", integer=True),
+        es.Scalar("a", -1e4, 1e9, scale="log", normalize=True, clip=True),
+        es.Scalar("a", 0, 1e9, scale="log", normalize=True, clip=True),
+        es.Scalar("a", 3, 10**6, scale="log", normalize=True, clip=True, integer=True),
+    ],
+    ids=repr,
+)
+def test_what_is_decoded_encodes_to_the_same_bits(feature, dtype):
+    rng, encoder = np.random.default_rng(0), one(feature, dtype)
+    spread = rng.normal(size=5000) * 10 ** rng.uniform(-20, 12, 5000)
+    quarters = rng.integers(-4, 5, 5000) * getattr(feature, "period", 4) / 4
+    values = np.concatenate([spread, quarters + spread, rng.uniform(-400, 400, 5000)])
+    observation = encoder.encode({"unit": {"a": np.rint(values) if getattr(feature, "integer", False) else values}})
+    assert_same(encoder.encode(encoder.decode(observation)), observation)
+
+
 def convert(old, new, values):
     conversion = es.Conversion(one(old).spec, one(new).spec)
     converted = conversion.observations(one(old).encode({"unit": [(value,) for value in values]}))

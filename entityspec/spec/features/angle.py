@@ -24,7 +24,7 @@ from entityspec.spec.features.base import (
     struct_code,
 )
 from entityspec.spec.features.numbers import NumberSlot
-from entityspec.spec.numbers import decimal_place, number_rule, shortened
+from entityspec.spec.numbers import decimal_place, number_rule, settled, shortened
 
 _PERIODS = 1e-300, 1e300  # within which a turn can be rescaled with no overflow
 
@@ -87,13 +87,13 @@ class AngleSlot(Slot):
         # Whole turns come off first, which is exact, so that 0 and 360 are stored alike.
         radians = np.fmod(angles, self.period, dtype=np.float64)
         radians += self.period * (radians < 0)
-        radians *= self._radians
+        radians *= self._radians * (radians < self.period)  # a tiny negative angle has just become a whole turn
         out[:, 0], out[:, 1] = np.cos(radians), np.sin(radians)
         return out
 
     def recipe(self) -> Recipe:
         source = np if self.dtype == np.float64 else math  # the two may differ in float64's last bit
-        radians = f"(${{value}}_radians := $value % {self.period!r} * {self._radians!r})"
+        radians = f"(${{value}}_radians := $value % {self.period!r} % {self.period!r} * {self._radians!r})"
         code = struct_code(self.dtype)
         pieces: list[tuple[str, str | None]] = [(code, f"$cos({radians})"), (code, "$sin(${value}_radians)")]
         return Recipe(pieces, {"cos": source.cos, "sin": source.sin}, reals=["$value"])
@@ -107,11 +107,22 @@ class AngleSlot(Slot):
         if not self.is_sound(arrays):
             return None
         stored = arrays[self.key][self.where]
-        angles = np.arctan2(stored[:, 1], stored[:, 0], dtype=np.float64) / self._radians % self.period
+        cosines, sines = stored.astype(np.float64).T
+
+        def side_of(angles: Array, rows: Array) -> Array:
+            found, cos, sin = self._store(angles, np.empty((len(rows), 2), self.dtype)), cosines[rows], sines[rows]
+            sides: Array = np.sign(found[:, 1] - sin) * np.copysign(1, cos) - np.sign(found[:, 0] - cos) * np.copysign(
+                1, sin
+            )
+            return sides
+
+        angles = np.arctan2(sines, cosines) / self._radians % self.period
+        error = self._precision * np.abs(cosines * sines) + float(np.finfo(self.dtype).smallest_subnormal)
+        reach = 2 * error / self._radians + 8 * np.spacing(angles)
         # 30 degrees must come back as 30, and not as nearly 30.
         short = shortened(angles, self._place)
-        np.copyto(angles, short, where=(self._store(short, np.empty_like(stored)) == stored).all(1))
-        return np.where(angles < self.period, angles, 0)
+        np.copyto(angles, short, where=side_of(short, np.arange(len(short))) == 0)
+        return settled(angles, reach, side_of) % self.period % self.period
 
     def fault(self, arrays: Arrays) -> BadValue:
         return BadValue(arrays[self.key][self.where][0].tolist(), "a cosine and a sine", NOT_ENCODED)

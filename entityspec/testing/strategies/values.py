@@ -125,7 +125,7 @@ class _NumberValues(FeatureValues):
     def __init__(self, slot: NumberSlot) -> None:
         self.rules, self.rule, self.shape = slot.numbers.rules, slot.rule, slot.shape
         self.plain_dtype = slot.numbers.plain_dtype
-        self.is_exact = not self.rule.log and (self.rule.integer or not self.rule.normalize)
+        self.is_exact = self.rule.log or self.rule.integer or not self.rule.normalize
         zero = 0 if self.rule.integer else 0.0
         parts = [SizedStrategy(numbers(rule), 1, clamp(rule.low, rule.high, zero)) for rule in self.rules]
         if isinstance(slot, FlagSlot) or (slot.own and slot.own.dtype.kind == "b"):
@@ -146,7 +146,7 @@ class _NumberValues(FeatureValues):
         rule, shape = self.rule, (len(given), math.prod(self.shape))
         lows, highs, spans = np.array([(each.low, each.high, each.span) for each in self.rules], object).T
         expected = np.array(given, object).reshape(shape).clip(lows, highs).astype(self.plain_dtype)
-        if not self.is_exact:
+        if rule.log or not self.is_exact:
             found, limits = np.reshape(decoded, shape), np.finfo(rule.dtype)
             ours, theirs = (signed_log(found), signed_log(expected)) if rule.log else (found, expected)
             sizes = spans.astype(float) if rule.normalize else np.abs(theirs) + float(limits.smallest_normal)
@@ -160,8 +160,6 @@ class _NumberValues(FeatureValues):
 
 @values_of.register(AngleSlot)
 class _AngleValues(FeatureValues):
-    is_exact = False
-
     def __init__(self, slot: AngleSlot) -> None:
         self.slot, period = slot, slot.period
         eighths = st.integers(-16, 16).map(lambda count: period * count / 8)
