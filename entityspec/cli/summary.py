@@ -14,7 +14,7 @@ from entityspec.recording.format.description import recordings_in
 from entityspec.recording.reading.chunks import by_path, chunks_of, declared_actions, distinct
 from entityspec.recording.reading.drift import Drift
 from entityspec.recording.reading.infos import Infos
-from entityspec.recording.reading.measuring import Distributions, Key, feature_keys
+from entityspec.recording.reading.measuring import Distributions, Key, feature_keys, series_of
 from entityspec.recording.reading.statistics import Distribution
 from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.arrays import Array
@@ -31,7 +31,7 @@ _QUANTILES = {"5%": 0.05, "25%": 0.25, "50%": 0.5, "75%": 0.75, "95%": 0.95}
 def summarise(data: Dataset, progress: Callable[[int], object] = lambda done: None) -> Facts:
     found, infos, extras, done = Distributions(), _Dicts(), _Dicts(), 0
     for chunk in data._chunks():
-        found.add(chunk)
+        found.add(series_of(chunk))
         infos.add(chunk.states("infos"))
         extras.add(chunk.steps("extras"))
         done += len(chunk)

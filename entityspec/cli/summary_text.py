@@ -9,7 +9,7 @@ from entityspec.cli.summary import Facts
 from entityspec.cli.terminal import number
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import dotted, json_text
-from entityspec.recording.reading.drift import Drift
+from entityspec.recording.reading.drift import SHIFT_HEADER, Drift
 
 _MOST_LABELS, _MOST_ELEMENTS, _MOST_PLAYERS, _MOST_SHIFTS, _MOST_KEYS = 5, 24, 20, 15, 60
 _SHAPE = ["mean", "5%, 50%, 95%", "values"]
@@ -66,12 +66,7 @@ def print_drift(drift: Drift) -> None:
         terminal.lines(f"{clear:,} of {len(drift.shifts):,} distributions moved by more than chance explains.")
     else:
         terminal.lines("That is too few to tell drift from chance.")
-    header = ["distribution", "kind", "distance", "p-value", "clear", "here", "there"]
-    rows = [
-        (each.name, each.kind, f"{each.distance:.2f}", f"{each.p_value:.4f}", "yes" * each.is_clear, *each.in_words())
-        for each in drift.shifts
-    ]
-    _section("Drift", header, rows, max(clear, _MOST_SHIFTS))
+    _section("Drift", SHIFT_HEADER, [shift._row() for shift in drift.shifts], max(clear, _MOST_SHIFTS))
     for side, names in (("here", drift.only_here), ("there", drift.only_there)):
         if names:
             terminal.lines(f"\nOnly {side}: {', '.join(names)}")

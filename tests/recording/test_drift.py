@@ -111,3 +111,29 @@ def test_inspect_can_fail_a_job(usual, tmp_path):
     assert (failed.exit_code, json.loads(failed.stdout)["shifts"][0]["here"]["commonest"].keys()) == (1, {"bee"})
     assert "unit.kind" in failed.stderr
     assert run("--fail-above", "0.1").exit_code == 2
+
+
+def test_renamed_parts_are_compared_with_what_they_were(tmp_path):
+    def write(entity, health, kinds, tags, action, choices, kind, extra, renamed=None):
+        features = es.Scalar(health), es.Categorical("kind", kinds), es.Tags("status", tags), es.Scalar(extra)
+        spec = es.Spec(
+            {
+                entity: es.Entity(*features, es.Ref("foe", [entity, "wall"]), max_count=2),
+                "wall": es.Entity(max_count=1),
+            },
+            actions={action: es.Choice(choices), "aim": es.Select(targets=entity)},
+            renamed=renamed,
+        )
+        raw = {entity: [(5, each, {tags[0]}, len(extra), (entity, 0)) for each in kind]}
+        with es.Writer(tmp_path / entity, entity_spec=spec) as writer:
+            writer.add_episode(spec.compile().encode_batch([raw] * 2), {action: [0], "aim": [1]}, [0.0])
+        return es.open_dataset(writer.path)
+
+    renamed = {"mob": "unit", "mob.health": "hp", "mob.status=hot": "burning", "walk": "move", "walk=n": "north"}
+    renamed |= {"mob.kind=ant": "bug", "mob.kind=bee": "bug"}
+    old = write("mob", "health", ["ant", "bee"], ["hot", "wet"], "walk", ["n", "s"], ["ant", "bee"], "hp")
+    new = write("unit", "hp", ["elk", "bug"], ["burning", "wet"], "move", ["north", "s"], ["bug"] * 2, "armor", renamed)
+    for drift, step in ((new.drift(old), 1), (old.drift(new), -1)):
+        assert (drift.only_here, drift.only_there)[::step] == (["unit.armor"], ["mob.hp"])
+        assert {shift.distance for shift in drift.shifts} == {0}
+        assert {"unit", "unit.hp", "unit.status=burning", "unit.foe", "move"} < {shift.name for shift in drift.shifts}

@@ -127,3 +127,17 @@ def test_quantiles_of_many_numbers_stay_within_their_stated_error(name, rising):
     assert (edges[0], edges[-1], counts.sum()) == (values.min(), values.max(), len(values))
     assert abs(counts - np.histogram(values, edges)[0]).max() < 0.002 * len(values)
     assert len(found._values) <= 4096
+
+
+def test_each_kind_says_what_its_columns_are(tmp_path):
+    features = es.Angle("heading", 360, optional=True), es.Scalar("gold", 0, 1e9, scale="log"), es.Scalar("foe_row")
+    foe = es.Ref("foe", ["me", "unit"], optional=True)
+    spec = es.Spec({"me": es.Entity(max_count=1), "unit": es.Entity(*features, foe, max_count=2)})
+    state = {"me": [()], "unit": [(90, 1e6, 7, ("unit", 1)), (None, 0, 7, None)]}
+    with es.Writer(tmp_path, action_space=TWO, entity_spec=spec) as writer:
+        writer.add_episode(spec.compile().encode_batch([state] * 2), [0], [0.0])
+    found = es.open_dataset(tmp_path).statistics()
+    means = [found.features[f"unit.{name}"].mean for name in ("heading", "gold", "foe_row", "foe_row_")]
+    assert means == pytest.approx([90, 5e5, 7, 1], rel=1e-5)
+    assert (found.features["unit.foe"].counts, found.observations["unit_foe"].mean) == ({"unit": 2}, 2)
+    assert found.observations["unit"].mean[:2] == pytest.approx([0, 1], abs=1e-6)

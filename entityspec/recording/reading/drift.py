@@ -18,9 +18,11 @@ from attrs import frozen
 from entityspec.errors import RecordingError, show
 from entityspec.recording.reading.catalog import Catalog
 from entityspec.recording.reading.measuring import Distributions, Key, Series, series_of
+from entityspec.recording.reading.renamed import NewNames
 from entityspec.recording.reading.statistics import Distribution
 from entityspec.spec.arrays import Array
 from entityspec.spec.features.base import TableColumn
+from entityspec.spec.html_tables import html_table
 
 if TYPE_CHECKING:
     from entityspec.recording.reading.dataset import Dataset
@@ -30,6 +32,8 @@ _DEALS = 2000
 _MAX_GAMES = 1000  # of each side, for the test. Distances are of all games.
 _MAX_COUNTS = 1 << 23  # in the bins of those games
 _MAX_BINS = 64
+
+SHIFT_HEADER = ["distribution", "kind", "distance", "p-value", "clear", "here", "there"]
 
 _Name = tuple[Key, int | None]  # with the position of a vector's element
 
@@ -53,8 +57,8 @@ class Shift(NamedTuple):
         """Whether chance is an unlikely cause: `p_value` is at most 0.002."""
         return self.p_value <= _FALSE_ALARMS
 
-    def in_words(self) -> tuple[str, str]:
-        """A few words on `here` and on `there`: the mean and the spread, or the labels whose shares changed most."""
+    def _row(self) -> tuple[str, ...]:
+        """A row under `SHIFT_HEADER`. Each side has its mean and spread, or the labels whose shares changed most."""
         sides, words = (self.here, self.there), []
         shares = [{str(label): count / each.count for label, count in each.counts.items()} for each in sides]
         labels = sorted(
@@ -68,7 +72,7 @@ class Shift(NamedTuple):
             if self.kind == "feature" and each.absent:
                 parts.append(f"{each.absent:,} absent")
             words.append(", ".join(parts))
-        return words[0], words[1]
+        return self.name, self.kind, f"{self.distance:.2f}", f"{self.p_value:.4f}", "yes" * self.is_clear, *words
 
 
 @frozen(eq=False)
@@ -95,6 +99,10 @@ class Drift:
             )
         return [shift for shift in self.shifts if shift.is_clear and shift.distance > threshold]
 
+    def _repr_html_(self) -> str:
+        caption = f"Drift of {self.games[0]:,} games against {self.games[1]:,}"
+        return html_table(caption, SHIFT_HEADER, [shift._row() for shift in self.shifts[:15]], len(self.shifts))
+
     @property
     def has_enough_games(self) -> bool:
         """Whether any shift could be clear."""
@@ -103,7 +111,9 @@ class Drift:
 
 def compare(here: Dataset, there: Dataset) -> Drift:
     rng = np.random.default_rng(0)
-    ours, theirs = _Side(here), _Side(there)
+    # Only the older side has anything to rename. Where each spec renames what the other does not, `here` is the newer.
+    theirs = _Side(there, names := NewNames(there.entity_spec, here.entity_spec))
+    ours = _Side(here, NewNames(None if names else here.entity_spec, there.entity_spec))
     bins = {
         name: _Bins(each, other, name[0].kind == "feature", _rounding(name[0], here, there))
         for name, each in ours.found.items()
@@ -143,13 +153,10 @@ def _rounding(key: Key, *datasets: Dataset) -> float:
 class _Side:
     """One dataset: the distribution of each thing in it, and which game each episode is of."""
 
-    def __init__(self, data: Dataset) -> None:
+    def __init__(self, data: Dataset, names: NewNames) -> None:
         data._some_steps()
-        self._data, found = data, Distributions()
-        for chunk in data._chunks():
-            found.add(chunk)
-        for key, series in _episode_series(data):
-            found.add_series(key, series)
+        self._data, self._names, found = data, names, Distributions()
+        found.add(self._series(data))
         self.found: dict[_Name, Distribution] = {}
         for key, whole in found.items():
             for position, each in enumerate(whole.elements) if whole.elements else [(None, whole)]:
@@ -157,6 +164,13 @@ class _Side:
         keys = data._sources.for_each(data._episodes, Catalog.split_keys).view("V16").ravel()
         games, self._games = np.unique(keys, return_inverse=True)
         self.game_count = len(games)
+
+    def _series(self, view: Dataset) -> Iterator[tuple[Key, Series]]:
+        yield from self._names(chain.from_iterable(map(series_of, view._chunks())))
+        complete = np.flatnonzero(view.complete)
+        for name, values in (("return", view[complete].returns), ("length", np.diff(view._step_offsets)[complete])):
+            if len(values):
+                yield Key("episode", "", name), Series(TableColumn(name, values.shape[1:]), None, values, complete)
 
     def count_by_game(
         self, bins: dict[_Name, _Bins], side: int, most: int, rng: np.random.Generator
@@ -166,7 +180,7 @@ class _Side:
         chosen, count = np.flatnonzero(rows < most), min(self.game_count, most)
         view, rows = self._data[chosen], rows[chosen]
         tables = {name: np.zeros((count, each.size)) for name, each in bins.items()}
-        for key, series in chain(chain.from_iterable(map(series_of, view._chunks())), _episode_series(view)):
+        for key, series in self._series(view):
             games = rows[series.episodes].repeat(1 if series.lengths is None else series.lengths)
             parts = [(None, series.values)] if (key, None) in self.found else enumerate(series.values.T)
             for position, values in parts:
@@ -174,13 +188,6 @@ class _Side:
                     cells = bins[name].place(values, side).reshape(len(values), -1) + games[:, None] * bins[name].size
                     tables[name] += np.bincount(cells.ravel(), minlength=tables[name].size).reshape(count, -1)
         return tables
-
-
-def _episode_series(data: Dataset) -> Iterator[tuple[Key, Series]]:
-    complete = np.flatnonzero(data.complete)
-    for name, values in (("return", data[complete].returns), ("length", np.diff(data._step_offsets)[complete])):
-        if len(values):
-            yield Key("episode", "", name), Series(TableColumn(name, values.shape[1:]), None, values, complete)
 
 
 class _Bins:
@@ -195,8 +202,8 @@ class _Bins:
         else:
             # Labels are matched by name. Many of them share bins, with the commonest apart.
             totals, texts = Counter[str](), [list(map(str, each._labels_seen)) for each in self.sides]
-            for each, own in zip(self.sides, texts, strict=True):
-                totals.update(dict(zip(own, each._weights.tolist(), strict=True)))
+            for each in self.sides:
+                totals.update({str(label): count for label, count in each.counts.items()})
             places = {text: rank % _MAX_BINS for rank, (text, _) in enumerate(totals.most_common())}
             self._places = [np.array([*map(places.get, own), 0]) for own in texts]
             self.size = min(len(places), _MAX_BINS) + 2

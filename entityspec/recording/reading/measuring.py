@@ -38,6 +38,7 @@ class Series(NamedTuple):
     values: Array
     episodes: Array
     lengths: Array | None = None
+    illegal: int = 0
 
 
 def feature_keys(rows: RowLayout) -> dict[Key, tuple[Slot, TableColumn]]:
@@ -68,7 +69,8 @@ def series_of(chunk: Chunk) -> Iterator[tuple[Key, Series]]:
     for name, action in chunk.declared.items():
         column = TableColumn(name) if action.is_discrete else action.table_columns()[0]
         labels, lengths = action.texts() or None, chunk.actions[name].lengths if action.actors else None
-        yield Key("action", "", name), Series(column, labels, chunk.action_rows[name], steps, lengths)
+        illegal = _count_illegal(chunk, action)
+        yield Key("action", "", name), Series(column, labels, chunk.action_rows[name], steps, lengths, illegal)
     if not chunk.declared:
         yield from _undeclared("action", "action", chunk.actions, steps)
     yield from _undeclared("reward", "reward", chunk.steps("rewards"), steps)
@@ -83,20 +85,16 @@ def _undeclared(kind: Any, name: str, batch: tree.Tree, episodes: Array) -> Iter
 
 
 class Distributions(dict[Key, Distribution]):
-    """The distribution of each thing in the chunks that were added."""
+    """The distribution of each thing in the series that were added."""
 
-    def add(self, chunk: Chunk) -> None:
-        for key, series in series_of(chunk):
-            self.add_series(key, series)
-        for name, action in chunk.declared.items():
-            self[Key("action", "", name)].illegal += _count_illegal(chunk, action)
-
-    def add_series(self, key: Key, series: Series) -> None:
-        if key not in self:
-            self[key] = Distribution(series.column, series.labels)
-        if key.kind == "reward" and series.column != self[key].column:
-            raise RecordingError(UNEVEN_REWARDS)
-        self[key].add(series.values)
+    def add(self, found: Iterable[tuple[Key, Series]]) -> None:
+        for key, series in found:
+            if key not in self:
+                self[key] = Distribution(series.column, series.labels)
+            if key.kind == "reward" and series.column != self[key].column:
+                raise RecordingError(UNEVEN_REWARDS)
+            self[key].add(series.values)
+            self[key].illegal += series.illegal
 
     def of_kind(self, kind: str) -> dict[str, Distribution]:
         return {str(key): each for key, each in self.items() if key.kind == kind}
@@ -116,7 +114,7 @@ def measure(chunks: Iterable[Chunk], keys: Sequence[Hashable] | None = None) -> 
     named, stored = Distributions(), None
     with np.errstate(all="ignore"):  # values may be infinite
         for chunk in chunks:
-            named.add(chunk)
+            named.add(series_of(chunk))
             actions = chunk.action_rows if chunk.declared else chunk.actions
             part = _of_observations(chunk), *tree.map(_of_leaf, (actions, chunk.steps("rewards")))
             stored = part if stored is None else tree.map(Statistics.merged, stored, part)

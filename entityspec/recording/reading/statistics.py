@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from entityspec import tree
 from entityspec.errors import RecordingError
 from entityspec.spec.arrays import Array, absent_rows, extremes
 from entityspec.spec.features.base import TableColumn
+from entityspec.spec.html_tables import html_table
 
 _MAX_EXACT = 4096  # different numbers in a distribution
 _RANKS = 1024  # of more numbers, those at this many evenly spaced ranks stay exact
@@ -153,7 +156,10 @@ class Distribution:
     @property
     def counts(self) -> dict[Any, int]:
         """How often each label occurs, the commonest first. It is empty for numbers that are no labels."""
-        return dict(sorted(zip(self._labels_seen, self._weights.tolist(), strict=False), key=lambda pair: -pair[1]))
+        counts = Counter[Any]()  # renaming can give several positions one label
+        for label, count in zip(self._labels_seen, self._weights.tolist(), strict=False):
+            counts[label] += count
+        return dict(counts.most_common())
 
     @property
     def _labels_seen(self) -> list[Any]:
@@ -246,3 +252,12 @@ class DatasetStatistics(_Trees):
     """The number of each entity's rows in an observation."""
     decisions: dict[str, Distribution]
     """Under each action's name. Actions that no spec declares are under "action" or "action.key"."""
+
+    def _repr_html_(self) -> str:
+        rows = []
+        for kind, named in (("rows", self.rows), ("feature", self.features), ("action", self.decisions)):
+            for name, each in named.items():
+                numbers = ("",) * 4 if math.isnan(each.min) else (each.mean, each.std, each.min, each.max)
+                common = [f"{label} ({count / each.count:.0%})" for label, count in islice(each.counts.items(), 3)]
+                rows.append((name, kind, each.count, *numbers, ", ".join(common)))
+        return html_table("Statistics", ["", "kind", "count", "mean", "std", "min", "max", "commonest"], rows)
