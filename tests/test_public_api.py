@@ -18,6 +18,7 @@ PUBLIC = {
     "entityspec.testing": None,
     "entityspec.collect": None,
     "entityspec.nn": None,
+    "entityspec.notebook": None,
     "entityspec.collect.ray": ["collect_on_ray"],
     "entityspec.export.minari": ["export_minari", "import_minari"],
     "entityspec.export.parquet": ["export_parquet"],

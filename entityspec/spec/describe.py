@@ -1,6 +1,8 @@
-"""A spec's layout as text."""
+"""A spec's layout as text, or as a table for notebooks."""
 
+from entityspec.spec.actions.base import ActionLayout
 from entityspec.spec.features.base import Slot
+from entityspec.spec.html_tables import html_table
 from entityspec.spec.layout import Layout
 
 
@@ -11,16 +13,32 @@ def describe(layout: Layout) -> str:
             lines.append(_heading(key, layout))
             lines += _table([(_columns(slot), slot.name, slot.describe()) for slot in row.slots if slot.key == key])
     for name, action in layout.actions.items():
-        actors = f", for each {' and '.join(action.actors)}" if action.actors else ""
-        conditions = [
-            f"{choice.name} is {'this row' if choice.name in action.picked_by else choice.describe_values(values)}"
-            for choice, values in action.conditions
-        ]
-        when = f", when {' and '.join(conditions)}" if conditions else ""
-        lines.append(f"action {name}: {action.describe()}{actors}{when}{', or idle' * action.can_idle}")
+        lines.append(f"action {name}: {_describe_action(action)}")
         if action.masked:
             lines.append("  " + _heading(action.mask_key, layout))
     return "\n".join(lines)
+
+
+def describe_as_html(layout: Layout) -> str:
+    rows = []
+    for name, row in layout.rows.items():
+        owner = name if row.max_count is None else f"{name} (up to {row.max_count:,})"
+        features = [(slot.name, slot.describe()) for slot in row.slots] or [("", "no features")]
+        rows += [("" if position else owner, *feature) for position, feature in enumerate(features)]
+    rows += [
+        ("action", name, _describe_action(each) + ", masked" * each.masked) for name, each in layout.actions.items()
+    ]
+    return html_table("Spec", ["of", "name", "values"], rows)
+
+
+def _describe_action(action: ActionLayout) -> str:
+    actors = f", for each {' and '.join(action.actors)}" if action.actors else ""
+    conditions = [
+        f"{choice.name} is {'this row' if choice.name in action.picked_by else choice.describe_values(values)}"
+        for choice, values in action.conditions
+    ]
+    when = f", when {' and '.join(conditions)}" if conditions else ""
+    return f"{action.describe()}{actors}{when}{', or idle' * action.can_idle}"
 
 
 def _heading(key: str, layout: Layout) -> str:

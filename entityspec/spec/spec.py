@@ -19,7 +19,7 @@ from entityspec.spec.arrays import DType
 from entityspec.spec.categories import Label
 from entityspec.spec.checks import check_dtype, check_name, check_sequence
 from entityspec.spec.declaration import declare_again
-from entityspec.spec.describe import describe
+from entityspec.spec.describe import describe, describe_as_html
 from entityspec.spec.entity import Entity
 from entityspec.spec.features.base import Feature
 from entityspec.spec.layout import Layout, lay_out
@@ -155,6 +155,9 @@ class Spec:
         actions = f", actions={dict(self.actions)!r}" if self.actions else ""
         options = "".join(f", {name}={value!r}" for name, value in self._options().items())
         return f"Spec({dict(self.entities)!r}{globals}{actions}, dtype={self.dtype.name!r}{options})"
+
+    def _repr_html_(self) -> str:
+        return describe_as_html(self.layout)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Hypothesis would otherwise print every field of a failing example, the whole layout included."""

@@ -7,7 +7,7 @@ import os
 import secrets
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -46,22 +46,39 @@ def write_page(
 
     `arguments` are those of `entityspec view` that open this dataset, as they were typed.
     """
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise RecordingError(f"{out} exists and is no web page (give --out a name that ends in .html)")
+    options = {"--megabytes": None if megabytes == MEGABYTES else megabytes, "--position": position, "--color": color}
+    command = _command(arguments or [str(data.path)], options, out)
+    page, sentence = build_page(data, command, episodes, pick, megabytes, position, color)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(page)
+    return sentence
+
+
+def build_page(
+    data: Dataset,
+    command: list[str],
+    episodes: int,
+    pick: list[int] | None,
+    megabytes: float,
+    position: str | None,
+    color: str | None,
+) -> tuple[bytes, str]:
+    """The page and that sentence. An episode's number joins the parts of `command` into the way to watch it."""
     if not megabytes > 0:
         raise RecordingError(f"--megabytes is {megabytes}: expected a number above 0")
     if not len(data):
         raise RecordingError(f"{data.path} holds no episodes yet")
-    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise RecordingError(f"{out} exists and is no web page (give --out a name that ends in .html)")
     if wrong := [number for number in pick or () if not -len(data) <= number < len(data)]:
         raise RecordingError(f"there is no episode {wrong[0]}: expected 0 to {len(data) - 1}")
     entities = describe_entities(data.entity_spec, position)
     with np.errstate(all="ignore"):  # returns may be infinite
         returns = data.returns.reshape(len(data), -1).sum(axis=1)
         plot, mean_return = _plot(returns, data.complete), plain(data.mean_return)
-    options = {"--megabytes": None if megabytes == MEGABYTES else megabytes, "--position": position, "--color": color}
     content: dict[str, Any] = {
         "name": Path(data.path).name,
-        "command": _command(arguments or [str(data.path)], options, out),
+        "command": command,
         "env": data.env_id,
         "count": len(data),
         "steps": data.total_steps,
@@ -85,15 +102,13 @@ def write_page(
                 f"a page with one observation takes {len(page) / 1e6:.3g} MB (give more than that to --megabytes)"
             )
         room = min(room, sum(each.cost for each in packed.values())) - (len(page) - limit)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(page)
-    return sentence
+    return page, sentence
 
 
-def _command(arguments: Sequence[str], options: dict[str, object], out: Path) -> list[str]:
+def _command(arguments: Sequence[str], options: Mapping[str, object], out: Path) -> list[str]:
     """The command that writes one more episode to a page beside this one, in parts that its number joins."""
     number = secrets.token_hex(16)  # it stands for the number, and no name that a user gives can contain it
-    options = options | {"--pick": number, "--out": out.with_name(f"{out.stem}.episode-{number}.html")}
+    options = {**options, "--pick": number, "--out": out.with_name(f"{out.stem}.episode-{number}.html")}
     words = ["entityspec", "view", *arguments]
     words += [str(word) for option in options.items() if option[1] is not None for word in option]
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(words).split(number)
@@ -101,8 +116,7 @@ def _command(arguments: Sequence[str], options: dict[str, object], out: Path) ->
 
 def _facts(data: Dataset, number: int, score: float, packed: Packed) -> dict[str, object]:
     episode = data[number]
-    ending = "terminated" if episode.terminated else "truncated" if episode.truncated else "incomplete"
-    facts = {"number": number, "id": json_text(episode.id), "seed": json_text(episode.seed), "ending": ending}
+    facts = {"number": number, "id": json_text(episode.id), "seed": json_text(episode.seed), "ending": episode._ending}
     if (game := game_of(episode)) is not None:
         metadata = episode.metadata
         facts |= {"game": game, "player": str(metadata["agent"]), "firstStep": plain(metadata["first_step"])}

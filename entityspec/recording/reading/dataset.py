@@ -26,6 +26,7 @@ from entityspec.recording.reading.episode import Episode
 from entityspec.recording.reading.infos import InfoStream
 from entityspec.recording.reading.memory import MemorySteps
 from entityspec.recording.reading.opening import Place, StorageOptions, open_catalogs
+from entityspec.recording.reading.previews import dataset_table
 from entityspec.recording.reading.repeats import without_repeats
 from entityspec.recording.reading.rewriting import changed_schema, rewrite
 from entityspec.recording.reading.sampler import STORED_FIELDS, Sampler
@@ -145,6 +146,9 @@ class Dataset(Sampler, Sequence[Episode]):
     def __repr__(self) -> str:
         unsealed = f"; unsealed files: {len(self.unsealed)}" if self.unsealed else ""
         return f"<Dataset of {len(self):,} episodes and {self.total_steps:,} steps in {self.path}{unsealed}>"
+
+    def _repr_html_(self) -> str:
+        return dataset_table(self)
 
     @property
     def terminated(self) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from entityspec import tree
 from entityspec.recording.format.description import Description
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS
 from entityspec.recording.reading.infos import Infos
+from entityspec.recording.reading.previews import episode_table
 from entityspec.recording.reading.sources import Source
 from entityspec.spec.arrays import Array
 
@@ -144,6 +145,12 @@ class Episode:
         """The id, plain keywords, wrappers and library versions of the env that played it, if they were kept."""
         return tree.copy(self._description.env_spec)
 
+    @property
+    def _ending(self) -> str:
+        return "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"
+
     def __repr__(self) -> str:
-        ending = "terminated" if self.terminated else "truncated" if self.truncated else "incomplete"
-        return f"<Episode of {len(self)} steps, {ending}>"
+        return f"<Episode of {len(self)} steps, {self._ending}>"
+
+    def _repr_html_(self) -> str:
+        return episode_table(f"{repr(self)[1:-1]}, with the id {self.id!r}", self._source, self._number)

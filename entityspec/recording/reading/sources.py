@@ -11,7 +11,7 @@ import numpy as np
 from attrs import evolve, frozen
 from gymnasium.spaces import Dict
 
-from entityspec import tree
+from entityspec import env, tree
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.env.context import ActionContext
 from entityspec.env.conversion import Conversion
@@ -56,6 +56,15 @@ class Source:
             return cls(catalog, Conversion(schema.spec, spec, drop=[name for name in drop if name in names]))
         except SpecError as error:
             raise SpecError(f"cannot convert {file}: {error}") from None
+
+    @property
+    def whole_schema(self) -> Schema:
+        """What it shows before any `select`."""
+        if self.conversion is None:
+            return self.catalog.schema
+        spec = self.conversion.new
+        action_space = env.action_space(spec) if spec.actions else self.catalog.schema.action_space
+        return Schema(env.observation_space(spec), action_space, spec, "ragged")
 
     @property
     def stored_keys(self) -> Keys:

@@ -32,10 +32,13 @@ function address() {
   return `#${new URLSearchParams(shown)}`;
 }
 
+// In a notebook the page has no address, and the history is the notebook's.
+const hasAddress = location.protocol !== "about:";
+
 function saveAddress() {
   clearTimeout(addressTimer);
   addressTimer = null;
-  history.replaceState(null, "", address());
+  if (hasAddress) history.replaceState(null, "", address());
 }
 
 function readAddress() {
@@ -66,7 +69,7 @@ function update(changes, moment = "step" in changes ? null : heldMoment) {
   Object.assign(state, changes);
   state.step = Math.max(0, Math.min(state.step, factsOf(state.episode).shown));
   [heldMoment, notice] = [moment, ""];
-  if (isNewEntry) history.pushState(null, "", address());
+  if (isNewEntry && hasAddress) history.pushState(null, "", address());
   else addressTimer ??= setTimeout(saveAddress, ADDRESS_DELAY);
   show();
 }
