@@ -112,13 +112,14 @@ def test_nan_is_counted_apart_and_infinity_stays(tmp_path):
     assert es.open_dataset(tmp_path).statistics().rewards.mean == np.inf
 
 
+@pytest.mark.parametrize("parts", [3, 100])
 @pytest.mark.parametrize("rising", [False, True])
 @pytest.mark.parametrize("name", ["far from zero", "heavy tail", "often zero"])
-def test_quantiles_of_many_numbers_stay_within_their_stated_error(name, rising):
+def test_quantiles_of_many_numbers_stay_within_their_stated_error(name, rising, parts):
     normal = np.random.default_rng(0).normal(size=300_000)
     values = {"far from zero": 1e9 + normal, "heavy tail": np.exp(5 * normal), "often zero": normal.clip(0)}[name]
     found, ordered, shares = Distribution(TableColumn("x")), np.sort(values), np.linspace(0, 1, 101)
-    for part in np.split(ordered if rising else values, 100):
+    for part in np.split(ordered if rising else values, parts):
         found.add(part)
     assert (found.mean, found.std) == pytest.approx((values.mean(), values.std()), rel=1e-6)
     below, up_to = (ordered.searchsorted(found.quantile(shares), side) / len(values) for side in ("left", "right"))

@@ -186,6 +186,8 @@ def rows_of(batch: Array | Ragged) -> Array:
 
 def distinct(infos: Infos) -> tuple[list[dict[Any, Any]], Positions]:
     """The different dicts, each decoded once, and which of them each one is. Most envs repeat a few."""
+    if infos._are_blank:
+        return [{}], np.zeros(len(infos), np.int64)
     packed = infos.packed.tolist()
     numbers = {each: number for number, each in enumerate(dict.fromkeys(packed))}
     return list(Infos(np.fromiter(numbers, object))), np.fromiter(

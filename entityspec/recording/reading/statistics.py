@@ -116,23 +116,23 @@ class Distribution:
 
     def _add_numbers(self, numbers: Array) -> None:
         values, weights = _tally(numbers)
-        if len(values) and np.isnan(values[-1]):
-            self.nan, values, weights = self.nan + weights.item(-1), values[:-1], weights[:-1]
-        if not len(values):
+        count = len(values) if weights is None else int(weights.sum())
+        self.nan += len(numbers) - count
+        if not count:
             return
-        count, least, most = int(weights.sum()), values.item(0), values.item(-1)
-        values = values.astype(self._values.dtype)
         if isinstance(self.labels, range | None):
-            first = self.labels.start if self.labels else 0
-            shares = weights / count
-            mean = float(values @ shares) if least < most else least
-            std = math.sqrt(np.square(values - mean) @ shares)
-            self._add_moments(count, first + mean, std, first + least, first + most)
+            first, least, most = self.labels.start if self.labels else 0, values.item(0), values.item(-1)
+            deviations = values.astype(np.float64)
+            mean = float(np.average(deviations, weights=weights)) if least < most else least
+            deviations -= mean
+            squares = deviations @ (deviations if weights is None else deviations * weights)
+            self._add_moments(count, first + mean, math.sqrt(squares / count), first + least, first + most)
         else:
             self.count += count
         if self.labels is None:
             values, weights = _condensed(values, weights)
-        self._keep([self._values, values], [self._weights, weights])
+        weights = np.ones(count, np.int64) if weights is None else weights
+        self._keep([self._values, values.astype(self._values.dtype)], [self._weights, weights])
 
     def _add_moments(self, count: int, mean: float, std: float, least: float, most: float) -> None:
         if count:
@@ -209,28 +209,35 @@ class Distribution:
         return f"<Distribution of {self.count:,}, commonest {list(self.counts)[:5]}>"
 
 
-def _tally(numbers: Array) -> tuple[Array, Array]:
-    """The different numbers in rising order, with NaN last, and how often each occurs."""
+def _tally(numbers: Array) -> tuple[Array, Array | None]:
+    """The numbers other than NaN in rising order, and how often each occurs. Of very many, repeats stay instead."""
     if numbers.dtype.kind in "biu" and len(numbers):
         least, most = extremes(numbers)
         if least >= 0 and most < _MAX_BINCOUNT:
             counts = np.bincount(numbers.astype(np.intp, copy=False))
             return counts.nonzero()[0], counts[counts > 0]
-    # NumPy is slow in float16.
-    return np.unique(numbers.astype(np.float32) if numbers.dtype.char == "e" else numbers, return_counts=True)
+    values = np.sort(numbers.astype(np.float32) if numbers.dtype.char == "e" else numbers)  # float16 is slow
+    if values.dtype.kind == "f":
+        values = values[: values.searchsorted(values.dtype.type(np.nan))]
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    if np.count_nonzero(is_new) > _MAX_EXACT:
+        return values, None
+    starts = is_new.nonzero()[0]
+    return values[starts], np.diff(starts, append=len(values))
 
 
-def _condensed(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Of too many numbers, those at evenly spaced ranks, and the mean of each stretch between two of them."""
-    if len(values) <= _MAX_EXACT:
+def _condensed(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Of too many rising numbers, those at evenly spaced ranks, and the mean of each stretch between two of them."""
+    if weights is not None and len(values) <= _MAX_EXACT:
         return values, weights
-    ranks = weights.cumsum()
-    kept = ranks.searchsorted(np.linspace(0, ranks[-1], _RANKS))
-    starts = np.union1d(kept, kept[:-1] + 1)
-    starts = starts[starts < len(values)]
-    totals = np.add.reduceat(weights, starts)
-    means = np.add.reduceat(values * weights, starts) / totals
-    return means.clip(values[starts], values[np.append(starts[1:], len(values)) - 1]), totals
+    ranks = np.linspace(0, (len(values) if weights is None else weights.sum()) - 1, _RANKS).astype(np.int64)
+    kept = values[ranks if weights is None else weights.cumsum().searchsorted(ranks, "right")]
+    bounds = np.sort(np.append(values.searchsorted(kept), values.searchsorted(kept, "right")))
+    starts, stops = (each[np.diff(bounds) > 0] for each in (bounds[:-1], bounds[1:]))
+    totals = stops - starts if weights is None else np.add.reduceat(weights, starts)
+    means = np.add.reduceat(values if weights is None else values * weights, starts, dtype=np.float64) / totals
+    return means.clip(values[starts], values[stops - 1]), totals
 
 
 class _Trees(NamedTuple):
