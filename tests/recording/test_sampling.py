@@ -313,6 +313,14 @@ def test_an_epoch_weighs_its_buffer_where_a_few_steps_are_crowded(tmp_path, monk
     assert 1 << 20 < peak_of_the_first_batch(data) < 3 << 20
 
 
+def test_a_pass_over_loaded_steps_takes_crowded_ones_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 20_000)
+    rows = es.Ragged.from_arrays([np.ones((1000 if step < 20 else 1, 2), "f4") for step in range(2001)])
+    data = write(tmp_path, [{"rewards": np.zeros(2000), "observations": rows}], gym.spaces.Sequence(BOX, stack=True))
+    sizes = [len(chunk.observations.values) for chunk in data.load(mmap=True)._chunks()]
+    assert (sum(sizes), max(sizes)) == (len(rows.values), 3000)
+
+
 @pytest.mark.parametrize("name", ["MultiSnake", "Skirmish", "TreasureHunt", "Swarm", "Courier"])
 def test_padded_actions_are_those_that_pad_entities_takes(tmp_path, name):
     env = es.PadEntities(es.Recorder(gym.make(f"entityspec_envs:{name}-v0"), tmp_path))

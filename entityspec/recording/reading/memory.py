@@ -53,11 +53,16 @@ class MemorySteps:
     def select(self, keys: Keys) -> MemorySteps:
         return MemorySteps(self._stored, self._offsets, self._slots, keys)
 
-    @property
-    def bytes_of_a_step(self) -> int:
-        """About how much its arrays take for each step, on average."""
-        leaves = [leaf.values if isinstance(leaf, Ragged) else leaf for leaf in tree.leaves(self._columns)]
-        return 64 + sum(leaf.nbytes for leaf in leaves if isinstance(leaf, np.ndarray)) // self._offsets.item(-1)
+    def bytes_of(self, episodes: Positions, steps: Positions) -> Positions:
+        """About how much the arrays of each of these steps take."""
+        sizes = np.full(len(steps), 64)
+        for path, leaf in tree.leaves_by_path(self._columns).items():
+            if isinstance(leaf, np.ndarray):
+                sizes += leaf[:1].nbytes
+            elif isinstance(leaf, Ragged):
+                rows = (self._state_starts if path[0] in STATE_FIELDS else self._step_starts)[episodes] + steps
+                sizes += (leaf.offsets[rows + 1] - leaf.offsets[rows]) * leaf.values[:1].nbytes
+        return sizes
 
     def gather(self, *requests: Request) -> Columns:
         """As `gather_from_disk`, with the episodes numbered as in the view."""

@@ -25,6 +25,7 @@ from entityspec.recording.reading.turns import Turns, where_marks_count
 from entityspec.spec.arrays import Array
 
 _MAX_TABLE_STEPS = 1 << 24
+_MAX_CHUNK_STEPS = 1 << 17
 
 
 class Steps:
@@ -136,9 +137,14 @@ class Steps:
     def _stored_chunks(self) -> Iterator[Chunk]:
         if self._memory is None:
             return chunks_of(self)
-        size = max(1, chunks.CHUNK_BYTES // self._memory.bytes_of_a_step)
-        stops = [*range(size, self.total_steps, size), self.total_steps]
-        return self._gathered_chunks(self._gather_stored, self._stored_offsets, stops)
+        return self._gathered_chunks(self._gather_stored, self._stored_offsets, self._chunk_ends(self._memory))
+
+    def _chunk_ends(self, memory: MemorySteps) -> Iterator[int]:
+        for start in range(0, self.total_steps, _MAX_CHUNK_STEPS):
+            positions = np.arange(start, min(start + _MAX_CHUNK_STEPS, self.total_steps))
+            episodes = self._stored_offsets.searchsorted(positions, "right") - 1
+            sizes = memory.bytes_of(episodes, positions - self._stored_offsets[episodes])
+            yield from (positions[np.diff(sizes.cumsum() // chunks.CHUNK_BYTES, append=-1) != 0] + 1).tolist()
 
     def _gathered_chunks(
         self, gather: Callable[[Request], Columns], offsets: Positions, stops: Iterable[int]
