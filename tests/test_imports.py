@@ -24,6 +24,7 @@ LAYERS = [
     "nn",
     "interop",
     "cli",
+    "notebook",
 ]
 
 

@@ -83,7 +83,7 @@ def test_a_kernel_shows_tables_and_the_replay_page(data, tmp_path, monkeypatch):
     dataset, spec, episode, statistics, drift = (each.rows for each in tables)
     assert (dataset[2], dataset[-1]) == (["0", f"{SHOWN}0", SHOWN, "12", "12", "terminated"], ["and 2 more"])
     assert spec[2] == [f"{SHOWN} (up to 2)", "x", "number"]
-    assert episode[1] == ["step", f"{SHOWN} rows", "heat", SHOWN, "reward"]
+    assert episode[1] == ["step", f"{SHOWN} rows", "global.heat", SHOWN, "reward"]
     assert episode[2:4] == [["0", "2", "-", f"wait, {SHOWN}", "1"], ["1", "2", "0.5", f"wait, {SHOWN}", "1"]]
     assert [f"{SHOWN}.x", "feature", "312", "6", "3.742", "0", "12", ""] in statistics
     assert [f"{SHOWN}.x", "feature", "0.00"] in [row[:3] for row in drift]

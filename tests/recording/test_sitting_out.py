@@ -125,3 +125,11 @@ def test_a_users_own_key_marks_nothing(tmp_path, metadata):
     marks = [{"sits_out": True}] * 3
     data = write(tmp_path, metadata, {"rewards": [1, 2], "infos": marks, "extras": marks[1:], "metadata": seat})
     assert data.statistics().rewards.count == len(data.transitions([0, 1])) == 2
+
+
+def test_parquet_has_nulls_for_their_actions():
+    pytest.importorskip("pyarrow")
+    tables = es.open_dataset(GOLDEN / "sitting_out.esrec")[:1].tables()
+    assert tables["steps"]["action.move"].to_pylist() == ["real", None, None, "real", None, "real", "real"]
+    assert tables["action_play"]["play"].to_pylist().count("real") == 6
+    assert "junk" not in tables["action_play"]["play"].to_pylist()

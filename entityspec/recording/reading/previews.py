@@ -39,7 +39,7 @@ def episode_table(caption: str, source: Source, number: int) -> str:
     for key, series in series_of(chunk):
         shown += (is_seen := key.kind == "feature" and key.owner in ("", GLOBAL))
         if key.kind != "feature" or (is_seen and shown <= _MAX_GLOBALS):
-            columns.append([f"{key.name} rows" if key.kind == "rows" else key.name, *_cells(series, count)])
+            columns.append([f"{key.name} rows" if key.kind == "rows" else str(key), *_cells(series, count)])
     header, *rows = zip(["step", *map(str, range(count))], *columns, strict=True)
     return html_table(caption, header, rows, view.total_steps)
 
