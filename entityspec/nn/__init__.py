@@ -4,13 +4,14 @@ from entityspec.errors import needs_extra
 
 with needs_extra("torch"):
     from entityspec.nn.attention import EntityTransformer
-    from entityspec.nn.cloning import clone_behaviour
+    from entityspec.nn.cloning import clone_behaviour, score_actions
     from entityspec.nn.embedding import EntityEmbedding
     from entityspec.nn.heads import ChoiceHead, ContinuousHead, SelectHead
     from entityspec.nn.network import EntityNetwork
     from entityspec.nn.packed import PackedBatch, pack
     from entityspec.nn.policy import EntityPolicy, PolicyOutput
-    from entityspec.nn.ppo import PPOSettings, Progress, train_ppo
+    from entityspec.nn.ppo import PPOSettings, train_ppo
+    from entityspec.nn.progress import Progress
     from entityspec.nn.saved import SavedPolicy
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "SelectHead",
     "clone_behaviour",
     "pack",
+    "score_actions",
     "train_ppo",
 ]

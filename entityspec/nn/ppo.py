@@ -1,7 +1,8 @@
 """Proximal policy optimisation, for an `EntityPolicy` on a vector env."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,22 +11,33 @@ from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from entityspec import tree
-from entityspec.nn.optimizer import Optimizer, check_number
+from entityspec.encoding.ragged import ranges
+from entityspec.env.driver import Driver
+from entityspec.env.policies import SEEDS
+from entityspec.env.turns import Turns
+from entityspec.errors import SpecError
+from entityspec.nn.opponents import SELF, Learning, Opponents, Seats
+from entityspec.nn.optimizer import Optimizer, State, check_number, joined, split
 from entityspec.nn.packed import owners_of, to_tensor
 from entityspec.nn.policy import EntityPolicy
-from entityspec.nn.rollouts import Experience, Rollouts
+from entityspec.nn.processes import gathered, moments, process_count, process_rank
+from entityspec.nn.progress import Episodes, Means, Progress
+from entityspec.nn.rollouts import Experience, Rollout
+from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_count
 
 
 @frozen(kw_only=True)
 class PPOSettings:
-    """The learning rate and `entropy_weight` fall to zero over a run, and `novelty_weight` over its first half.
+    """Over a run the learning rate falls to zero, and `entropy_weight` moves to `final_entropy_weight`.
 
-    `novelty_weight` rewards taking the policy's `center` to places where it has rarely been. Without that, a policy
-    in a dangerous world learns to stay at home before it has found any reward.
+    `novelty_weight` rewards taking the policy's `center` to places where it has rarely been, in the first half of a
+    run. Without that, a policy in a dangerous world learns to stay at home before it has found any reward.
+
+    In self-play, `past_share` of the games are against one of `past_versions` copies, taken evenly over the run.
     """
 
-    rollout_steps: int = 8  # of each env, between updates
+    rollout_steps: int | None = None  # of each env between updates: by default 8, or 32 for a policy with memory
     minibatch_size: int = 256
     epochs: int = 2
     learning_rate: float = 4e-3
@@ -33,79 +45,190 @@ class PPOSettings:
     gae_lambda: float = 0.8
     clip: float = 0.2
     entropy_weight: float = 0.05
+    final_entropy_weight: float = 0
     novelty_weight: float = 0.1
     value_weight: float = 0.5
+    past_share: float = 0.2
+    past_versions: int = 8
 
     def __attrs_post_init__(self) -> None:
-        for name in ("rollout_steps", "minibatch_size", "epochs"):
+        if self.rollout_steps is not None:
+            check_count(self.rollout_steps, "rollout_steps", 2**31)
+        for name in ("minibatch_size", "epochs", "past_versions"):
             check_count(getattr(self, name), name, 2**31)
-        for name in ("learning_rate", "clip", "entropy_weight", "novelty_weight", "value_weight"):
+        for name in (
+            "learning_rate",
+            "clip",
+            "entropy_weight",
+            "final_entropy_weight",
+            "novelty_weight",
+            "value_weight",
+        ):
             check_number(getattr(self, name), name)
-        for name in ("gamma", "gae_lambda"):
+        for name in ("gamma", "gae_lambda", "past_share"):
             check_number(getattr(self, name), name, 1)
 
 
-class Progress(NamedTuple):
-    """After an update: the steps so far, and the returns of the episodes that ended since the update before."""
-
-    steps: int
-    returns: list[float]
-
-
 def train_ppo(
-    policy: EntityPolicy,
+    policy: Learning,
     envs: VectorEnv[Any, Any, Any],
     steps: int = 200_000,
     *,
     settings: PPOSettings | None = None,
+    opponents: Opponents = SELF,
     seed: int | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> list[Progress]:
     """Train `policy` in place for at least `steps` steps of all `envs` together. Returns each update's `Progress`.
 
-    `envs` is reset first, and may have any autoreset mode. A vector env of a `MultiPlayerEnv` has a slot for each
-    player, so the policy plays against itself. `progress` is called after each update.
+    `envs` is reset first, and may be wrapped and have any autoreset mode. `progress` is called after each update.
+
+    In a game for several players `policy` plays every side, or is a dict with a policy for each player who learns.
+    `opponents` do not learn, and may be any policy that `collect` takes. A dict fixes them by player. Otherwise each
+    game draws one from the list, and a side for the learner. "self" stands for self-play.
+
+    Under `torch.distributed` each process gives its own `envs`, and `steps` and minibatches count those of all.
     """
-    settings, rng = settings or PPOSettings(), np.random.default_rng(seed)
-    rollouts, optimizer = Rollouts(policy, envs, rng), Optimizer(policy, settings.learning_rate)
-    update_steps = settings.rollout_steps * envs.num_envs
-    updates, history = -(-check_count(steps, "steps", 2**62) // update_steps), list[Progress]()
-    for update in range(updates):
-        share_left = 1 - update / updates
-        novelty = settings.novelty_weight * float(policy.value_scale) * max(2 * share_left - 1, 0)
-        experience, returns = rollouts.play(settings.rollout_steps, settings.gamma, settings.gae_lambda, novelty)
-        if size := len(experience.targets):
-            policy.rescale_value(_value_scale(policy, experience))
-            for _ in range(settings.epochs):
-                for chosen in np.array_split(rng.permutation(size), -(-size // settings.minibatch_size)):
-                    optimizer.step(_loss(policy, tree.take(experience, chosen), settings, share_left), share_left)
-            policy.update_statistics(experience.observations)  # not earlier, as it changes the probabilities
-        history.append(Progress((update + 1) * update_steps, returns))
+    history = []
+    for update in PPO(policy, Driver(envs), steps, settings or PPOSettings(), opponents, seed):
+        history.append(update)
         if progress:
-            progress(history[-1])
+            progress(update)
     return history
 
 
-def _value_scale(policy: EntityPolicy, experience: Experience) -> float:
-    """A moving average of the targets' root mean square, so that the settings suit rewards of any scale."""
-    size = float(np.sqrt(np.mean(experience.targets**2)))
-    return max(0.9 * float(policy.value_scale) + 0.1 * size, 1e-6)
+class PPO:
+    """One run of `train_ppo`, which makes an update in each iteration. It goes on from an earlier one's `state()`."""
+
+    def __init__(
+        self,
+        policy: Learning,
+        driver: Driver,
+        steps: int,
+        settings: PPOSettings,
+        opponents: Opponents,
+        seed: int | None,
+        state: State | None = None,
+    ) -> None:
+        self.settings, self.total, self.driver = settings, check_count(steps, "steps", 2**62), driver
+        parts = split(state or {})
+        self.steps = int(parts["run"]["steps"]) if state else 0
+        self.rng = np.random.default_rng(None if seed is None else [seed, process_rank(), self.steps])
+        for each in policy.values() if isinstance(policy, Mapping) else [policy]:
+            if each.spec != self.driver.spec:
+                raise SpecError("the envs have another spec than the policy (train policy.for_spec(envs.entity_spec))")
+        rollout = partial(Rollout, size=self.driver.size, rng=self.rng)
+        self.seats = Seats(policy, opponents, self.driver, rollout, settings.past_share, self.rng)
+        self.policies = self.seats.policies
+        self._optimizers = [Optimizer(each, settings.learning_rate) for each in self.policies.values()]
+        self._means = Means()
+        if state:
+            for number, optimizer in enumerate(self._optimizers):
+                optimizer.restore(parts[f"learner {number}"])
+            for number in range(int(parts["run"]["past"])):
+                self.seats.keep_past()
+                self.seats.past[-1].load_state_dict(parts[f"past {number}"])
+
+    def state(self) -> State:
+        """All that a run needs to go on, except its games."""
+        parts = {"run": {"steps": torch.tensor(self.steps), "past": torch.tensor(len(self.seats.past))}}
+        parts |= {f"learner {number}": each.state() for number, each in enumerate(self._optimizers)}
+        return joined(parts | {f"past {number}": each.state_dict() for number, each in enumerate(self.seats.past)})
+
+    def __iter__(self) -> Iterator[Progress]:
+        settings, driver, seats = self.settings, self.driver, self.seats
+        record, turns = driver.reset(int(self.rng.integers(SEEDS - driver.size))), Turns()
+        # Memory is learnt only from what one rollout spans.
+        length = settings.rollout_steps or (32 if any(each.memory for each in self.policies.values()) else 8)
+        episodes, update_steps = Episodes(driver.size, self._means), length * sum(gathered(driver.size))
+        for policy in self.policies.values() if not self.steps else ():
+            policy.update_statistics(record.states.batch, gather=gathered)
+        while self.steps < self.total:
+            seats.draw_past()
+            for _ in range(length):
+                record = driver.step(seats.act(record.states.batch, record.acting))
+                _check_rewards(record.rewards)
+                folded = turns.fold(record)
+                for rollout in seats.learners:
+                    rollout.note(record, *folded)
+                episodes.add(record, seats.learns)
+                if record.ended.any():
+                    seats.deal(record.ended.nonzero()[0])
+            for name, rollout, optimizer in zip(self.policies, seats.learners, self._optimizers, strict=True):
+                self._learn(rollout, optimizer, name and f"{name}/")
+            parts = [(self.steps + more) * (settings.past_versions + 1) // self.total for more in (0, update_steps)]
+            if seats.has_self_play and parts[0] < parts[1] and parts[0] < settings.past_versions:
+                seats.keep_past()
+            self.steps += update_steps
+            yield Progress(self.steps, episodes.take_returns(), self._means.take())
+
+    def _learn(self, rollout: Rollout, optimizer: Optimizer, prefix: str) -> None:
+        settings, policy, share_left = self.settings, rollout.policy, 1 - self.steps / self.total
+        novelty = settings.novelty_weight * max(2 * share_left - 1, 0)
+        played = rollout.finish(settings.gamma, settings.gae_lambda, novelty)
+        size, mean, square = moments(played.advantages)
+        if not size:
+            return
+        _, mean_target, square_target = moments(played.targets)
+        if (variance := square_target - mean_target**2) > 0:
+            self._means.add(f"{prefix}explained_variance", 1 - (square - mean**2) / variance, 1)
+        rollout.follow_values(square_target**0.5)
+        mean *= size > 1  # or a lone advantage would always be 0
+        deviation = max(square - mean**2, 0) ** 0.5 + 1e-6 * float(policy.value_scale)
+        played = played._replace(advantages=(played.advantages - mean) / deviation)
+        entropy_weight = np.interp(share_left, (0, 1), (settings.final_entropy_weight, settings.entropy_weight))
+        for _ in range(settings.epochs):
+            for chosen in _minibatches(played, -(-size // settings.minibatch_size), bool(policy.memory), self.rng):
+                if len(chosen):
+                    optimizer.step(self._loss(policy, tree.take(played, chosen), entropy_weight, prefix), share_left)
+                elif process_count() > 1:
+                    optimizer.step(None, share_left)
+        # Not earlier, as it changes the probabilities.
+        policy.update_statistics(played.decisions.observations, played.decisions.actions, gather=gathered)
+
+    def _loss(self, policy: EntityPolicy, minibatch: Experience, entropy_weight: float, prefix: str) -> Tensor:
+        decisions, starts, advantages, targets = minibatch
+        memory: dict[str, Any] = {}
+        if policy.memory:
+            lengths = np.diff(starts.nonzero()[0], append=len(starts))
+            memory = {"state": torch.from_numpy(decisions.states[starts]), "lengths": lengths}
+        out, clip = policy(decisions.observations, decisions.actions, **memory), self.settings.clip
+        device, scale = out.value.device, float(policy.value_scale)
+        # Each actor's ratio is clipped apart. That of a whole step would leave the range at once if there are many.
+        scores = out.by_actor
+        change = torch.cat([each.log_prob for each in scores.values()])
+        change = change - to_tensor(np.concatenate([decisions.log_probs[name].values for name in scores]), device)
+        owners = np.concatenate([owners_of(each.offsets) for each in scores.values()])
+        counted = torch.cat([each.counted for each in scores.values()])
+        ratio, advantage = change.exp(), counted * to_tensor(advantages[owners].astype(np.float32), device)
+        gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).sum()
+        entropy, entries = out.entropy.sum(), counted.sum()
+        error = (out.value / scale - to_tensor((targets / scale).astype(np.float32), device)).square().mean()
+        with torch.no_grad():
+            sums = [entries, error, -gain, entropy, (ratio - 1 - change).sum(), ((ratio - 1).abs() > clip).sum()]
+            count, value_loss, *totals = torch.stack(sums).tolist()
+        self._means.add(f"{prefix}value_loss", value_loss, 1)
+        for name, total in zip(("policy_loss", "entropy", "kl", "clip_share"), totals, strict=True):
+            self._means.add(prefix + name, total, count)
+        loss: Tensor = self.settings.value_weight * error - (gain + entropy_weight * entropy) / max(count, 1)
+        return loss
 
 
-def _loss(policy: EntityPolicy, minibatch: Experience, settings: PPOSettings, share_left: float) -> Tensor:
-    out = policy(minibatch.observations, minibatch.actions)
-    device, dtype = out.value.device, out.value.dtype
-    centered = minibatch.advantages - minibatch.advantages.mean()
-    advantages = minibatch.acted * centered / (centered.std() + 1e-8)
-    # Each actor's ratio is clipped apart. That of a whole step would leave the range at once if there are many.
-    gain, entries = settings.entropy_weight * share_left * out.entropy.sum(), 0
-    for name, scores in out.by_actor.items():
-        ratio = (scores.log_prob - to_tensor(minibatch.log_probs[name].values, device)).exp()
-        advantage = to_tensor(advantages[owners_of(scores.offsets)].astype(np.float32), device)
-        gain = (
-            gain + torch.minimum(ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage).sum()
-        )
-        entries += len(ratio)
-    error = (out.value - torch.tensor(minibatch.targets, dtype=dtype, device=device)) / policy.value_scale
-    loss: Tensor = settings.value_weight * error.square().mean() - gain / max(entries, 1)
-    return loss
+def _minibatches(played: Experience, count: int, in_sequence: bool, rng: np.random.Generator) -> list[Array]:
+    """The numbers of the decisions in each of `count` minibatches. Memory needs each episode's part kept together."""
+    size = len(played.starts)
+    if not in_sequence:
+        return np.array_split(rng.permutation(size), count)
+    firsts = played.starts.nonzero()[0]
+    order = rng.permutation(len(firsts))
+    firsts, lengths = firsts[order], np.diff(firsts, append=size)[order]
+    places = (lengths.cumsum() - lengths) * count // max(size, 1)
+    return [ranges(firsts[places == place], lengths[places == place]) for place in range(count)]
+
+
+def _check_rewards(rewards: Array) -> None:
+    if rewards.ndim > 1:
+        raise SpecError(f"each reward has shape {rewards.shape[1:]}: PPO needs one number (sum them in a wrapper)")
+    if not np.isfinite(rewards).all():
+        slot = int(np.isfinite(rewards).argmin())
+        raise SpecError(f"env {slot} gave the reward {rewards[slot]}: PPO needs finite rewards (mend the game)")

@@ -1,131 +1,164 @@
-"""Playing a vector env with a policy, and working out how good each step was."""
+"""The decisions of a policy that learns, and how good each of them was."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode, VectorEnv
 
 from entityspec import tree
 from entityspec.encoding.encoder import Batch
-from entityspec.encoding.forms import as_batch
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Actions
-from entityspec.env.policies import SEEDS
-from entityspec.env.vector.base import BaseVectorEnv
-from entityspec.errors import SpecError, show
-from entityspec.nn.observed import Observed
-from entityspec.nn.packed import pack_ragged, to_array
+from entityspec.env.record import BatchRecord
+from entityspec.env.slot_policies import WithExtras, of_slots
+from entityspec.nn.packed import to_array
 from entityspec.nn.policy import EntityPolicy
+from entityspec.nn.processes import moments
 from entityspec.spec.arrays import Array
 
-_CELLS = 8  # along each axis of the field, for counting visits
+_NONE = -1  # in place of a decision's number
+_CELL = 0.4  # the side of a place whose visits are counted, in standard deviations of the positions
+_SCALES = 1e-30, 1e30  # of the values, which are float32
 
 
-class Experience(NamedTuple):
-    """A batch of steps. `log_probs` has an entry for each actor, and `targets` are what the value should be."""
-
-    observations: Batch
-    actions: Actions
-    log_probs: dict[str, Ragged]
-    advantages: Array
-    targets: Array
-    acted: Array  # false where a player sat out, so that its actions had no effect
-
-
-class _Step(NamedTuple):
-    """One step of all envs."""
+class Decisions(NamedTuple):
+    """A batch of decisions. `log_probs` has an entry for each actor, and `states` the memory before each decision."""
 
     observations: Batch
     actions: Actions
     log_probs: dict[str, Ragged]
     values: Array
-    rewards: Array
-    discounts: Array  # the game's own, and 0 at a termination
-    final_values: Array  # of the last observation, where the episode was truncated
-    ended: Array
-    is_real: Array  # false where the env only reset
-    acted: Array
+    states: Array
+    slots: Array
 
 
-class Rollouts:
-    """Resets `envs`, and then keeps them going from one call of `play` to the next."""
+class Experience(NamedTuple):
+    """Decisions whose outcome is known. `targets` are what their values should be.
 
-    def __init__(self, policy: EntityPolicy, envs: VectorEnv[Any, Any, Any], rng: np.random.Generator) -> None:
-        if not isinstance(core := getattr(envs, "unwrapped", None), BaseVectorEnv):
-            raise SpecError(f"envs = {show(envs)}: expected an EntityVectorEnv or a BatchEnv (use gymnasium.make_vec)")
-        if getattr(envs, "entity_spec", core.entity_spec) != policy.spec:
-            raise SpecError("the envs have another spec than the policy (train policy.for_spec(envs.entity_spec))")
-        self.policy, self.envs, self.core, self.rng = policy, envs, core, rng
-        self._observations = envs.reset(seed=int(rng.integers(SEEDS - envs.num_envs)))[0]
-        self._returns, self._is_real = np.zeros(envs.num_envs), np.ones(envs.num_envs, bool)
-        policy.update_statistics(self._observations)
+    Those of one episode are back to back and in order, and `starts` is true for the first of them.
+    """
+
+    decisions: Decisions
+    starts: Array
+    advantages: Array
+    targets: Array
+
+
+class Rollout:
+    """Plays slots of a vector env with a policy that learns, and notes what comes of each decision.
+
+    The latest decision of an unfinished episode gives the value of what lies ahead, and is learnt from next time.
+    """
+
+    def __init__(self, policy: EntityPolicy, size: int, rng: np.random.Generator) -> None:
+        self.policy, self.size, self.rng = policy, size, rng
+        self._states = np.zeros((size, policy.memory), np.float32)
+        self._latest = np.full(size, _NONE)  # each slot's last decision, until its episode ends
+        self._made: list[Decisions] = []
+        self._count, self._has_unit = 0, False
+        self._links: list[tuple[Array, Array]] = []  # the numbers of some decisions, and of those that followed them
+        self._outcomes: list[tuple[Array, Array, Array]] = []  # the numbers of some, and their rewards and discounts
+        self._cut_short: list[tuple[Array, Batch, Array, Array]] = []  # numbers, last observations, states and slots
+
+    def act(self, observations: Batch, slots: Array) -> WithExtras:
+        shown, before = of_slots(observations, slots, self.size), self._latest[slots]
+        self._latest[slots], self._states[slots] = self._decide(before, shown, self._states[slots], slots)
+        return WithExtras(self._made[-1].actions, None)
+
+    def forget(self, slots: Array) -> None:
+        self._latest[slots], self._states[slots] = _NONE, 0
 
     @torch.no_grad()
-    def play(self, steps: int, gamma: float, gae_lambda: float, novelty: float = 0) -> tuple[Experience, list[float]]:
-        """Step each env `steps` times. Returns the experience, and the returns of the episodes that ended.
-
-        Steps that only reset an env are left out. Advantages and targets count a bonus of `novelty` times `_rarity`.
-        """
-        returns: list[float] = []
-        played = [self._step(returns) for _ in range(steps)]
-        whole = tree.concatenate(played)
-        bonuses = novelty * _rarity(self.policy, whole.observations).reshape(steps, -1)
-        advantages = np.zeros((steps + 1, self.envs.num_envs))
-        next_values = to_array(self.policy.value(self._observations))
-        for time, step in reversed(list(enumerate(played))):  # generalised advantage estimation
-            future = np.where(step.ended, step.final_values, next_values + gae_lambda * advantages[time + 1])
-            advantages[time] = step.rewards + bonuses[time] + gamma * step.discounts * future - step.values
-            next_values = step.values
-        flat = advantages[:-1].ravel()
-        targets = flat + whole.values
-        experience = Experience(whole.observations, whole.actions, whole.log_probs, flat, targets, whole.acted)
-        return experience if whole.is_real.all() else tree.take(experience, whole.is_real), returns
-
-    def _step(self, returns: list[float]) -> _Step:
-        observed, is_real = Observed(self.policy.spec, self._observations, self.core.padded), self._is_real
-        out = self.policy(observed.batch, rng=self.rng)
-        chosen, acted = dict(out.actions), ~self.core._not_acting()
-        actions = observed.as_actions({name: getattr(each, "values", each) for name, each in chosen.items()})
-        self._observations, rewards, terminated, truncated, info = self.envs.step(actions)
-        if rewards.ndim > 1:
-            raise SpecError(f"each reward has shape {rewards.shape[1:]}: PPO needs one number (sum them in a wrapper)")
-        assert self.core.last_time_step
-        discounts, ended = np.where(terminated, 0, self.core.last_time_step.discount), terminated | truncated
-        final_values = self._final_values(truncated > terminated, info)
-        self._returns += rewards * is_real
-        returns += self._returns[ended].tolist()
-        self._returns[ended] = 0
-        if self.core.autoreset_mode == AutoresetMode.NEXT_STEP:
-            self._is_real = ~ended
-        elif self.core.autoreset_mode == AutoresetMode.DISABLED and ended.any():
-            self._observations = self.envs.reset(options={"reset_mask": ended})[0]
+    def _decide(self, before: Array, observations: Batch, states: Array, slots: Array) -> tuple[Array, Array]:
+        """Add the decisions that follow those numbered `before`. Returns their numbers, and the memory after them."""
+        out = self.policy(observations, state=torch.from_numpy(states) if self.policy.memory else None, rng=self.rng)
         log_probs = {
             name: Ragged.unchecked(to_array(each.log_prob), each.offsets) for name, each in out.by_actor.items()
         }
-        outcome = rewards.astype(float), discounts, final_values, ended, is_real, acted
-        return _Step(observed.batch, chosen, log_probs, to_array(out.value), *outcome)
+        assert isinstance(out.actions, dict)
+        self._made.append(Decisions(observations, out.actions, log_probs, to_array(out.value), states, slots))
+        numbers = np.arange(self._count, self._count + len(slots))
+        self._count += len(slots)
+        self._links.append((before, numbers))
+        return numbers, states if out.state is None else to_array(out.state)
 
-    def _final_values(self, cut_short: Array, info: Mapping[str, Any]) -> Array:
-        """An episode that was cut short would have gone on, so its last observation is still worth its value."""
-        values = np.zeros(len(cut_short))
-        if cut_short.any():
-            if self.core.autoreset_mode == AutoresetMode.SAME_STEP:
-                finals = tree.concatenate(as_batch(self.policy.spec, each)[0] for each in info["final_obs"][cut_short])
-            else:
-                finals = tree.take(self._observations, cut_short)
-            values[cut_short] = to_array(self.policy.value(finals))
-        return values
+    def note(self, record: BatchRecord, closed: Array, rewards: Array, discounts: Array) -> None:
+        """Take the rewards and discounts of the slots whose last decision is `closed` by this step."""
+        own = closed & (self._latest != _NONE)
+        self._outcomes.append((self._latest[own], rewards[own], discounts[own]))
+        if (cut := own & (record.truncated > record.terminated)).any():
+            self._cut_short.append((self._latest[cut], record.final_batch(cut), self._states[cut], cut.nonzero()[0]))
+
+    def finish(self, gamma: float, gae_lambda: float, novelty: float = 0) -> Experience:
+        """The decisions since the last call whose outcome is known.
+
+        Advantages and targets count a bonus of `novelty` times the size of the values times `_rarity`.
+        """
+        played = self._count
+        if not self._made:  # its player has had no turn yet, and an empty batch of the right form will do
+            nobody = np.empty(0, np.int64)
+            self._decide(nobody, self.policy.spec.compile().encode_batch([]), self._states[nobody], nobody)
+        if self._cut_short:  # such an episode would have gone on, so its last observation is still worth its value
+            self._decide(*tree.concatenate(self._cut_short))
+        # The last item of each of these stands for no decision.
+        following, (rewards, discounts) = np.full(self._count + 1, _NONE), np.zeros((2, self._count + 1))
+        for before, numbers in self._links:
+            following[before] = numbers
+        following[_NONE] = _NONE
+        for numbers, *outcome in self._outcomes:
+            rewards[numbers], discounts[numbers] = outcome
+        waiting = self._latest[self._latest != _NONE]
+        known = np.setdiff1d(np.arange(played), waiting, assume_unique=True)
+        factor = self._measure_first_rewards(chained_sums(rewards, gamma * gae_lambda * discounts, following)[known])
+        made: Decisions = tree.concatenate(self._made)
+        made = made._replace(values=made.values * np.float32(factor))
+        self._made, self._count = [tree.take(made, waiting)], len(waiting)
+        self._latest[self._latest != _NONE] = np.arange(len(waiting))
+        self._links, self._cut_short = [], []
+        self._outcomes = [(np.arange(len(waiting)), rewards[waiting], discounts[waiting])]
+        known = known[made.slots[known].argsort(kind="stable")]
+        decisions, values, errors = tree.take(made, known), np.append(made.values, 0.0), np.zeros(len(rewards))
+        errors[known] = (rewards + gamma * discounts * values[following] - values)[known]
+        if novelty and len(known):
+            errors[known] += novelty * float(self.policy.value_scale) * _rarity(self.policy, decisions.observations)
+        advantages = chained_sums(errors, gamma * gae_lambda * discounts, following)[known]
+        starts = following[np.roll(known, 1)] != known
+        return Experience(decisions, starts, advantages, advantages + values[known])
+
+    def _measure_first_rewards(self, returns: Array) -> float:
+        """A new critic's guesses are in no unit. The first rewards give them one, whose size this returns."""
+        self._has_unit |= bool(self.policy.value_scale != 1)
+        if self._has_unit or not (square := moments(returns)[2]):
+            return 1
+        self._has_unit = True
+        self.policy.value_scale.fill_(size := float(np.clip(square**0.5, *_SCALES)))
+        return size
+
+    def follow_values(self, size: float) -> None:
+        """Move the critic's unit towards this size of the targets, once it has a unit."""
+        if self._has_unit and size:
+            self.policy.rescale_value(float(np.clip(0.9 * float(self.policy.value_scale) + 0.1 * size, *_SCALES)))
 
 
-def _rarity(policy: EntityPolicy, observations: Batch) -> Array:
+def chained_sums(terms: Array, factors: Array, following: Array) -> Array:
+    """`sums` such that `sums == terms + factors * sums[following]`, where -1 stands for the last item, which is 0.
+
+    For the errors of the values, that is generalised advantage estimation. Each pass doubles the steps summed.
+    """
+    while (following != _NONE).any():
+        terms, factors, following = (
+            terms + factors * terms[following],
+            factors * factors[following],
+            following[following],
+        )
+    return terms
+
+
+def _rarity(policy: EntityPolicy, observations: Batch) -> Array | float:
     """For each step, minus the logarithm of how many of these steps have the center in its cell, less the mean."""
-    batch = pack_ragged(policy.spec, observations, policy.value_scale.device)
-    if not (policy.positions and policy.positions.center):
-        return np.zeros(batch.size)
-    cells = (to_array(policy.positions.centers(batch)) * _CELLS / 2).round()
-    _, numbers, visits = np.unique(cells, axis=0, return_inverse=True, return_counts=True)
+    if (centers := policy.centers(observations)) is None:
+        return 0
+    _, numbers, visits = np.unique((centers / _CELL).round(), axis=0, return_inverse=True, return_counts=True)
     rarity: Array = -np.log(visits)[numbers.ravel()]
     rarity -= rarity.mean()
     return rarity

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from entityspec.env.makers import Env
 from entityspec.env.slot_policies import SlotPolicy, WithExtras, of_slots
 from entityspec.errors import SpecError
 from entityspec.nn.distributions import MaskedChoice
+from entityspec.nn.packed import to_array
 from entityspec.nn.policy import EntityPolicy, PolicyOutput
 from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec
@@ -34,16 +34,26 @@ class SavedPolicy:
         self._saved = self._playing = path if isinstance(path, EntityPolicy) else EntityPolicy.load(path)
         self.deterministic = deterministic
 
-    @torch.no_grad()
     def __call__(self, observation: Observation, env: Env | BatchEnv, rng: np.random.Generator) -> WithExtras:
         """The action for an observation, with its extras. A `BatchEnv` gets batches of both."""
-        policy = self._policy_for(self._spec_of(env))
-        out = policy(observation, deterministic=self.deterministic, rng=rng)
-        return WithExtras(out.actions, _extras(policy.spec, out))
+        if self._saved.memory:
+            raise SpecError(
+                f"{self.__name__} has a memory (call for_episode(env, rng) as each episode starts, and then its result)"
+            )
+        return self.for_episode(env, rng)(observation)
 
-    def for_episode(self, env: Env, rng: np.random.Generator) -> Callable[[Observation], WithExtras]:
+    def for_episode(self, env: Env | BatchEnv, rng: np.random.Generator) -> Callable[[Observation], WithExtras]:
         """A function of the observation for one episode of one player, with a memory of its own."""
-        return partial(self, env=env, rng=rng)
+        policy, state = self._policy_for(self._spec_of(env)), None
+
+        def act(observation: Observation) -> WithExtras:
+            nonlocal state
+            with torch.no_grad():
+                out = policy(observation, state=state, deterministic=self.deterministic, rng=rng)
+            state = out.state
+            return WithExtras(out.actions, _extras(policy.spec, out))
+
+        return act
 
     def for_slots(self, spec: Spec, size: int, rng: np.random.Generator, extras: bool = False) -> SlotPolicy:
         """What plays any of the `size` slots of a vector env in one batch, with a memory for each."""
@@ -65,14 +75,18 @@ class _Slots:
         self, policy: EntityPolicy, size: int, deterministic: bool, rng: np.random.Generator, extras: bool
     ) -> None:
         self.policy, self.size, self.deterministic, self.rng, self.extras = policy, size, deterministic, rng, extras
+        self._states = np.zeros((size, policy.memory), np.float32)
 
     @torch.no_grad()
     def act(self, observations: Batch, slots: Array) -> WithExtras:
-        out = self.policy(of_slots(observations, slots, self.size), deterministic=self.deterministic, rng=self.rng)
+        shown, state = of_slots(observations, slots, self.size), self._states[slots] if self.policy.memory else None
+        out = self.policy(shown, state=state, deterministic=self.deterministic, rng=self.rng)
+        if out.state is not None:
+            self._states[slots] = to_array(out.state)
         return WithExtras(out.actions, _extras(self.policy.spec, out) if self.extras else None)
 
     def forget(self, slots: Array) -> None:
-        pass
+        self._states[slots] = 0
 
 
 def _extras(spec: Spec, out: PolicyOutput) -> dict[str, Any]:
