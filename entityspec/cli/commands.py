@@ -19,7 +19,7 @@ from entityspec.cli.parameters import (
     json_option,
     minari_root_option,
     parse_options,
-    parse_policy,
+    parse_policies,
     parse_positions,
     policy_option,
     salvage_option,
@@ -75,6 +75,34 @@ def record(env_id: str, **options: Any) -> None:
     ENV_ID is MultiSnake-v0, CartPole-v1, or module:Name-v0 for an env that your module registers.
     """
     from entityspec.cli.record import run
+
+    run(env_id, **options)
+
+
+@main.command("eval")
+@env_arguments
+@click.argument("policies", nargs=-1, required=True, metavar="POLICY...", callback=parse_policies)
+@click.option("--episodes", "-n", type=COUNT, default=100, help="For each policy; in a game, each side and opponent.")
+@click.option("--seed", type=SEED, default=0, help="Of the first episode. The others count up from it.")
+@click.option(
+    "--opponent",
+    "opponents",
+    multiple=True,
+    metavar="POLICY",
+    callback=parse_policies,
+    help="Play against this, and not against each other. Repeatable.  [default for one POLICY: random]",
+)
+@click.option("--deterministic", is_flag=True, help="Let trained policies take their likeliest actions.")
+@click.option("--max-steps", type=COUNT, help="Truncate episodes at this length.")
+@click.option("--record", "folder", type=PATH, help="Record the episodes into this folder.")
+@keep_option
+@json_option
+def eval_(env_id: str, **options: Any) -> None:
+    """Compare policies on the same seeds, or in a game against each other.
+
+    POLICY is random, scripted, module:function, or a folder that train wrote. PLAYER=POLICY plays only that side.
+    """
+    from entityspec.cli.evaluate import run
 
     run(env_id, **options)
 
@@ -268,7 +296,7 @@ def check(env_id: str, **options: Any) -> None:
 @click.option("--seed", type=SEED, help="Of the episode.  [default: random]")
 @policy_option(help="Suggests actions.  [default: scripted if the env has one, or else random]")
 @click.option("--player", help="Your side in a game for several players.  [default: the first]")
-@click.option("--others", callback=parse_policy, help="The other players' policy.  [default: scripted, or else random]")
+@policy_option("--others", help="The other players' policy.  [default: scripted, or else random]")
 @click.option("--record", "folder", type=PATH, help="Record the episode into this folder.")
 @click.option("--infos/--no-infos", default=True, help="Whether to record infos.")
 def play(env_id: str, **options: Any) -> None:

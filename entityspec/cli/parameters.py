@@ -4,11 +4,12 @@ import ast
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class LocalPath(click.Path):
@@ -64,16 +65,33 @@ def env_arguments(command: Callable[..., None]) -> Callable[..., None]:
     return click.argument("env_id", callback=_env_id)(command)
 
 
-def parse_policy(context: click.Context, parameter: click.Parameter, given: str | None) -> object:
-    if given in (None, "random", "scripted") or (":" in given and not os.path.isdir(given)):
-        return given
-    if not os.path.isdir(given):
-        raise click.BadParameter(f"{given!r}: expected random, scripted, module:function or a folder that train wrote")
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # more only slow so small a network, here and in workers
-    return given
+def parse_policy(given: str) -> str | dict[str, str]:
+    """POLICY, or PLAYER=POLICY as a dict. A folder's own name may have that sign in it too."""
+    player, equals, policy = ("", "", given) if os.path.isdir(given) or "=" not in given else given.partition("=")
+    if os.path.isdir(os.path.expanduser(policy)):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # more only slow so small a network, here and in workers
+    elif policy not in ("random", "scripted") and ":" not in policy:
+        kinds = "random, scripted, module:function or a folder that train wrote"
+        raise click.BadParameter(f"{given!r}: expected {kinds}, or PLAYER= before one of those")
+    return {player: policy} if equals else policy
 
 
-policy_option = partial(click.option, "--policy", "-p", callback=parse_policy)
+def parse_policies(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[Any]:
+    return [*map(parse_policy, given)]
+
+
+def _one_policy(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> object:
+    policies = parse_policies(context, parameter, given)
+    by_player = {player: policy for each in policies if isinstance(each, dict) for player, policy in each.items()}
+    if len(policies) > max(len(by_player), 1):
+        raise click.BadParameter("give one POLICY, or PLAYER=POLICY once for each player")
+    return by_player or next(iter(policies), None)
+
+
+def policy_option(*names: str, default: str | None = None, **options: Any) -> Callable[[_Command], _Command]:
+    """An option, by default `--policy`, that takes one policy, or one for each player."""
+    options |= {"default": [default] if default else [], "metavar": "[PLAYER=]POLICY"}
+    return click.option(*(names or ("--policy", "-p")), multiple=True, callback=_one_policy, **options)
 
 
 def parse_positions(context: click.Context, parameter: click.Parameter, given: str | None) -> list[int] | None:

@@ -1,5 +1,7 @@
-"""Playing and recording many episodes: here, in workers, or with `entityspec.collect.ray` on a cluster."""
+"""Playing many episodes, to record them or to judge policies. `entityspec.collect.ray` records on a cluster."""
 
+from entityspec.collect.evaluation import evaluate
 from entityspec.collect.local import collect
+from entityspec.collect.scores import Evaluation, Score
 
-__all__ = ["collect"]
+__all__ = ["Evaluation", "Score", "collect", "evaluate"]

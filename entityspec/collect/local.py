@@ -19,27 +19,26 @@ from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import cloudpickle
-import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from entityspec.collect import runs
-from entityspec.collect.batch import DEFAULT_NUM_ENVS, EPISODES_FOR_A_GAME, RoundRecorder
+from entityspec.collect.rounds import Progress, Rounds, batch_rounds, rounds_of
 from entityspec.env.batch.batch_env import BatchEnv
-from entityspec.env.driver import play
 from entityspec.env.makers import Env, batch_maker_of, maker_of
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
 from entityspec.env.processes import CONTEXT, Worker, ready, stop
 from entityspec.errors import RecordingError, describe, note_origin, show
-from entityspec.recording import MultiPlayerRecorder, Recorder, RecordOptions, Writer, record
+from entityspec.recording import RecordOptions
 from entityspec.recording.format.keywords import names_to_keep
 from entityspec.recording.paths import local_path
 from entityspec.recording.writing.options import check_options
 
-Progress = Callable[[int], object]  # called with the number of episodes that are done
 Outcome = tuple[int, int, Any]  # an episode's number, length and return
-Play = Callable[[int, dict[int, str]], list[tuple[int, Any]]]  # from a seed and ids by place, to lengths and returns
+
+# How many games are played at once, and how many episodes each has in a round. With fewer episodes, games would spend
+# much of a round waiting for its last ones. With more, a short run could not be shared among workers.
+_FOR_A_BATCH_ENV, _FOR_A_NETWORK = (256, 16), (16, 8)
 
 
 class Collection(NamedTuple):
@@ -76,7 +75,8 @@ def collect(
     repeating a named run adds only the episodes that are missing. Without a `seed`, one follows from the run's name,
     which is random by default. `progress` is called with the number of episodes done.
 
-    A `BatchEnv` plays `num_envs` games at once, 256 unless `env_options` say, and its policy gets batches.
+    A `BatchEnv` plays `num_envs` games at once, 256 unless `env_options` say, and its policy gets batches. A network
+    plays 16 games of any other env at once, or `num_envs`.
 
     For a `MultiPlayerEnv`, `episodes` counts games, and each player's part is stored as an episode. `policy` plays
     every side, or is a dict by player. A length then counts all players' steps, and a return has one for each.
@@ -130,11 +130,16 @@ class Job:
         if seed is None:
             seed = int.from_bytes(hashlib.sha256(self.run.encode(errors="backslashreplace")).digest()) % SEEDS
         self.path, self.policy = local_path(path), Policy(policy, extras=True)
-        self.make_batch_env = batch_maker_of(env, env_options, DEFAULT_NUM_ENVS)
-        self.make_env = self.make_batch_env or maker_of(env, env_options)
-        self.round_size = self.make_batch_env.keywords["num_envs"] if self.make_batch_env else 1
-        require_count(num_envs=self.round_size)
-        self.round_size *= EPISODES_FOR_A_GAME if self.make_batch_env else 1
+        self.make_batch_env = batch_maker_of(env, env_options, _FOR_A_BATCH_ENV[0])
+        options: dict[str, Any] = dict(env_options or {})
+        self.games, each = 1, 1
+        if self.make_batch_env:
+            self.games, each = self.make_batch_env.keywords["num_envs"], _FOR_A_BATCH_ENV[1]
+        elif self.policy.is_batched:
+            self.games = options.pop("num_envs", _FOR_A_NETWORK[0])
+            each = 1 if self.games == 1 else _FOR_A_NETWORK[1]
+        require_count(num_envs=self.games)
+        self.make_env, self.round_size = self.make_batch_env or maker_of(env, options), self.games * each
         self.seed, self.max_steps, self.recorder_options = int(seed), max_steps, recorder_options
         keep = recorder_options["keep_keywords"] = names_to_keep(recorder_options.get("keep_keywords", ()))
         metadata = runs.metadata_of(self.run, self.seed, policy, env, env_options or {}, keep, max_steps)
@@ -170,62 +175,39 @@ class Job:
     def record_rounds(
         self, rounds: Iterable[list[int]], progress: Progress = lambda done: None, folder: str | None = None
     ) -> tuple[Path, list[Outcome]]:
-        """`record` for lists of episodes that are played together: one, or for a `BatchEnv` those of a round."""
+        """`record` for lists of episodes that are played together: those that are wanted of one round."""
         # Seeds count up from a hash, so none repeats in a run, and the runs of seeds 0 and 1 do not overlap.
         first_seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
         outcomes: list[Outcome] = []
         try:
             with ExitStack() as stack:
-                writer, play_round = self._start(stack, folder or self.path)
-                stack.callback(writer.close)
+                playing = self._open(stack)
+                playing.record(stack, folder or self.path, self.recorder_options)
                 for numbers in rounds:
                     ids = {number % self.round_size: runs.episode_id(self.run, number) for number in numbers}
-                    played = play_round((first_seed + numbers[0] // self.round_size) % SEEDS, ids)
-                    outcomes += [(number, *each) for number, each in zip(numbers, played, strict=True)]
+                    offset = numbers[0] // self.round_size * (1 if self.make_batch_env else self.round_size)
+                    played = playing.play(self.policy, (first_seed + offset) % SEEDS, ids)
+                    returns = played.returns if playing.players else played.returns[:, 0]
+                    outcomes += zip(numbers, played.lengths.sum(1).tolist(), returns, strict=True)
                     progress(len(outcomes))
         except Exception as error:
             note_origin(error)
             raise
-        return writer.file.path, outcomes
+        return playing.recorder.writer.file.path, outcomes
 
-    def _start(self, stack: ExitStack, path: str | Path) -> tuple[Writer, Play]:
+    def _open(self, stack: ExitStack) -> Rounds:
         if self.make_batch_env:
-            envs = stack.enter_context(closing(self.make_batch_env()))
-            envs.autoreset_mode = AutoresetMode.NEXT_STEP  # in which a last observation is in the batch
-            if self.max_steps is not None:
-                envs.shorten_episodes(self.max_steps)
-            policy_for, rounds = self.policy.for_env(envs), RoundRecorder(envs, path, **self.recorder_options)
-            return rounds.writer, lambda seed, ids: rounds.play_round(policy_for(seed), seed, ids)
-        env: Any = stack.enter_context(closing(self.make_env()))
-        env = env if self.max_steps is None else gymnasium.wrappers.TimeLimit(env, self.max_steps)
-        policy_for, recorder = self.policy.for_env(env), record(env, path, **self.recorder_options)
-        return recorder.writer, lambda seed, ids: [_play(recorder, policy_for(seed), ids[0], seed)]
+            rounds: Rounds = batch_rounds(stack, stack.enter_context(closing(self.make_batch_env())), self.max_steps)
+        else:
+            rounds = rounds_of(stack, self.make_env, self.games, self.max_steps)  # type: ignore[arg-type]
+        rounds.check(self.policy)  # before there is a file
+        return rounds
 
     def collection(self, outcomes: list[Outcome], stored: Mapping[int, runs.StoredPlay]) -> Collection:
         earlier = [(number, play.length, play.total_reward) for number, play in stored.items()]
         numbers, lengths, returns = zip(*sorted(outcomes + earlier), strict=True)
         new = np.array([number not in stored for number in numbers])
         return Collection(self.run, self.seed, np.array(lengths, np.int64), np.array(returns, np.float64), new)
-
-
-def _play(
-    recorder: Recorder | MultiPlayerRecorder, policy: Callable[[Any], Any], episode_id: str, seed: int
-) -> tuple[int, Any]:
-    """The number of steps stored, which in a game are those of all its players, and the return."""
-    players = recorder.players if isinstance(recorder, MultiPlayerRecorder) else ()
-    actions, rewards = list[Any](), list[Any]()
-
-    def is_over(action: Any, reward: Any, terminated: bool, truncated: bool) -> bool:
-        actions.append(list(action) if players else None)
-        rewards.append(reward if type(reward) is float else np.array(reward, np.float64))
-        return terminated or truncated
-
-    play(
-        recorder, policy, seed, f"episode {episode_id}", is_over, **{"game_id" if players else "episode_id": episode_id}
-    )
-    # A player with no turn has an episode of one step.
-    steps = sum(max(sum(player in each for each in actions), 1) for player in players) if players else len(actions)
-    return steps, sum(rewards)
 
 
 def require_count(**numbers: object) -> None:

@@ -8,7 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Unpack
 
-from entityspec.collect.local import Collection, Job, Outcome, Progress, require_count, spot_checks
+from entityspec.collect.local import Collection, Job, Outcome, require_count, spot_checks
+from entityspec.collect.rounds import Progress
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.env.makers import Env
 from entityspec.env.policies import GivenPolicy

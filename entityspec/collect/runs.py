@@ -40,14 +40,14 @@ def metadata_of(
     safe = {*safe_keywords(env_options, env), *keep}
     options = {key: _ADDRESS.sub("", repr(value)) if key in safe else SECRET for key, value in env_options.items()}
     optional = {"env_options": options, "max_steps": max_steps and int(max_steps)}
-    return {"policy": _name_of(policy), "seed": seed, "run": run} | {
+    return {"policy": name_of(policy), "seed": seed, "run": run} | {
         key: value for key, value in optional.items() if value
     }
 
 
-def _name_of(policy: object) -> object:
+def name_of(policy: object) -> object:
     if isinstance(policy, Mapping):
-        return {player: _name_of(each) for player, each in policy.items()}
+        return {player: name_of(each) for player, each in policy.items()}
     if isinstance(policy, str | os.PathLike):
         return os.fspath(policy)
     return getattr(policy, "__name__", type(policy).__name__)

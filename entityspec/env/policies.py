@@ -53,13 +53,15 @@ class Policy:
     A function's parameter named `game` or `self` gets the unwrapped env, `env` the env, and `rng` the episode's
     generator. The first other one gets the observation. In a game for several players that is one player's view, and
     a dict gives each player a policy of its own. With `extras`, a function's `WithExtras` is passed on, and otherwise
-    only its action.
+    only its action. With `deterministic`, a folder or an `EntityPolicy` takes its likeliest actions.
 
     An object with memory has a method `for_episode`, which may take `game`, `env` and `rng`, and gives such a function
     of the observation alone. To work on batches it also has `for_slots(spec, size, rng, extras)`, for a `SlotPolicy`.
     """
 
-    def __init__(self, given: GivenPolicy, *, extras: bool = False) -> None:
+    def __init__(
+        self, given: "GivenPolicy | Mapping[str, Policy]", *, extras: bool = False, deterministic: bool = False
+    ) -> None:
         self.given, self._extras = given, extras
         self.by_player: dict[str, Policy] | None = None
         self._function: Any = None
@@ -69,9 +71,10 @@ class Policy:
             folders = Path(os.path.expanduser(given)).glob(f"{PLAYERS_FOLDER}/*/")
             given = {unquote(each.name): each for each in folders} or given
         if isinstance(given, Mapping):
-            self.by_player = {name: Policy(each, extras=extras) for name, each in given.items()}
+            make = partial(Policy, extras=extras, deterministic=deterministic)
+            self.by_player = {name: each if isinstance(each, Policy) else make(each) for name, each in given.items()}
         elif not (isinstance(given, str) and given in _BUILT_IN):
-            self._function = _resolved(given)
+            self._function = _resolved(given, deterministic)
             if hasattr(self._function, "for_episode"):
                 begin = self._function.for_episode
                 self._after = [name for name in inspect.signature(begin).parameters if name in _SUPPLIED]
@@ -94,11 +97,15 @@ class Policy:
 
     def for_players(self, env: Env, players: Sequence[str]) -> Callable[[int], dict[str, BoundPolicy]]:
         """Like `for_env`, with a function of its own view for each of these players of a game."""
+        policies, sampler = self.of_players(players), partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
+        return partial(_each_bound, {player: each._for_one(env, sampler) for player, each in policies.items()})
+
+    def of_players(self, players: Sequence[str]) -> dict[str, "Policy"]:
+        """The policy of each of these players, in their order."""
         policies = dict.fromkeys(players, self) if self.by_player is None else self.by_player
         if policies.keys() != set(players):
             raise SpecError(f"there are policies for {show(list(policies))}: expected one for each of {list(players)}")
-        sampler = partial(_view_sampler, env.get_wrapper_attr("entity_spec"))
-        return partial(_each_bound, {player: policies[player]._for_one(env, sampler) for player in players})
+        return {player: policies[player] for player in players}
 
     def for_slots(self, spec: Spec, games: Sequence[Env | None] | BatchEnv, seed: int) -> SlotPolicy:
         """This one policy for any slots of a vector env. `games` has each slot's env, or None if it is in a worker."""
@@ -154,18 +161,18 @@ class Policy:
         return WithExtras(actions, extras) if self._extras else actions
 
 
-def _resolved(given: object) -> Any:
+def _resolved(given: object, deterministic: bool) -> Any:
     """The function or object that plays."""
     found = given
     if isinstance(given, str | os.PathLike) and os.path.isdir(folder := os.path.expanduser(given)):
         for file, player in _FOLDER_PLAYERS.items():
             if os.path.isfile(os.path.join(folder, file)):
-                return pkgutil.resolve_name(player)(given)
+                return pkgutil.resolve_name(player)(given, deterministic=deterministic)
         raise SpecError(f"{folder} has no {' or '.join(_FOLDER_PLAYERS)} (give the folder that save or train wrote)")
     if isinstance(given, str) and ":" in given:
         found = _imported(given)
     if (network := sys.modules.get("entityspec.nn.policy")) and isinstance(found, network.EntityPolicy):
-        return pkgutil.resolve_name("entityspec.nn:SavedPolicy")(found)
+        return pkgutil.resolve_name("entityspec.nn:SavedPolicy")(found, deterministic=deterministic)
     if not (callable(found) or hasattr(found, "for_episode")):
         raise SpecError(f"policy = {show(given)}: expected {_KINDS}")
     return found

@@ -32,10 +32,15 @@ class MultiPlayerRecorder(GymnasiumRecording):
         return None if self._session.start is None else self._session.start.id
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None, game_id: str | int | None = None
+        self,
+        *,
+        seed: int | None = None,
+        options: dict[str, Any] | None = None,
+        game_id: str | int | None = None,
+        metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[ByPlayer, ByPlayer]:
-        """Reset the game, whose `game_id` is random by default."""
-        with self._session.new_game(game_id, seed, options):
+        """Reset the game, whose `game_id` is random by default. Each player's episode gets `metadata`."""
+        with self._session.new_game(game_id, seed, options, metadata):
             views, infos = self.env.reset(seed=seed, options=options)
             self._add(self._adapter.of_reset(views, infos), {}, {})
         return views, infos

@@ -85,9 +85,10 @@ class Session:
         for seat in self.seats.values():
             self.attempt(seat.end, not (self.is_behind or self.files.closed))
 
-    def new_game(self, game_id: str | int | None, seed: int | None, options: object) -> Self:
+    def new_game(self, game_id: str | int | None, seed: int | None, options: object, metadata: Any = None) -> Self:
         """The context of the reset of a game for several players, who have yet to take their seats."""
-        self.call(Start(new_game_id() if game_id is None else game_id, seed, tree.copy(options))).end_episodes()
+        id = new_game_id() if game_id is None else game_id
+        self.call(Start(id, seed, tree.copy(options), metadata and tree.copy(metadata))).end_episodes()
         self.seats, self._follows_gap = {}, False
         return self
 

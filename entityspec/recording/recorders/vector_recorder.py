@@ -117,7 +117,7 @@ class VectorRecorder(Recording, VectorWrapper):
         if start is None:
             session.seats.pop(slot, None)
         else:
-            start = start._replace(id=games[game]) if self._adapter.players else start
+            start = start._replace(id=games[game]) if self._adapter.players and start.id is None else start
             session.seats[slot] = seat = Seat(session.writer_of, start, self._players[number])
             session.attempt(seat.add, first)
 
