@@ -15,6 +15,7 @@ from tests.extras import skip_without_extra
 PUBLIC = {
     "entityspec": None,
     "entityspec.tree": None,
+    "entityspec.manifest": None,
     "entityspec.testing": None,
     "entityspec.collect": None,
     "entityspec.nn": None,

@@ -338,3 +338,18 @@ def train(env_id: str, **options: Any) -> None:
     from entityspec.cli.train import run
 
     run(env_id, **options)
+
+
+@main.command()
+@env_arguments
+@click.argument("out", type=PATH)
+@click.option("--cases", type=COUNT, default=32, help="How many test cases to generate.")
+@click.option("--seed", type=SEED, default=0, help="Decides the test cases.")
+def manifest(env_id: str, **options: Any) -> None:
+    """Write an env's encoding as data into the folder OUT, with test cases for a port to another language.
+
+    In place of ENV_ID, a .json file may hold a spec.
+    """
+    from entityspec.cli.manifest import run
+
+    run(env_id, **options)

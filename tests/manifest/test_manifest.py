@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from hypothesis import given
 
 import entityspec as es
 from entityspec import testing
+from entityspec.cli import main
 from entityspec.manifest import cases_of, manifest_of, raw_observation, read_manifest, write_manifest
 from tests.manifest.kinds import SPEC
 
@@ -96,3 +98,16 @@ def test_a_manifest_replaces_an_earlier_one_but_not_a_policy_s(tmp_path):
     assert "graph" in read_manifest(tmp_path)
     with pytest.raises(es.SpecError, match="exported policy"):
         write_manifest(SPEC, tmp_path)
+
+
+def test_the_command_takes_an_env_or_a_spec_s_json(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("spec.json").write_text(SPEC.to_json(), "utf-8-sig")
+    for command in ("manifest spec.json a --cases 3", "manifest MultiSnake-v0 b -o num_snakes=3"):
+        assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
+    assert (read_manifest("a"), json.loads(Path("a/cases.json").read_text())) == (manifest_of(SPEC), cases_of(SPEC, 3))
+    assert read_manifest("b")["entities"][0]["max_count"] == 3
+    for command, part in {"manifest CartPole-v1 c": "has no spec", "manifest lost.json c": "lost.json"}.items():
+        result = CliRunner().invoke(main, command)
+        assert (result.exit_code, part in result.stderr) == (1, True)
