@@ -22,7 +22,7 @@ PUBLIC = {
     "entityspec.notebook": None,
     "entityspec.collect.ray": ["collect_on_ray"],
     "entityspec.export.minari": ["export_minari", "import_minari"],
-    "entityspec.export.parquet": ["export_parquet"],
+    "entityspec.export.parquet": ["export_parquet", "import_parquet"],
     "entityspec.interop.dm_env": ["DmEnv"],
     "entityspec.interop.pettingzoo": None,
     "entityspec.interop.sb3": ["EntityExtractor"],
