@@ -14,7 +14,6 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from entityspec.encoding.generated import define
-from entityspec.encoding.paths import attribute_or
 from entityspec.encoding.references import Targets
 from entityspec.encoding.row_reader import RowReader
 from entityspec.spec.arrays import REAL_TYPES, Arrays
@@ -53,7 +52,6 @@ class PackerMaker:
         self.max_rows = max(1, min(_MAX_ROWS, _MAX_VALUES // max(values, 1)))
         self.namespace: dict[str, object] = {"empty": np.empty, "as_floats": _as_floats}
         self.namespace |= {"readers": reader.readers, "attribute_types": reader.attribute_types}
-        self.namespace["attribute_or"] = attribute_or
         for number, (key, field) in enumerate(layout.fields.items()):
             self.namespace |= {f"key{number}": key, f"dtype{number}": field.dtype}
         for feature, (slot, recipe) in enumerate(zip(layout.slots, self.recipes, strict=True)):
@@ -125,10 +123,14 @@ class _PackerSource:
             by_attribute, by_key = [], []
             for feature, (value, slot) in enumerate(zip(values, self.layout.slots, strict=True)):
                 name, has_default = f"name_{feature}", slot.feature.default is not NO_DEFAULT
-                attribute = f"attribute_or({row}, {name}, default_{feature})"
-                by_attribute.append(f"{value} = {attribute if has_default else f'{row}.attribute{feature}'}")
+                by_attribute.append(f"{value} = {row}.attribute{feature}")
                 by_key.append(f"{value} = {row}{f'.get({name}, default_{feature})' if has_default else f'[{name}]'}")
-            yield f"if type({row}) in attribute_types: {'; '.join(by_attribute)}"
+            if any(slot.feature.default is not NO_DEFAULT for slot in self.layout.slots):
+                yield f"if type({row}) in attribute_types:"
+                yield f"    try: {'; '.join(by_attribute)}"
+                yield f"    except AttributeError: {by_reader}"
+            else:
+                yield f"if type({row}) in attribute_types: {'; '.join(by_attribute)}"
             yield f"elif type({row}) is dict: {'; '.join(by_key)}"
             by_reader = f"else: {by_reader}"
         yield by_reader

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence, Set
+from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate, repeat
+from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -38,11 +39,11 @@ class RowReader:
         self.all_by_key = self.by_key  # which knows no defaults
         if self.defaults:
             self.by_key = lambda row: self.all_by_key(self.defaults | _as_dict(row))
-            self._by_attribute = self._attributes_or_defaults
+            self._all_by_attribute, self._by_attribute = self._by_attribute, self._attributes_or_defaults
         self.readers: dict[type, Callable[[Any], Sequence[Any]]] = {tuple: tuple, list: tuple, dict: self.by_key}
         self.attribute_types: set[type] = set()
         if self._dotted:
-            self.readers[dict] = self._read_dotted
+            self.readers[dict] = self._read_dotted_keys
 
     def read(self, row: Any) -> Sequence[Any]:
         """One value for each feature, in declared order. Raises `BadValue`."""
@@ -65,12 +66,16 @@ class RowReader:
         kinds, name = set(map(type, rows)), self.names[position]
         if kinds == _TUPLES and self.starts[-1] == len(self.names):
             return list(map(itemgetter(position), rows))
-        if name not in self.defaults and not self._dotted and (kinds == _DICTS or kinds <= self.attribute_types):
-            return list(map((itemgetter if kinds == _DICTS else attrgetter)(name), rows))
+        if not self._dotted and (kinds == _DICTS or kinds <= self.attribute_types):
+            with suppress(KeyError, AttributeError):  # from a row that leaves it to its default
+                return list(map((itemgetter if kinds == _DICTS else attrgetter)(name), rows))
         return [self.read(row)[position] for row in rows]
 
-    def _attributes_or_defaults(self, row: object) -> list[object]:
-        defaults = self.defaults
+    def _attributes_or_defaults(self, row: object) -> Sequence[object]:
+        try:
+            return self._all_by_attribute(row)
+        except AttributeError:
+            defaults = self.defaults
         return [
             attribute_or(row, each, defaults[each]) if each in defaults else getattr(row, each) for each in self.names
         ]
@@ -83,7 +88,7 @@ class RowReader:
         if isinstance(row, np.ndarray | np.void):
             return self._read_array
         if has_keys(row):
-            return self._read_dotted if self._dotted else self._read_mapping
+            return self._read_dotted_keys if self._dotted else self._read_mapping
         if isinstance(row, str | bytes | Set | int | float | np.generic | None):
             raise BadValue(row, f"a row of {self.expected()}", "give a list of tuples, dicts or objects")
         if isinstance(row, Sequence) and not hasattr(row, "_fields"):
@@ -92,13 +97,17 @@ class RowReader:
             return self._read_array
         if is_message(row) and (self.defaults or any(map(may_be_absent, self.slots))):
             return self._by_path  # which knows an unset field from a zero
-        return self._read_dotted if self._dotted else self._by_attribute
+        return self._read_dotted_attributes if self._dotted else self._by_attribute
 
-    def _read_dotted(self, row: Any) -> Sequence[Any]:
+    def _read_dotted_keys(self, row: Any) -> Sequence[Any]:
         """A name such as "pos.x" is a path, unless the row has that very name."""
-        if type(row) is dict or has_keys(row):
-            return self._by_path(row) if self._dotted.isdisjoint(row.keys()) else self._read_mapping(row)
-        return self._by_attribute(row) if any(map(hasattr, repeat(row), self._dotted)) else self._by_path(row)
+        return self._by_path(row) if self._dotted.isdisjoint(row.keys()) else self._read_mapping(row)
+
+    def _read_dotted_attributes(self, row: Any) -> Sequence[Any]:
+        for name in self._dotted:
+            if hasattr(row, name):
+                return self._by_attribute(row)
+        return self._by_path(row)
 
     @cached_property
     def _by_path(self) -> Callable[[Any], Sequence[Any]]:

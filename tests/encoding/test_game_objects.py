@@ -124,3 +124,10 @@ def test_uuid_ids_are_recorded(tmp_path):
         env.step({"pick": 1})
     data = es.open_dataset(tmp_path / "run")
     assert list(data[0].ids) == [{"unit": ids}] * 2
+
+    parquet = pytest.importorskip("pyarrow.parquet")
+    from entityspec.export.parquet import export_parquet
+
+    export_parquet(data, tmp_path / "tables")
+    table = parquet.read_table(tmp_path / "tables" / "entity_unit.parquet")
+    assert table["_id"].to_pylist() == list(map(str, ids)) * 2

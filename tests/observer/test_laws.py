@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import entityspec as es
+from entityspec import testing
 from tests.observer.worlds import FORMS, observer_of, views, worlds
 
 
@@ -72,3 +73,21 @@ def test_moving_the_world_changes_no_relative_observation(view, world, shift):
 def test_turning_the_world_changes_no_observation_that_has_a_heading(view, world, shift, degrees):
     observe = observer_of(view)
     assert_alike(observe.spec, observe(moved(world, shift, degrees)), observe(world), 1e-9)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(testing.specs(max_actions=0), st.data())
+def test_every_kind_of_feature_passes_through(spec, data):
+    raw = data.draw(testing.raw_observations(spec, ids=False))
+    sources = {
+        name: es.From(f"{number}" if name == "global" else f"{number}.*", fields=_by_position(rows.slots))
+        for number, (name, rows) in enumerate(spec.layout.rows.items())
+    }
+    state = [raw.get(name) for name in spec.layout.rows]
+    observed, encode = es.Observer.from_json(es.Observer(spec, sources).to_json())(state), spec.compile().encode
+    assert es.tree.difference(encode(observed), encode(raw), "observation") is None
+    assert observed.find_fault(state) is None
+
+
+def _by_position(slots):
+    return {slot.name: str(position) for position, slot in enumerate(slots)}
