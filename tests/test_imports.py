@@ -14,6 +14,7 @@ LAYERS = [
     "errors",
     "spec",
     "encoding",
+    "observer",
     "tree",
     "env",
     "manifest",
@@ -64,6 +65,7 @@ def test_sample_envs_use_the_public_api_only():
     [
         ("es", "numpy"),
         ("es.Spec({'a': es.Entity('x')}).compile().encode({})", "gymnasium"),
+        ("es.Observer(es.Spec({'a': es.Entity('x')}), {'a': ''})([])", "gymnasium"),
         ("es.EntityEnv", "zstandard"),
         ("[getattr(es, name) for name in es.__all__]", "hypothesis"),
     ],

@@ -78,7 +78,7 @@ def truth(value: object) -> bool:
     """Refuses what is true whatever the game's state is."""
     if callable(value):
         raise BadValue(value, "True or False", "a path calls nothing, so make it a property")
-    if isinstance(value, str | Enum) or getattr(value, "ndim", 0):
+    if isinstance(value, str | Enum) or (isinstance(value, np.ndarray) and value.ndim):
         raise BadValue(value, "True or False", "to keep the rows with some values, give where={path: values}")
     return bool(value)
 
