@@ -28,9 +28,12 @@ class ActionReader:
         self._actions = layout.conditions_first
 
     def read(
-        self, given: Any, context: ActionContext, number: int, known: Ids, strict: bool
+        self, given: Any, context: ActionContext, number: int, known: Ids, strict: bool, are_checked: bool = False
     ) -> tuple[Actions, Illegal]:
-        """For the observation `number`, what `act` gets and the actors left out of it, which `strict` refuses."""
+        """For the observation `number`, what `act` gets and the actors left out of it, which `strict` refuses.
+
+        If `read_batch` has seen them, the values `are_checked`.
+        """
         if type(given) is not dict or len(given) != len(self._actions):
             self.check_names(given)
         actions: Actions = {}
@@ -45,7 +48,9 @@ class ActionReader:
                 values = action.check(given[name], len(actors), skips.is_ignored)
                 keep: Sequence[int] | None = skips.applies
             else:
-                skips, keep, values = None, None, action.check(given[name], len(actors))
+                skips, keep, values = None, None, given[name]
+                if not (are_checked and type(values) is list):
+                    values = action.check(values, len(actors))
             if action.is_restricted and not all(legal := context.allows(action, number, values)):
                 rows = [row for row, allowed in enumerate(legal) if not (allowed or (skips and skips.is_ignored(row)))]
                 for row in rows if action.must_choose else ():

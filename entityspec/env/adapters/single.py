@@ -11,6 +11,8 @@ from entityspec.env.multi_player import MultiPlayerEnv, players_of
 from entityspec.env.record import StepRecord
 from entityspec.env.wrappers import FilterEntities
 
+_new, _ndarray = tuple.__new__, np.ndarray  # this is in every step, and a NamedTuple is slow to call
+
 
 class EnvAdapter(Adapter):
     """Joins what the outermost wrapper returned with what only the env underneath knows."""
@@ -29,19 +31,21 @@ class EnvAdapter(Adapter):
     def of_reset(self, observation: Any, info: Any) -> StepRecord:
         if (own := self.game and self.game.last_record) is None or self._is_folded:
             return StepRecord(observation, info, None)
-        return StepRecord(observation, info, self._ids(observation), acted=own.acted, acting=own.acting)
+        return StepRecord(observation, info, self._ids(observation), None, None, False, False, False, (), own.acting)
 
     def of_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> StepRecord:
         """With the env's own typed reward and its discount, unless a wrapper has overruled them."""
         if (own := self.game and self.game.last_record) is None or self._is_folded:
             return StepRecord(observation, info, None, reward, None, terminated, truncated, True, True)
         _, _, _, typed, discount, own_ending, _, _, acted, acting, _ = own
-        if type(reward) is float and isinstance(typed, np.generic) and float(typed) == reward:
+        if type(reward) is float and type(typed) is not _ndarray and float(typed) == reward:
             reward = typed
         if not self.is_plain and not np.array_equal(terminated, own_ending):
             discount = None
-        ids = self._ids(observation)
-        return StepRecord(observation, info, ids, reward, discount, terminated, truncated, True, acted, acting)
+        ids = self._ids(observation) if own.rows or self._encoder is not self.game else None
+        return _new(
+            StepRecord, (observation, info, ids, reward, discount, terminated, truncated, True, acted, acting, None)
+        )
 
     def _ids(self, observation: Any) -> Any:
         if (own := self._encoder and self._encoder.last_record) is None or not own.rows:

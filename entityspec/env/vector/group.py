@@ -158,7 +158,7 @@ class Group:
             if waits:
                 yield None
             elif env._has_turn:
-                yield env._action_reader.read(given, context, place, env.last_ids, env.on_illegal == "raise")
+                yield env._action_reader.read(given, context, place, env.last_ids, env.on_illegal == "raise", True)
             else:
                 yield {}, {}
 

@@ -134,6 +134,11 @@ class IntegerColumn(ArrayColumn):
         super().__init__(field, low, high, "exact")
         self._least, self._most = int(low), int(high)
         self._to_bytes = struct.Struct(self.dtype.str[0].strip("|") + _INTEGER_CODES[self.dtype.str[1:]]).pack
+        self._is_checked = True
+
+    def check_later(self) -> None:
+        """Take any integer that the dtype holds, and leave its range to `inspect`."""
+        self._least, self._most, self._is_checked = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, False
 
     def snapshot(self, value: Any) -> Any:
         if type(value) is not int:
@@ -154,11 +159,13 @@ class IntegerColumn(ArrayColumn):
         return Column.split(self, batch.tolist() if type(batch) is np.ndarray else batch)
 
     def freeze(self, batch: Any, count: int) -> list[Values]:
-        super().inspect(self.store((frozen := super().freeze(batch, count))[0]), count)
+        frozen = super().freeze(batch, count)
+        if self._is_checked:
+            super().inspect(self.store(frozen[0]), count)
         return frozen
 
     def inspect(self, stored: Stored, count: int) -> list[SpaceWarning]:
-        return []
+        return [] if self._is_checked else super().inspect(stored, count)
 
 
 class RaggedColumn(ArrayColumn):
@@ -173,13 +180,14 @@ class RaggedColumn(ArrayColumn):
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         # Bytes do not tell how many rows of no width there are, so those never take the quick way.
         self._ndim = len(self.shape) + 1 if self._row_bytes else None
+        self._is_flat = not self.shape
 
     def snapshot(self, value: Any) -> Any:
         if (
             type(value) is _ndarray
-            and value.dtype == self.dtype
+            and value.dtype is self.dtype
             and value.ndim == self._ndim
-            and value.shape[1:] == self.shape
+            and (self._is_flat or value.shape[1:] == self.shape)
         ):
             return value.tobytes()
         array = self._as_array(value)

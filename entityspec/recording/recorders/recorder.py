@@ -66,7 +66,8 @@ class Recorder(GymnasiumRecording):
         session = self._session
         start = Start(episode_id, seed, options and tree.copy(options), metadata and tree.copy(metadata))
         with session.call(start):
-            session.end_episodes()
+            if (last := self._seat.episode) is not None and not last.closed:
+                session.end_episodes()
             self._seat = session.seats[None] = seat = Seat(session.writer_of, start)
             result: tuple[Any, dict[str, Any]] = self.env.reset(seed=seed, options=options)
             record = self._adapter.of_reset(*result)
@@ -85,7 +86,7 @@ class Recorder(GymnasiumRecording):
             packed_extras = EMPTY if extras is None else snapshots.extras(extras)
         except Unstorable:
             return self._step_in_full(action, extras)
-        position, session.is_behind = adapter.game and adapter.position(), True
+        position, session.is_behind = adapter.game and adapter.game.last_record, True
         try:
             result: StepResult = self.env.step(action)
         except BaseException as error:
@@ -95,7 +96,7 @@ class Recorder(GymnasiumRecording):
             if adapter.game is None:
                 episode.record(snapshots, frozen_action, packed_extras, result, None, None)
             else:
-                observation, info, ids, reward, discount, terminated, truncated, *_ = adapter.of_step(*result)
+                observation, info, ids, reward, discount, terminated, truncated, _, _, _, _ = adapter.of_step(*result)
                 typed = observation, reward, terminated, truncated, info
                 episode.record(snapshots, frozen_action, packed_extras, typed, discount, ids)
         except BaseException as error:

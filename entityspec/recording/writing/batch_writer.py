@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from entityspec.errors import RecordingError
 from entityspec.recording.format import index, steps
 from entityspec.recording.format.columns import STATE, STEP, SpaceWarning, Stored, pack_records
 from entityspec.recording.format.index import MAX_STEPS, PIECE
-from entityspec.recording.format.pages import Page
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.column_log import ColumnLog
+from entityspec.recording.writing.commit import commit, write_until_refused
 from entityspec.recording.writing.open_file import PIECE_BYTES, OpenFile, refusal
 from entityspec.spec.arrays import Array
 
@@ -21,16 +22,6 @@ _FRAME_STEPS = 1 << 13
 _WAITING_BYTES = 1 << 27  # of all envs, unless that would make pieces shorter than `_MIN_STEPS`
 _MIN_STEPS = 8
 _SPENT_BYTES = 1 << 22  # a log may hold this much that is written already, on top of as much as still waits
-
-
-class _Frame(NamedTuple):
-    """The arguments of `FrameWriter.append_steps`."""
-
-    content: bytes
-    pages: list[Page]
-    dtypes: int
-    table: bytes
-    steps: int
 
 
 class BatchWriter:
@@ -134,77 +125,41 @@ class BatchWriter:
     def _flush(self, envs: Array, closing: bool) -> None:
         if not len(envs):
             return
-        file, totals = self._file, self._steps[envs].cumsum()
-        limit = min(_FRAME_STEPS, PIECE_BYTES // self._step_bytes + 1)
+        totals, limit = self._steps[envs].cumsum(), min(_FRAME_STEPS, PIECE_BYTES // self._step_bytes + 1)
         for group in [envs] if totals[-1] <= limit else np.split(envs, np.flatnonzero(np.diff(totals // limit)) + 1):
-            try:
-                file.is_writing = True
-                if len(still_open := group[self.is_open[group]]):
-                    self._write(still_open, closing)
-            finally:
-                file.is_writing = False
-                if file.closed:  # perhaps by a signal handler, which had to leave the rest to us
-                    file.close()
+            if len(still_open := group[self.is_open[group]]):
+                commit(self._file, self._write, still_open, closing)
 
     def _write(self, envs: Array, closing: bool) -> None:
         """Write one frame. If it is refused, write halves, down to the one env that is to blame."""
-        output, counts = self._file.file, self._steps[envs]
-        frame, found = None, list[SpaceWarning]()
+        counts, flags = self._steps[envs], self._flags[envs]
         try:
-            frame, found = self._frame(envs, 0, counts, self._flags[envs])
-        except Unstorable:
             if len(envs) > 1:
-                self._write(envs[: len(envs) // 2], closing)
-                return self._write(envs[len(envs) // 2 :], closing)
-        frames_before = output.step_frames
-        try:
-            self.is_open[envs] = False
-            if frame is None:
-                found = self._write_halves(envs, 0, counts.item(), self._flags[envs])
+                found = self._write_frame(envs, 0, counts, flags)
             else:
-                self._append(envs, frame, counts, closing)
+                write, blame = partial(self._write_frame, envs), partial(self._blame, envs)
+                found = write_until_refused(write, blame, 0, counts.item(), flags.item())
             if not closing:
                 self._state_slots[0, envs], self._steps[envs] = self._state_slots[counts, envs], 0
                 self.is_open[envs] = True
             if found:  # only now, as warnings may be set to raise
                 self._file.check.warn(found, self._id_of(envs.item(0)))
+        except Unstorable:
+            for half in np.array_split(envs, 2):
+                commit(self._file, self._write, half, closing)
         except (RecordingError, Warning) as error:
             self._errors.append(error)
-        except (KeyboardInterrupt, SystemExit):
-            output.settle()
-            if frame is not None and output.step_frames == frames_before:
-                output.append_steps(*frame)
-            raise
-        return None
 
-    def _append(self, envs: Array, frame: _Frame, counts: Array, closing: bool) -> None:
-        self._file.file.append_steps(*frame)
-        if not closing:
-            self._ordinals[envs] += 1
-            self._written[envs] += counts
-            self._starts[envs] = b""
+    def _blame(self, envs: Array, step: int, problem: Unstorable) -> RecordingError:
+        self.is_open[envs] = False
+        each = (self._stored(self.states, self._state_slots[state, envs]) for state in (step, step + 1))
+        states = ((state[:-2], (self._ids(state[-1], 1) or [EMPTY])[0]) for state in each)
+        (position, problem), written = self._file.check.blame(states, problem), self._written[envs].item()
+        return refusal(self._id_of(envs.item()), written + position, problem, written > 0)
 
-    def _write_halves(self, envs: Array, first: int, count: int, flags: Array) -> list[SpaceWarning]:
-        """Write `count` steps of one env, as far as the one that is to blame."""
-        try:
-            frame, found = self._frame(envs, first, np.array([count]), flags)
-        except Unstorable as problem:
-            if count == 1:
-                each = (self._stored(self.states, self._state_slots[step, envs]) for step in (first, first + 1))
-                states = ((state[:-2], (self._ids(state[-1], 1) or [EMPTY])[0]) for state in each)
-                position, problem = self._file.check.blame(states, problem)
-                env, written = envs.item(), self._written[envs].item()
-                raise refusal(self._id_of(env), written + position, problem, written > 0) from None
-        else:
-            self._append(envs, frame, np.array([count]), False)
-            return found
-        half = count // 2
-        return self._write_halves(envs, first, half, 0 * flags) + self._write_halves(
-            envs, first + half, count - half, flags
-        )
-
-    def _frame(self, envs: Array, first: int, counts: Array, flags: Array) -> tuple[_Frame, list[SpaceWarning]]:
-        """Check and pack `counts` steps of each env, from its waiting step `first` on."""
+    def _write_frame(self, envs: Array, first: int, counts: Array | int, flags: Array | int) -> list[SpaceWarning]:
+        """Check and write `counts` steps of each env, from its waiting step `first` on. That leaves it closed."""
+        counts = np.atleast_1d(counts)
         file, ends = self._file, counts.cumsum()
         total, starts = ends.item(-1), ends - counts
         times = np.arange(first, first + total) - starts.repeat(counts)
@@ -225,7 +180,12 @@ class BatchWriter:
                 table["reward"] = np.add.reduceat(rewards.astype(np.float64), starts)
         given = self._starts[envs].tolist()
         columns, rows = [*states, *stored_moves, pack_records(given) if any(given) else None], table.tobytes()
-        return _Frame(*steps.pack(file.schema, rows, columns), rows, total), found
+        content, self.is_open[envs] = steps.pack(file.schema, rows, columns), False
+        file.file.append_steps(*content, rows, total)
+        self._ordinals[envs] += 1
+        self._written[envs] += counts
+        self._starts[envs] = b""
+        return found
 
     def _stored(self, log: ColumnLog, batch: Any) -> list[Any]:
         """The stored form of a batch, or of the log's items at some positions."""

@@ -13,10 +13,12 @@ from entityspec.encoding.structure import offsets_in
 from entityspec.env.context import ActionContext
 from entityspec.env.ignored import mask_ignored
 from entityspec.errors import EncodeError, RecordingError, show, suggest
+from entityspec.recording.format.array_columns import IntegerColumn
 from entityspec.recording.format.columns import Column, SpaceWarning, Stored, unpack_counts
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.spaces import inspect_snapshots, walk
 from entityspec.recording.format.values import Unstorable, unpack
+from entityspec.recording.writing.quick_check import QuickCheck
 from entityspec.spec import Spec
 
 Ids = Sequence[bytes] | None  # packed, for each state
@@ -33,10 +35,13 @@ class ValueCheck:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._entities = None if schema.spec is None else _EntityCheck(schema, schema.spec)
+        self._quick = QuickCheck.of(schema)
         self._warned: set[str] = set()
 
     def __call__(self, observations: list[Stored], ids: Ids, actions: list[Stored], counts: Sequence[int]) -> Found:
         """Takes the stored forms of a frame, whose pieces have `counts` steps."""
+        if self._quick and not ids and self._quick.passes(observations, actions, counts):
+            return []
         steps = sum(counts)
         if self._entities is not None:
             batch = self._entities.states(observations, ids, steps + len(counts))
@@ -79,6 +84,9 @@ class _EntityCheck:
         actions: Any = schema.actions  # in the ragged form, a group with one leaf for each action that has actors
         names = self._actors if schema.form == "ragged" else ()
         self._places = {name: actions.leaves.index(actions.children[name]) for name in names}
+        for leaf in actions.leaves if any(each.can_skip for each in self._layouts.values()) else ():
+            if isinstance(leaf, IntegerColumn):  # only the whole step tells whether the env ignores a value
+                leaf.check_later()
 
     def states(self, observations: list[Stored], ids: Ids, count: int) -> Any:
         """Returns the observations as a ragged batch."""

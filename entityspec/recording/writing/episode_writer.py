@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from entityspec.recording.format import frames, index, steps
 from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable
+from entityspec.recording.writing.commit import commit, write_until_refused
 from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, Whereabouts, as_flags, transformed
 
@@ -214,55 +216,45 @@ class EpisodeWriter:
         return refusal(self.id, step, problem, self._written > 0 and self.held is None)
 
     def _flush(self, flags: int, closing: bool) -> None:
-        writer = self._writer
-        rows, self.rows, frames_before = self.rows[:], [], writer.file.step_frames
-        try:
-            writer.is_writing = True
-            found = self._write(rows, flags) if len(rows) > 1 else None
-            if not closing:
-                self.rows, self.room = rows[-1:], writer.first_room
-        except (KeyboardInterrupt, SystemExit):
-            writer.file.settle()
-            if len(rows) > 1 and writer.file.step_frames == frames_before:
-                self._write(rows, flags)
-            raise
-        finally:
-            writer.is_writing = False
-            if not self.rows:
-                del writer.open_episodes[self]
-            if writer.closed:  # perhaps by a signal handler, which had to leave the rest to us
-                writer.close()
-        if found:  # only now, as warnings may be set to raise
-            writer.check.warn(found, self.id)
+        if found := commit(self._writer, self._write, self.rows[:], flags, closing):
+            self._writer.check.warn(found, self.id)  # only now, as warnings may be set to raise
 
-    def _write(self, rows: list[Row], flags: int) -> list[SpaceWarning]:
-        """Write one piece. If it is refused, write halves, down to the one step that is to blame."""
-        writer, count = self._writer, len(rows) - 1
+    def _write(self, rows: list[Row], flags: int, closing: bool) -> list[SpaceWarning]:
+        self.rows, found = [], []
         try:
-            # Large steps are refused before they are copied. The first row's move is not stored.
-            is_large = writer.may_be_large or len(rows[-1][1]) + len(rows[-1][6]) > LARGE_ROW_BYTES
-            if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
-                raise steps.too_large(size)
-            columns, reward, found = self._checked_columns(rows, flags)
-            if not self._ordinal:
-                self._number, writer.episode_count = writer.episode_count, writer.episode_count + 1
-            all_flags = flags | index.VECTOR_REWARDS if writer.snapshots.reward.shape else flags
-            table = index.pack_piece(self._key, self._game, self._number, self._ordinal, count, all_flags, reward)
-            content, pages, dtypes = steps.pack(writer.schema, table, columns)
-        except Unstorable as problem:
-            if count == 1:
-                states = ((writer.schema.observations.pack(row[:1]), row[2]) for row in rows)
-                position, problem = writer.check.blame(states, problem)
-                raise self._refusal(problem, self._written + position) from None
-        else:
-            if self.held is None:
-                writer.file.append_steps(content, pages, dtypes, table, count)
-            else:
-                self.held.append((content, pages, dtypes, table, count))
-            self._ordinal, self._written, self._start = self._ordinal + 1, self._written + count, None
+            if len(rows) > 1:
+                write, blame = partial(self._write_piece, rows), partial(self._blame, rows)
+                found = write_until_refused(write, blame, 0, len(rows) - 1, flags)
+            if not closing:
+                self.rows, self.room = rows[-1:], self._writer.first_room
             return found
-        middle = len(rows) // 2
-        return self._write(rows[: middle + 1], 0) + self._write(rows[middle:], flags)
+        finally:
+            if not self.rows:
+                self._writer.open_episodes.pop(self, None)
+
+    def _write_piece(self, rows: list[Row], first: int, count: int, flags: int) -> list[SpaceWarning]:
+        writer, rows = self._writer, rows[first : first + count + 1]
+        # Large steps are refused before they are copied. The first row's move is not stored.
+        is_large = writer.may_be_large or len(rows[-1][1]) + len(rows[-1][6]) > LARGE_ROW_BYTES
+        if is_large and (size := size_of(rows[0][:3]) + size_of(rows[1:])) > frames.MAX_FRAME_BYTES:
+            raise steps.too_large(size)
+        columns, reward, found = self._checked_columns(rows, flags)
+        if not self._ordinal:
+            self._number, writer.episode_count = writer.episode_count, writer.episode_count + 1
+        all_flags = flags | index.VECTOR_REWARDS if writer.snapshots.reward.shape else flags
+        table = index.pack_piece(self._key, self._game, self._number, self._ordinal, count, all_flags, reward)
+        content, pages, dtypes = steps.pack(writer.schema, table, columns)
+        if self.held is None:
+            writer.file.append_steps(content, pages, dtypes, table, count)
+        else:
+            self.held.append((content, pages, dtypes, table, count))
+        self._ordinal, self._written, self._start = self._ordinal + 1, self._written + count, None
+        return found
+
+    def _blame(self, rows: list[Row], step: int, problem: Unstorable) -> RecordingError:
+        states = ((self._writer.schema.observations.pack(row[:1]), row[2]) for row in rows[step : step + 2])
+        position, problem = self._writer.check.blame(states, problem)
+        return self._refusal(problem, self._written + position)
 
     def _checked_columns(self, rows: list[Row], flags: int) -> tuple[list[Stored | None], float, list[SpaceWarning]]:
         """The columns of a frame of these rows, the sum of their rewards if those are scalars, and any warnings."""
