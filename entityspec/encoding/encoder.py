@@ -15,6 +15,7 @@ from entityspec.encoding.inputs import Rows, Traced, blame_state
 from entityspec.encoding.masks import MaskEncoder
 from entityspec.encoding.packers import DECLINED
 from entityspec.encoding.padding import Padding
+from entityspec.encoding.ragged import BatchValue
 from entityspec.encoding.references import Targets
 from entityspec.encoding.structure import Conformed, Structure, in_observation
 from entityspec.encoding.tables import count_of
@@ -31,7 +32,7 @@ RawObservation: TypeAlias = Mapping[str, Any]
 Observation: TypeAlias = dict[str, Array]
 """An encoded observation: an array for each key of `Encoder.fields`."""
 
-Batch: TypeAlias = dict[str, Any]
+Batch: TypeAlias = dict[str, BatchValue]
 """Many observations: a `Ragged` for each key that has rows, and an array with a first axis for the others."""
 
 Decoded: TypeAlias = Any  # a raw observation for an observation, and a list of them for a batch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -183,6 +183,26 @@ class Ragged:
     def __repr__(self) -> str:
         shape = ", ".join(["rows", *map(str, self.values.shape[1:])])
         return f"Ragged({len(self)} x ({shape}) {self.dtype}, lengths={show(self.lengths[:13].tolist())})"
+
+
+if TYPE_CHECKING:
+
+    class ArrayOrRagged(np.ndarray[Any, np.dtype[Any]], Ragged):  # type: ignore[misc]
+        """A type checker cannot know which keys of a batch are `Ragged`, so this has the attributes of both."""
+
+    class ArrayOrBranch(ArrayOrRagged, dict[Any, Any]):  # type: ignore[misc]
+        """The same for a batch of any space, which may also be a dict of more."""
+
+        values: Any
+
+        def __getitem__(self, key: Any) -> ArrayOrBranch | Any: ...
+
+else:
+    ArrayOrRagged = ArrayOrBranch = Ragged
+
+# Beside `Any`, these can be assigned anything, and a type checker still refuses an attribute that is misspelt.
+BatchValue: TypeAlias = ArrayOrRagged | Any
+RecordedBatch: TypeAlias = ArrayOrBranch | Any
 
 
 def _array(given: Any) -> NDArray[Any]:

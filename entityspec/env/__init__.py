@@ -4,9 +4,11 @@ from entityspec.env.actions import Actions
 from entityspec.env.batch.actions import BatchAction
 from entityspec.env.batch.batch_env import BatchEnv, BatchStep
 from entityspec.env.conversion import Conversion
+from entityspec.env.decisions import Decisions
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.multi_player import MultiPlayerEnv
 from entityspec.env.one_player import OnePlayer
+from entityspec.env.record import BatchRecord, StepRecord
 from entityspec.env.registration import register
 from entityspec.env.sampling import sample_actions
 from entityspec.env.spaces import action_space, flat_observation_space, observation_space
@@ -18,8 +20,10 @@ __all__ = [
     "Actions",
     "BatchAction",
     "BatchEnv",
+    "BatchRecord",
     "BatchStep",
     "Conversion",
+    "Decisions",
     "EncodeEntities",
     "EntityEnv",
     "EntityVectorEnv",
@@ -28,6 +32,7 @@ __all__ = [
     "MultiPlayerEnv",
     "OnePlayer",
     "PadEntities",
+    "StepRecord",
     "StepType",
     "TimeStep",
     "action_space",

@@ -8,6 +8,7 @@ import numpy as np
 
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.context import ActionContext
+from entityspec.env.decisions import Decisions
 from entityspec.errors import ActionError, show, suggest
 from entityspec.spec.actions.base import ActionLayout, Id
 from entityspec.spec.actions.base import Ids as IdsByEntity
@@ -15,7 +16,7 @@ from entityspec.spec.arrays import Array, as_array, is_numeric
 from entityspec.spec.layout import Layout
 
 Actions: TypeAlias = dict[str, Any]
-"""Actions by name. `step` takes an array or a `Ragged` for each, and `act` gets a `ChoiceAction` or the like."""
+"""Actions by name. `step` takes an array or a `Ragged` for each. What `act` gets is `Decisions`."""
 
 Ids: TypeAlias = dict[str, tuple[Id, ...]]
 Illegal: TypeAlias = dict[str, list[Id]]  # by action, the actors whose choice was masked out
@@ -29,14 +30,14 @@ class ActionReader:
 
     def read(
         self, given: Any, context: ActionContext, number: int, known: Ids, strict: bool, are_checked: bool = False
-    ) -> tuple[Actions, Illegal]:
+    ) -> tuple[Decisions, Illegal]:
         """For the observation `number`, what `act` gets and the actors left out of it, which `strict` refuses.
 
         If `read_batch` has seen them, the values `are_checked`.
         """
         if type(given) is not dict or len(given) != len(self._actions):
             self.check_names(given)
-        actions: Actions = {}
+        actions = Decisions()
         illegal: Illegal = {}
         ids = context.ids(number, known)
         for name, action in self._actions.items():

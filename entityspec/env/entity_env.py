@@ -11,6 +11,7 @@ from entityspec.encoding.encoder import Observation
 from entityspec.encoding.inputs import Rows
 from entityspec.env.actions import ActionReader, Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
+from entityspec.env.decisions import Decisions
 from entityspec.env.record import StepRecord, row_bytes, row_keys
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
@@ -40,7 +41,7 @@ def _needing_reset(render: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
+class EntityEnv(gymnasium.Env[Observation, Actions]):
     """Subclass this with `begin` and `act`, which deal in raw entities; `reset` and `step` encode and check.
 
     `step` takes a dict with an entry for each action: an array with a value for each row of the acting
@@ -86,7 +87,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         """Start an episode, drawing from `self.np_random`, and return `restart(raw observation)`."""
         raise NotImplementedError(f"{type(self).__name__} must define begin(self, options)")
 
-    def act(self, actions: Actions) -> TimeStep:
+    def act(self, actions: Decisions) -> TimeStep:
         """Apply checked, legal actions, and return a `transition`, `termination` or `truncation`."""
         raise NotImplementedError(f"{type(self).__name__} must define act(self, actions)")
 
@@ -121,7 +122,7 @@ class EntityEnv(gymnasium.Env[dict[str, Any], Actions]):
         self.last_ids = ids_of(step.observation)
         return step
 
-    def _act(self, actions: Actions, illegal: Illegal) -> TimeStep:
+    def _act(self, actions: Any, illegal: Illegal) -> TimeStep:
         self.last_record = None
         step = self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from entityspec.encoding.encoder import Observation
 from entityspec.env.context import ActionContext
+from entityspec.env.decisions import Decisions
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
 from entityspec.env.record import StepRecord, row_bytes
 from entityspec.env.sampling import legal_actions
@@ -16,10 +18,12 @@ from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, TimeStep
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
+from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_name, check_sequence
 from entityspec.spec.spec import Spec
 
 ByPlayer: TypeAlias = dict[str, Any]
+Views: TypeAlias = dict[str, Observation]  # by player
 
 _ndarray = np.ndarray  # looked up once: this is in every step
 
@@ -75,7 +79,15 @@ class MultiPlayerEnv(EntityEnv):
         """
         return self.players
 
-    def step(self, action: ByPlayer) -> tuple[ByPlayer, Any, bool, bool, ByPlayer]:
+    def act(self, actions: dict[str, Decisions]) -> TimeStep:
+        """Apply each acting player's checked, legal actions, and return a time step with a part for each player."""
+        raise NotImplementedError(f"{type(self).__name__} must define act(self, actions)")
+
+    if TYPE_CHECKING:
+
+        def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Views, ByPlayer]: ...  # type: ignore[override]
+
+    def step(self, action: ByPlayer) -> tuple[Views, Array, bool, bool, ByPlayer]:  # type: ignore[override]
         """Check the actions of all acting players, call `act`, and encode each view."""
         if (last := self.last_record) is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")

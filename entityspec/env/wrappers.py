@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from entityspec.encoding.encoder import Batch, Observation, RawObservation
+from entityspec.encoding.encoder import Observation, RawObservation
 from entityspec.env.actions import ActionReader, Actions, Ids
 from entityspec.env.context import ActionContext
+from entityspec.env.decisions import Decisions
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal, ids_of
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
@@ -154,7 +155,7 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         env: Env,
         spec: Spec,
         observe: Callable[[Any], RawObservation] | None = None,
-        act: Callable[[Actions], object] | None = None,
+        act: Callable[[Decisions], object] | None = None,
         *,
         on_illegal: OnIllegal = "ignore",
     ) -> None:
@@ -227,7 +228,7 @@ class FilterEntities(gymnasium.ObservationWrapper[Any, Any, Any], RecordConstruc
         )
         self.full_observation: Observation | None = None
 
-    def observation(self, observation: Batch) -> Batch:
+    def observation(self, observation: dict[str, Any]) -> dict[str, Any]:
         """Filter any observation or batch, or each player's view."""
         if self._players:
             return {player: self._filter.apply(view) for player, view in observation.items()}

@@ -105,3 +105,16 @@ def test_a_driver_needs_a_vector_env_of_entities():
     for envs in Clock(), gym.make_vec("CartPole-v1", 2), gym.make_vec("CartPole-v1", 2, "sync"):
         with pytest.raises(es.SpecError, match="expected a vector env of entities"):
             Driver(envs)
+
+
+def test_decisions_are_a_dict_with_a_way_in_for_each_kind(monkeypatch):
+    seen, env = [], Clock()
+    monkeypatch.setattr(Clock, "act", lambda self, actions: seen.append(actions) or es.termination(0, {}))
+    env.reset()
+    env.step({"set": [2]})
+    (actions,) = seen
+    assert (isinstance(actions, dict), actions.choice("set") is actions["set"]) == (True, True)
+    with pytest.raises(es.ActionError, match=r"is a Choice, and no Select \(use actions.choice\('set'\)\)"):
+        actions.select("set")
+    with pytest.raises(es.ActionError, match="did you mean 'set'"):
+        actions.continuous("sett")

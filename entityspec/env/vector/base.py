@@ -44,7 +44,7 @@ class VectorStep(NamedTuple):
     has_turn: Array | None = None  # false for the players who sit out next
 
 
-class BaseVectorEnv(VectorEnv[Any, Any, Any]):
+class BaseVectorEnv(VectorEnv[Batch, Any, Array]):
     """The base of `EntityVectorEnv` and `BatchEnv`, which look the same to a trainer or a recorder.
 
     Observations and actions are batches: a `Ragged` wherever one env has a row for each entity. With `padded`
@@ -247,9 +247,6 @@ class BaseVectorEnv(VectorEnv[Any, Any, Any]):
             return None
         actions = legal_actions(self.entity_spec.layout, context, rng, ~self._acting)
         return actions if self._fixed_actions is None else self._fixed_actions.pad(actions, context)
-
-    def _not_acting(self) -> Array:
-        return ~self._acting
 
     def action_masks(self) -> Array:
         """With `padded`, each env's `PadEntities.action_masks()`, stacked."""

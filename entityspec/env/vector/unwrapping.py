@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from entityspec.env.actions import Actions, Illegal
+from entityspec.env.decisions import Decisions
 from entityspec.env.entity_env import EntityEnv, Options, require_bare
 from entityspec.env.multi_player import MultiPlayerEnv
 from entityspec.env.time_step import FIRST, LAST, MID, TimeStep
@@ -67,7 +68,7 @@ class _OutsideGame(EntityEnv):
         observation, info = self.wrapper.env.reset(seed=self._seed, options=options or None)
         return TimeStep(FIRST, np.float64(0), np.float64(1), self.wrapper._raw(observation), info)
 
-    def act(self, actions: Actions) -> TimeStep:
+    def act(self, actions: Decisions) -> TimeStep:
         convert = self.wrapper._to_action
         action = actions[OWN_ACTION] if convert is None else convert(actions)
         observation, given, terminated, truncated, info = self.wrapper.env.step(action)

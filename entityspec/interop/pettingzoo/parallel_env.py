@@ -4,37 +4,19 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import spaces
 
-from entityspec.env import flat_observation_space, observation_space
-from entityspec.env.context import ActionContext
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import players_of
 from entityspec.env.spaces import ObservationSpace
-from entityspec.errors import ActionError, SpecError, needs_extra, show, suggest
-from entityspec.interop.pettingzoo.agent_type import AgentType
-from entityspec.spec import Spec
+from entityspec.errors import ActionError, SpecError, needs_extra, show
+from entityspec.interop.pettingzoo.player_agents import PlayerAgents
+from entityspec.interop.pettingzoo.row_agents import ByAgent, RowAgents, StepResult
 from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_switch
-from entityspec.spec.layout import GLOBAL
 
 with needs_extra("pettingzoo"):
     from pettingzoo import ParallelEnv
-
-ByAgent = dict[Any, Any]
-StepResult = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
-
-MAX_STEPS_WITHOUT_AGENTS = 100_000
-
-
-def _stacked(values: list[Any]) -> Any:
-    """An array where the values make one of numbers. Anything else is the env's to refuse, in its own words."""
-    try:
-        array = np.array(values)
-    except ValueError:
-        return values
-    return array if array.dtype.kind in "iuf" else values
 
 
 class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
@@ -55,12 +37,6 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
     in the same way, with no row, and acts as under `PadEntities`; one global choice is a `Discrete`.
     """
 
-    def __new__(cls, env: Env | None = None, *others: object, **options: object) -> "ParallelEntityEnv":
-        from entityspec.interop.pettingzoo.players_env import ParallelPlayersEnv  # which imports this module
-
-        is_game = cls is ParallelEntityEnv and players_of(env)
-        return object.__new__(ParallelPlayersEnv if is_game else cls)
-
     def __init__(
         self,
         env: Env,
@@ -69,199 +45,69 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
         split_reward: Callable[[Any, str, Any], float] | None = None,
         possible_agents: Iterable[str] | None = None,
     ) -> None:
-        space = getattr(env, "observation_space", None)
+        players, space = list(players_of(env) or ()), getattr(env, "observation_space", None)
+        space = space[players[0]] if space and players else space
         if not isinstance(env, gymnasium.Env) or not isinstance(space, ObservationSpace):
             raise SpecError(f"ParallelEntityEnv({show(env)}): expected one ragged entity env (it pads by itself)")
-        if not space.entity_spec.actions:
+        if not (spec := space.entity_spec).actions:
             raise SpecError("the spec declares no actions, so there are no agents (give it actions=)")
-        self._wrap(env, space.entity_spec, flat)
-        self.state_space = flat_observation_space(self.entity_spec)
-        world = self.state_space if self._flat else observation_space(self.entity_spec, padded=True)
-        acting = dict.fromkeys(
-            name for each in self.entity_spec.layout.actions.values() for name in each.actors or [None]
+        if players and (split_reward is not None or possible_agents is not None):
+            raise SpecError("each player is an agent with its own reward (drop split_reward and possible_agents)")
+        self.env, self.entity_spec, self.render_mode, self._flat = (
+            env,
+            spec,
+            env.render_mode,
+            check_switch(flat, "flat"),
         )
-        self._types = [AgentType(self.entity_spec, entity, world) for entity in acting]
-        if possible_agents is not None:
-            self.possible_agents = list(possible_agents)
-            self.observation_spaces = {agent: self.observation_space(agent) for agent in self.possible_agents}
-            self.action_spaces = {agent: self.action_space(agent) for agent in self.possible_agents}
-        self._split_reward = split_reward
-        self._known: dict[str, tuple[AgentType, Any]] = {}  # the type and id of each agent of this episode
-        self._rows: dict[str, int] = {}  # of the agents in the latest observation
-        self._counts_without_ids: dict[str, int] = {}
-
-    def _wrap(self, env: Env, spec: Spec, flat: bool) -> None:
-        """The part of the constructor that is the same whether agents are rows or players."""
-        self.env, self.entity_spec = env, spec
         self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__, **env.metadata}
-        self.render_mode = env.render_mode
-        self.agents: list[str] = []
-        self._flat, self._encoder = check_switch(flat, "flat"), spec.compile()
-        self._observation: dict[str, Any] | None = None
-        self._just_ended = False
+        possible = players or (None if possible_agents is None else list(possible_agents))
+        self._cast = (
+            PlayerAgents(env, spec, flat, players) if players else RowAgents(env, spec, flat, split_reward, possible)
+        )
+        self.state_space = self._cast.state_space
+        if possible is not None:
+            self.possible_agents = possible
+            self.observation_spaces = {agent: self.observation_space(agent) for agent in possible}
+            self.action_spaces = {agent: self.action_space(agent) for agent in possible}
+        self._has_begun = self._just_ended = False
+
+    @property
+    def agents(self) -> list[str]:
+        """The agents that are there now."""
+        return self._cast.agents
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         """The space of what this agent observes, whether or not it has joined."""
-        return self._type_of(agent).observation_space
+        return self._cast.observation_space(agent)
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
         """The space of this agent's actions, whether or not it has joined."""
-        return self._type_of(agent).action_space
-
-    def _type_of(self, agent: str) -> AgentType:
-        """This goes by the name alone, so that it also works for agents that have yet to join."""
-        for kind in sorted(self._types, key=lambda kind: -len(kind.entity or "")):
-            if str(agent).startswith(f"{kind.entity}_") if kind.entity else agent == GLOBAL:
-                return kind
-        forms = [f"{kind.entity}_<id>" if kind.entity else GLOBAL for kind in self._types]
-        raise SpecError(f"unknown agent {show(agent)} (names are of the form {' or '.join(forms)})")
+        return self._cast.action_space(agent)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         """Start an episode, and return each agent's observation and info."""
-        self.agents, self._known, self._rows, self._counts_without_ids = [], {}, {}, {}
         self._just_ended = False
-        self._observation, info = self.env.reset(seed=seed, options=options)
-        self._find_agents()
-        ended = False
-        if not self._rows:
-            _, terminated, truncated, info = self._advance({})
-            ended = terminated or truncated
-        self.agents = [] if ended else list(self._rows)
-        return self._views(self.agents, info)
+        result, self._has_begun = self._cast.reset(seed, options), True
+        return result
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
-        """Step with an action for each of `agents`. One for an agent that has already left is ignored."""
-        if self._is_step_after_the_end(actions):
-            return {}, {}, {}, {}, {}
-        acted = self.agents
-        self._check_step(actions)
-        self._check_agents(actions)
-        rewards, terminated, truncated, info = self._advance(actions)
-        self.agents = [] if terminated or truncated else list(self._rows)
-        self._just_ended = not self.agents
-        totals = dict.fromkeys(acted, 0.0)
-        for reward in rewards:
-            for agent in acted:
-                totals[agent] += self._reward_of(reward, agent)
-        totals |= {agent: 0.0 for agent in self.agents if agent not in totals}
-        terminations = {agent: bool(terminated) or agent not in self._rows for agent in totals}
-        truncations = {agent: bool(truncated) and agent in self._rows for agent in totals}
-        observations, infos = self._views(totals, info)
-        return observations, totals, terminations, truncations, infos
-
-    def _is_step_after_the_end(self, actions: Mapping[str, Any]) -> bool:
-        """SuperSuit's black_death_v3 sees the end only in the empty result of one more step."""
+        """Step with an action for each of `agents`. That of one who sits out, or has left, is ignored."""
         if self._flat and self._just_ended and not actions:
-            self._just_ended = False
-            return True
-        return False
-
-    def _check_step(self, actions: Mapping[str, Any]) -> None:
+            self._just_ended = False  # SuperSuit's black_death_v3 sees the end only in the result of one more step
+            return {}, {}, {}, {}, {}
         if not self.agents:
             raise gymnasium.error.ResetNeeded("there are no agents: call reset first, and after each episode")
         if not isinstance(actions, Mapping):
             raise ActionError(f"actions = {show(actions)}: expected a dict with an action for each of env.agents")
-
-    def _check_agents(self, actions: Mapping[str, Any]) -> None:
-        for agent in actions:
-            if agent not in self._known:
-                raise ActionError(f"unknown agent {show(agent)} ({suggest(agent, self.agents)})")
-        for agent in self.agents:
-            if agent not in actions:
-                raise ActionError(f"the agent {agent!r} has no action (give one for each of env.agents)")
-
-    def _advance(self, actions: Mapping[str, Any]) -> tuple[list[Any], bool, bool, dict[Any, Any]]:
-        """Step once, and on while nobody is there to act: to PettingZoo, no agents means the end."""
-        rewards = []
-        for _ in range(MAX_STEPS_WITHOUT_AGENTS):
-            self._observation, reward, terminated, truncated, info = self.env.step(self._joint_action(actions))
-            self.agents = []  # should the game's ids be refused, only a reset can go on
-            rewards.append(reward)
-            self._find_agents()
-            if self._rows or terminated or truncated:
-                return rewards, terminated, truncated, info
-        raise SpecError(f"no agent for {MAX_STEPS_WITHOUT_AGENTS:,} steps (end the episode when none will come)")
-
-    def _joint_action(self, actions: Mapping[str, Any]) -> dict[str, Any]:
-        """From each agent's action to the env's, which has a value for each row of its actors, type by type."""
-        by_entity = {
-            kind.entity: kind.gather(actions, [agent for agent in self._rows if self._known[agent][0] is kind])
-            for kind in self._types
-        }
-        joint = {}
-        for name, each in self.entity_spec.layout.actions.items():
-            values = [value for entity in each.actors or [None] for value in by_entity[entity][name]]
-            joint[name] = _stacked(values) if each.actors else values[0]
-        return joint
-
-    def _find_agents(self) -> None:
-        ids, rows = self.env.get_wrapper_attr("last_ids"), {}
-        for kind in self._types:
-            for row, id in enumerate(self._ids(kind.entity, ids) if kind.entity else [None]):
-                agent = f"{kind.entity}_{id}" if kind.entity else GLOBAL
-                if agent in rows or (agent not in self._rows and not self._admit(agent, kind, id)):
-                    raise SpecError(
-                        f"the agent name {agent!r} is used twice in one episode, or fits two entities (give each "
-                        f"{kind.entity} an id that is never reused)"
-                    )
-                rows[agent] = row
-        self._rows = rows
-
-    def _ids(self, entity: str, ids: Mapping[str, Any]) -> Iterable[Any]:
-        assert self._observation is not None
-        count = len(self._observation[entity])
-        if entity in ids or not count:
-            return ids.get(entity, ())  # type: ignore[no-any-return]
-        # Row numbers can stand for ids only as long as no row comes or goes.
-        if self._counts_without_ids.setdefault(entity, count) != count:
-            raise SpecError(
-                f"the number of {entity!r} rows changed, and they have no ids to tell which agent is which "
-                "(give them as Rows(rows, ids=...))"
-            )
-        return range(count)
-
-    def _admit(self, agent: str, kind: AgentType, id: Any) -> bool:
-        """Note an agent that joins. False means that its name was used before, or reads as another type's."""
-        if hasattr(self, "possible_agents") and agent not in self.action_spaces:
-            raise SpecError(f"the agent {agent!r} has joined, and is not in possible_agents (add it)")
-        is_new = agent not in self._known and (len(self._types) == 1 or self._type_of(agent) is kind)
-        self._known.setdefault(agent, (kind, id))
-        return is_new
-
-    def _reward_of(self, reward: Any, agent: str) -> float:
-        if self._split_reward is not None:
-            kind, id = self._known[agent]
-            return float(self._split_reward(reward, kind.entity or GLOBAL, id))
-        if isinstance(reward, np.ndarray) and reward.ndim:
-            raise SpecError(f"the reward has shape {reward.shape} (say whose each part is, with split_reward=)")
-        return float(reward)
-
-    def _views(self, agents: Iterable[str], info: dict[Any, Any]) -> tuple[ByAgent, ByAgent]:
-        assert self._observation is not None
-        world = self.state() if self._flat else self._shared_world(self._observation)
-        context = ActionContext(self.entity_spec.layout, self._observation)
-        masks = {kind: kind.masks(context) for kind in self._types}
-        observations, infos = {}, {}
-        for agent in agents:
-            kind = self._known[agent][0]
-            row = self._rows.get(agent, kind.max_count)
-            observations[agent], infos[agent] = kind.observe(world, row), dict(info)
-            if kind.discrete:
-                holder = observations if kind.mask_is_observed else infos
-                holder[agent]["action_mask"] = kind.mask_of(masks[kind], row)
-        return observations, infos
-
-    def _shared_world(self, observation: dict[str, Any]) -> dict[str, Array]:
-        world = self._encoder.pad(observation)
-        for array in world.values():
-            array.flags.writeable = False  # a copy for each agent would grow with the square of their number
-        return world
+        result = self._cast.step(actions)
+        self._just_ended = not self.agents
+        return result
 
     def state(self) -> Array:
-        """The whole world as one vector, in `state_space`."""
-        if self._observation is None:
+        """The whole world as one vector, in `state_space`. For a game, all players' flat views end to end."""
+        if not self._has_begun:
             raise gymnasium.error.ResetNeeded("call reset before state")
-        return self._encoder.flatten(self._observation)
+        return self._cast.state()
 
     def render(self) -> object:
         """What the env renders."""

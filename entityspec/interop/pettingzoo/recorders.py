@@ -8,7 +8,8 @@ from entityspec import tree
 from entityspec.env.adapters.single import EnvAdapter
 from entityspec.env.record import StepRecord
 from entityspec.errors import RecordingError, needs_extra, show
-from entityspec.interop.pettingzoo.parallel_env import ByAgent, ParallelEntityEnv, StepResult
+from entityspec.interop.pettingzoo.parallel_env import ParallelEntityEnv
+from entityspec.interop.pettingzoo.row_agents import ByAgent, StepResult
 from entityspec.interop.pettingzoo.writers import AgentWriters
 from entityspec.recording.recorders.opening import check_arguments
 from entityspec.recording.recorders.seats import Extras, Seat

@@ -180,14 +180,14 @@ class RaggedColumn(ArrayColumn):
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         # Bytes do not tell how many rows of no width there are, so those never take the quick way.
         self._ndim = len(self.shape) + 1 if self._row_bytes else None
-        self._is_flat = not self.shape
+        self._width = self.shape[0] if len(self.shape) == 1 else None  # quicker to compare than a shape
 
     def snapshot(self, value: Any) -> Any:
         if (
             type(value) is _ndarray
             and value.dtype is self.dtype
             and value.ndim == self._ndim
-            and (self._is_flat or value.shape[1:] == self.shape)
+            and (value.shape[-1] == self._width or value.shape[1:] == self.shape)
         ):
             return value.tobytes()
         array = self._as_array(value)

@@ -63,7 +63,7 @@ def pack_counts(counts: list[int] | Array) -> bytes:
             return bytes(counts)
         except ValueError:
             return np.array(counts, "<u4").tobytes()
-    return counts.astype(np.uint8 if counts.max(initial=0) < 256 else "<u4").tobytes()
+    return counts.astype("<u4" if len(counts) and counts.item(counts.argmax()) > 255 else np.uint8).tobytes()
 
 
 def unpack_counts(data: bytes | memoryview, count: int) -> memoryview:

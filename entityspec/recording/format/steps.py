@@ -44,12 +44,12 @@ def too_large(size: int) -> Unstorable:
 def pack(schema: Schema, table: bytes, columns: list[Stored | None]) -> tuple[bytes, list[Page], int]:
     """A frame's content, in which references stand for the large columns; the pages of those; and `dtypes_digest`."""
     size = count_bytes = dtypes = 0
-    for column in columns:
-        if column:
-            size += len(column[1])
-            count_bytes += len(column[2] or b"")
-            if column[0] and not dtypes:
-                dtypes = dtypes_digest(columns)
+    for form, data, counts in filter(None, columns):
+        size += len(data)
+        if counts:
+            count_bytes += len(counts)
+        if form and not dtypes:
+            dtypes = dtypes_digest(columns)
     if size > frames.MAX_FRAME_BYTES:
         raise too_large(size)
     if size + count_bytes + len(table) <= PAGE_BYTES:

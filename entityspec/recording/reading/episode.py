@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from entityspec import tree
+from entityspec.encoding.ragged import RecordedBatch
 from entityspec.recording.format.description import Description
 from entityspec.recording.format.index import ENDED, TERMINATED, TRUNCATED, VECTOR_REWARDS
 from entityspec.recording.reading.infos import Infos
@@ -77,12 +78,12 @@ class Episode:
         return self._source.read_episode(self._number, name)
 
     @_lazy
-    def observations(self) -> tree.Tree:
+    def observations(self) -> RecordedBatch:
         """The T+1 observations. Arrays gain a time axis, entity rows are `Ragged`, and other values are in lists."""
         return self._read("observations")
 
     @_lazy
-    def actions(self) -> tree.Tree:
+    def actions(self) -> RecordedBatch:
         """The T actions, as a batch like `observations`."""
         return self._read("actions")
 

@@ -7,7 +7,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from entityspec import tree
-from entityspec.encoding.ragged import Ragged
+from entityspec.encoding.ragged import Ragged, RecordedBatch
 from entityspec.recording.reading.infos import Infos
 from entityspec.spec.arrays import Array
 
@@ -21,10 +21,10 @@ class Transitions(tree.Record):
     outside the episode.
     """
 
-    observations: tree.Tree
-    actions: tree.Tree
+    observations: RecordedBatch
+    actions: RecordedBatch
     rewards: Array
-    next_observations: tree.Tree
+    next_observations: RecordedBatch
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     discounts: Array

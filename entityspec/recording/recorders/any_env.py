@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from entityspec.env import MultiPlayerEnv
 from entityspec.recording.recorders.multi_player_recorder import MultiPlayerRecorder
 from entityspec.recording.recorders.opening import recorder_name
-from entityspec.recording.recorders.recorder import Recorder
+from entityspec.recording.recorders.recorder import Recorder, Shown
 from entityspec.recording.recorders.vector_recorder import VectorRecorder
 from entityspec.recording.writing.options import RecordOptions
 
@@ -23,15 +23,15 @@ _RECORDERS: dict[str, Any] = {each.__name__: each for each in (Recorder, MultiPl
 @overload
 def record(env: MultiPlayerEnv, path: _Path, **options: Unpack[RecordOptions]) -> MultiPlayerRecorder: ...
 @overload
-def record(env: gymnasium.Env[Any, Any], path: _Path, **options: Unpack[RecordOptions]) -> Recorder: ...
+def record(env: gymnasium.Env[Shown, Any], path: _Path, **options: Unpack[RecordOptions]) -> Recorder[Shown]: ...
 @overload
 def record(
-    env: VectorEnv[Any, Any, Any],
+    env: VectorEnv[Shown, Any, Any],
     path: _Path,
     *,
     autoreset_mode: AutoresetMode | str | None = None,
     **options: Unpack[RecordOptions],
-) -> VectorRecorder: ...
+) -> VectorRecorder[Shown]: ...
 @overload
 def record(
     env: object, path: _Path, *, group: Callable[[Any], str] | None = None, **options: Unpack[RecordOptions]

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from entityspec import tree
 from entityspec.env.makers import Env
-from entityspec.env.multi_player import ByPlayer
+from entityspec.env.multi_player import ByPlayer, Views
 from entityspec.env.record import StepRecord
 from entityspec.errors import RecordingError
 from entityspec.recording.recorders.opening import check_arguments
@@ -15,7 +15,7 @@ from entityspec.recording.recorders.seats import Extras
 from entityspec.recording.writing.options import RecordOptions
 
 
-class MultiPlayerRecorder(GymnasiumRecording):
+class MultiPlayerRecorder(GymnasiumRecording[Views]):
     """What `record` gives for a `MultiPlayerEnv`. Each player's part of each game is an episode of its own turns.
 
     The metadata has the player as "agent", and the "game", by which `split` keeps a game's episodes together.
@@ -38,7 +38,7 @@ class MultiPlayerRecorder(GymnasiumRecording):
         options: dict[str, Any] | None = None,
         game_id: str | int | None = None,
         metadata: Mapping[Any, Any] | None = None,
-    ) -> tuple[ByPlayer, ByPlayer]:
+    ) -> tuple[Views, ByPlayer]:
         """Reset the game, whose `game_id` is random by default. Each player's episode gets `metadata`."""
         with self._session.new_game(game_id, seed, options, metadata):
             views, infos = self.env.reset(seed=seed, options=options)
@@ -47,7 +47,7 @@ class MultiPlayerRecorder(GymnasiumRecording):
 
     def step(
         self, action: ByPlayer, extras: Mapping[str, Extras] | None = None
-    ) -> tuple[ByPlayer, Any, bool, bool, ByPlayer]:
+    ) -> tuple[Views, Any, bool, bool, ByPlayer]:
         """Step the game. `extras` has, by player, plain data to keep beside its action."""
         if extras and not set(extras).issubset(self.players):
             raise RecordingError(f"extras has the keys {list(extras)}: expected a dict for each of {self.players}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, SupportsFloat, Unpack
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, Unpack
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -16,13 +16,19 @@ from entityspec.recording.recorders.seats import Extras, Seat, Start
 from entityspec.recording.recorders.session import Recording, Session
 from entityspec.recording.writing.options import RecordOptions
 
-StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Shown = typing_extensions.TypeVar("Shown", default=Any)  # an observation
+else:
+    Shown = TypeVar("Shown")
+StepResult = tuple[Shown, SupportsFloat, bool, bool, dict[str, Any]]
 
 
-class GymnasiumRecording(Recording, gymnasium.Wrapper[Any, Any, Any, Any]):  # type: ignore[misc]
+class GymnasiumRecording(Recording, gymnasium.Wrapper[Shown, Any, Shown, Any]):  # type: ignore[misc]
     """What the recorders of one env and of one game share."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any], path: str | os.PathLike[str], options: RecordOptions) -> None:
+    def __init__(self, env: gymnasium.Env[Shown, Any], path: str | os.PathLike[str], options: RecordOptions) -> None:
         super().__init__(env)
         self._adapter = adapter = EnvAdapter(env, options.get("ids"))
         spaces: list[Any] = [env.observation_space, env.action_space]
@@ -36,11 +42,11 @@ class GymnasiumRecording(Recording, gymnasium.Wrapper[Any, Any, Any, Any]):  # t
         return self.env.spec  # type: ignore[no-any-return]
 
 
-class Recorder(GymnasiumRecording):
+class Recorder(GymnasiumRecording[Shown]):
     """What `record` gives for one env. A finished episode is written, though not fsynced, before `step` returns."""
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], path: str | os.PathLike[str], **options: Unpack[RecordOptions]
+        self, env: gymnasium.Env[Shown, Any], path: str | os.PathLike[str], **options: Unpack[RecordOptions]
     ) -> None:
         check_arguments("Recorder", env, options)
         super().__init__(env, path, options)
@@ -61,7 +67,7 @@ class Recorder(GymnasiumRecording):
         options: dict[str, Any] | None = None,
         episode_id: str | int | None = None,
         metadata: Mapping[Any, Any] | None = None,
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Shown, dict[str, Any]]:
         """Reset the env and begin an episode, whose `episode_id` is random by default."""
         session = self._session
         start = Start(episode_id, seed, options and tree.copy(options), metadata and tree.copy(metadata))
@@ -69,13 +75,13 @@ class Recorder(GymnasiumRecording):
             if (last := self._seat.episode) is not None and not last.closed:
                 session.end_episodes()
             self._seat = session.seats[None] = seat = Seat(session.writer_of, start)
-            result: tuple[Any, dict[str, Any]] = self.env.reset(seed=seed, options=options)
+            result: tuple[Shown, dict[str, Any]] = self.env.reset(seed=seed, options=options)
             record = self._adapter.of_reset(*result)
             self._is_quick = self._is_simple and record.acting
             session.attempt(seat.show, record)
         return result
 
-    def step(self, action: object, extras: Extras = None) -> StepResult:
+    def step(self, action: object, extras: Extras = None) -> StepResult[Shown]:
         """Step the env. `extras` is plain data to keep beside the action, such as the policy's logits."""
         # This does what `_step_in_full` would with a usual step, in a third of the time.
         session, adapter, episode, snapshots = self._session, self._adapter, self._seat.episode, self._snapshots
@@ -88,7 +94,7 @@ class Recorder(GymnasiumRecording):
             return self._step_in_full(action, extras)
         position, session.is_behind = adapter.game and adapter.game.last_record, True
         try:
-            result: StepResult = self.env.step(action)
+            result: StepResult[Shown] = self.env.step(action)
         except BaseException as error:
             session.settle(error, position)
             raise
@@ -105,11 +111,11 @@ class Recorder(GymnasiumRecording):
         session.is_behind = False
         return result
 
-    def _step_in_full(self, action: object, extras: Extras) -> StepResult:
+    def _step_in_full(self, action: object, extras: Extras) -> StepResult[Shown]:
         kept, adapter = tree.copy((action, extras)), self._adapter
         with self._session.call():
             will_move = adapter.will_move()
-            result: StepResult = self.env.step(action)
+            result: StepResult[Shown] = self.env.step(action)
             record = adapter.of_step(*result) if will_move else adapter.of_reset(result[0], result[4])
             self._is_quick = self._is_simple and record.acting
             self._session.attempt(self._seat.add, record, *kept)

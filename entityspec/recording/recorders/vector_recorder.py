@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import repeat
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
@@ -17,12 +17,14 @@ from entityspec.errors import RecordingError, SpecError
 from entityspec.recording.format.spaces import walk
 from entityspec.recording.recorders.column_episodes import ColumnEpisodes, Starts, items_of, split_extras
 from entityspec.recording.recorders.opening import check_arguments, open_writer
+from entityspec.recording.recorders.recorder import Shown
 from entityspec.recording.recorders.seats import Seat, Start
 from entityspec.recording.recorders.session import Recording, Session, new_game_id
 from entityspec.recording.writing.options import RecordOptions
+from entityspec.spec.arrays import Array
 
 
-class VectorRecorder(Recording, VectorWrapper):
+class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
     """What `record` gives for a vector env, in any autoreset mode. `autoreset_mode` is for one that states none.
 
     Games for several players give the episodes that each would give alone.
@@ -30,7 +32,7 @@ class VectorRecorder(Recording, VectorWrapper):
 
     def __init__(
         self,
-        env: VectorEnv[Any, Any, Any],
+        env: VectorEnv[Shown, Any, Any],
         path: str | os.PathLike[str],
         *,
         autoreset_mode: AutoresetMode | str | None = None,
@@ -55,7 +57,7 @@ class VectorRecorder(Recording, VectorWrapper):
             self._columns = ColumnEpisodes(writer, env.num_envs, self._session.errors, bool(adapter.game))
         self._session.followers = [adapter, self._columns] if self._columns else [adapter]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Shown, dict[str, Any]]:
         """Reset the envs, or those in `options["reset_mask"]`, and begin their episodes."""
         kept, seeds = tree.copy(options), self._seeds(seed)
         asked = kept.pop("reset_mask", None) if kept else None
@@ -79,7 +81,7 @@ class VectorRecorder(Recording, VectorWrapper):
 
     def step(
         self, actions: object, extras: Mapping[Any, object] | Sequence[object] | None = None
-    ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    ) -> tuple[Shown, Array, Array, Array, dict[str, Any]]:
         """Step the envs. `extras` is kept beside the actions: a dict of batches, or a dict for each env."""
         kept_actions = tree.copy(actions)
         kept_extras = self._columns.copy_extras(extras) if self._columns else split_extras(extras, self.num_envs)

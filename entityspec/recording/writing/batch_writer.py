@@ -14,8 +14,7 @@ from entityspec.recording.format.columns import STATE, STEP, SpaceWarning, Store
 from entityspec.recording.format.index import MAX_STEPS, PIECE
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.column_log import ColumnLog
-from entityspec.recording.writing.commit import commit, write_until_refused
-from entityspec.recording.writing.open_file import PIECE_BYTES, OpenFile, refusal
+from entityspec.recording.writing.open_file import PIECE_BYTES, OpenFile, refusal, write_until_refused
 from entityspec.spec.arrays import Array
 
 _FRAME_STEPS = 1 << 13
@@ -71,7 +70,7 @@ class BatchWriter:
         self._flags[envs], self._steps[envs] = flags, counts  # with no call between, where Ctrl-C could fall
         self._flush(envs[flags > 0], True)
         fitting = min(PIECE_BYTES, max(_WAITING_BYTES // len(self.is_open), _MIN_STEPS * self._step_bytes))
-        if counts.max(initial=0) >= (room := min(max(fitting // self._step_bytes, 1), MAX_STEPS)):
+        if len(envs) and counts.item(counts.argmax()) >= (room := min(max(fitting // self._step_bytes, 1), MAX_STEPS)):
             self._flush(envs[counts >= room], False)
 
     @property
@@ -128,7 +127,7 @@ class BatchWriter:
         totals, limit = self._steps[envs].cumsum(), min(_FRAME_STEPS, PIECE_BYTES // self._step_bytes + 1)
         for group in [envs] if totals[-1] <= limit else np.split(envs, np.flatnonzero(np.diff(totals // limit)) + 1):
             if len(still_open := group[self.is_open[group]]):
-                commit(self._file, self._write, still_open, closing)
+                self._file.commit(self._write, still_open, closing)
 
     def _write(self, envs: Array, closing: bool) -> None:
         """Write one frame. If it is refused, write halves, down to the one env that is to blame."""
@@ -146,7 +145,7 @@ class BatchWriter:
                 self._file.check.warn(found, self._id_of(envs.item(0)))
         except Unstorable:
             for half in np.array_split(envs, 2):
-                commit(self._file, self._write, half, closing)
+                self._file.commit(self._write, half, closing)
         except (RecordingError, Warning) as error:
             self._errors.append(error)
 

@@ -14,8 +14,7 @@ from entityspec.recording.format import frames, index, steps
 from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable
-from entityspec.recording.writing.commit import commit, write_until_refused
-from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal
+from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal, write_until_refused
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, Whereabouts, as_flags, transformed
 
 Ids = Mapping[str, Sequence[int | str]]
@@ -216,7 +215,7 @@ class EpisodeWriter:
         return refusal(self.id, step, problem, self._written > 0 and self.held is None)
 
     def _flush(self, flags: int, closing: bool) -> None:
-        if found := commit(self._writer, self._write, self.rows[:], flags, closing):
+        if found := self._writer.commit(self._write, self.rows[:], flags, closing):
             self._writer.check.warn(found, self.id)  # only now, as warnings may be set to raise
 
     def _write(self, rows: list[Row], flags: int, closing: bool) -> list[SpaceWarning]:

@@ -7,18 +7,18 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from itertools import count
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
-from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
 from entityspec import tree
 from entityspec.errors import RecordingError, show
+from entityspec.recording.format.columns import SpaceWarning
 from entityspec.recording.format.description import SAVED_FROM, Schema
 from entityspec.recording.format.env_specs import describe_env
 from entityspec.recording.format.keywords import names_to_keep
@@ -26,30 +26,17 @@ from entityspec.recording.format.values import Unstorable
 from entityspec.recording.paths import local_path
 from entityspec.recording.writing.checks import InfoCheck, ValueCheck
 from entityspec.recording.writing.folder import new_file
-from entityspec.recording.writing.snapshots import Snapshots, Transform
+from entityspec.recording.writing.options import WriterOptions, check_options
+from entityspec.recording.writing.snapshots import Snapshots
 from entityspec.spec.arrays import Array, DType
 
 PIECE_BYTES = 1 << 23  # large steps are written once this much of an episode waits, however few they are
 LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
 
+_Result = TypeVar("_Result")
+
 _open_files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
 _exiting = threading.Event()
-
-
-class Options(NamedTuple):
-    """The keywords that `Writer` and all recorders take. `Writer` describes them."""
-
-    infos: bool
-    ids: bool | None
-    info_space: Mapping[Any, Space[Any]] | None
-    optional_infos: Iterable[object]
-    transform: Transform | None
-    reward_dtype: DTypeLike | None
-    metadata: Mapping[Any, object] | None
-    env_id: str | None
-    env_spec: EnvSpec | dict[str, Any] | bool
-    fsync: bool
-    keep_keywords: Iterable[str] = ()
 
 
 class Unfinished(Protocol):
@@ -60,25 +47,28 @@ class Unfinished(Protocol):
 class OpenFile:
     """It stays whole under threads, forks, signal handlers and the end of the program."""
 
-    def __init__(self, path: str | os.PathLike[str], schema: Schema, options: Options) -> None:
+    def __init__(self, path: str | os.PathLike[str], schema: Schema, options: WriterOptions) -> None:
         self.closed = True
+        check_options(options, WriterOptions)
         self.lock = threading.RLock()  # held for every use of the snapshots, the open episodes and the file
         self.is_writing = False
-        self.path, self.schema, self.transform = local_path(path), schema, options.transform
+        self.path, self.schema, self.transform = local_path(path), schema, options.get("transform")
         if not (self.transform is None or callable(self.transform)):
             raise RecordingError(f"transform = {show(self.transform)}: expected a function that takes a Step")
-        self.reward_dtype = None if options.reward_dtype is None else _check_reward_dtype(options.reward_dtype)
-        check_info = None if options.info_space is None else InfoCheck(options.info_space, options.optional_infos)
-        self.snapshots = Snapshots(schema, options.infos, options.ids is None or options.ids, check_info)
+        dtype, info_space, ids = options.get("reward_dtype"), options.get("info_space"), options.get("ids")
+        self.reward_dtype = None if dtype is None else _check_reward_dtype(dtype)
+        check_info = None if info_space is None else InfoCheck(info_space, options.get("optional_infos", ()))
+        self.snapshots = Snapshots(schema, options.get("infos", True), ids is None or ids, check_info)
         self.check = ValueCheck(schema)
         self.episode_count = 0  # of those that have been given a number in the file
         self.first_room = 1  # nothing is known of the size of a step yet
         self.may_be_large = schema.observations.most_bytes + schema.actions.most_bytes > LARGE_ROW_BYTES
         self.open_episodes: dict[Unfinished, None] = {}
         self.keys = count(secrets.randbits(127))  # for the episodes that are given no id
-        env_spec = _described(options.env_spec, names_to_keep(options.keep_keywords))
-        self.file = new_file(self.path, schema.packed, options.env_id, options.metadata, env_spec, options.fsync)
-        self.metadata = {key: tree.copy(value) for key, value in (options.metadata or {}).items() if key != SAVED_FROM}
+        env_spec = _described(options.get("env_spec", False), names_to_keep(options.get("keep_keywords", ())))
+        metadata, fsync = options.get("metadata"), options.get("fsync", False)
+        self.file = new_file(self.path, schema.packed, options.get("env_id"), metadata, env_spec, fsync)
+        self.metadata = {key: tree.copy(value) for key, value in (metadata or {}).items() if key != SAVED_FROM}
         self.closed = self._is_sealed = False
         _open_files[id(self)] = self
 
@@ -100,18 +90,31 @@ class OpenFile:
             raise Unstorable(f"reward = {show(rewards[lost][0])}: {dtype} cannot hold it (widen reward_dtype)")
         return narrowed
 
+    def commit(self, write: Callable[..., _Result], *arguments: object) -> _Result:
+        """Call `write`, which checks and appends a frame. If Ctrl-C keeps that out of the file, call it once more."""
+        frames_before, was_writing = self.file.step_frames, self.is_writing
+        try:
+            self.is_writing = True
+            return write(*arguments)
+        except (KeyboardInterrupt, SystemExit):
+            self.file.settle()
+            if self.file.step_frames == frames_before:
+                write(*arguments)
+            raise
+        finally:
+            self.is_writing = was_writing
+            if self.closed:  # perhaps by a signal handler, which had to leave the rest to us
+                self.close()
+
     def append_frames(self, frames: Iterable[Any]) -> None:
         """Write frames that were held back until all of them had passed the checks."""
         with self.lock:
             self.require_open()
-            try:
-                self.is_writing = True
-                for frame in frames:
-                    self.file.append_steps(*frame)
-            finally:
-                self.is_writing = False
-                if self.closed:  # by a signal handler, which had to leave the rest to us
-                    self.close()
+            self.commit(self._append_all, frames)
+
+    def _append_all(self, frames: Iterable[Any]) -> None:
+        for frame in frames:
+            self.file.append_steps(*frame)
 
     def close(self) -> None:
         """Store open episodes as incomplete, and seal the file."""
@@ -139,6 +142,26 @@ class OpenFile:
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise RecordingError("a recording in progress cannot be copied or pickled (make one in each process)")
+
+
+def write_until_refused(
+    write: Callable[[int, int, int], list[SpaceWarning]],
+    refusal: Callable[[int, Unstorable], RecordingError],
+    first: int,
+    count: int,
+    flags: int,
+) -> list[SpaceWarning]:
+    """Write `count` steps of one episode. If they are refused, write halves, down to the one step that is to blame.
+
+    `write` takes the last three arguments, and `refusal` makes the error for a step.
+    """
+    try:
+        return write(first, count, flags)
+    except Unstorable as problem:
+        if count == 1:
+            raise refusal(first, problem) from None
+    found = write_until_refused(write, refusal, first, half := count // 2, 0)
+    return found + write_until_refused(write, refusal, first + half, count - half, flags)
 
 
 def refusal(episode_id: str | int, step: int, problem: Unstorable, has_steps: bool) -> RecordingError:

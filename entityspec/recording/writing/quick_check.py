@@ -68,9 +68,9 @@ class QuickCheck:
             for name, match, place in self._entities:
                 if not (match and len(data := observations[place][1]) <= _MOST_BYTES and match(data)):
                     self._verify(name, observations, states)
-            for place, (leaf, match, owner) in enumerate(self._actions):
+            for place, (leaf, match, actor) in enumerate(self._actions):
                 form, data, entries = actions[place]
-                if form is not None or (owner is not None and entries != _all_but_last(observations[owner][2], counts)):
+                if form is not None or (actor is not None and entries != _all_but_last(observations[actor][2], counts)):
                     return False
                 is_listed = match and len(data) <= _MOST_BYTES and match(data)
                 if not is_listed and leaf.inspect(actions[place], steps):
@@ -80,10 +80,10 @@ class QuickCheck:
         return True
 
     def _verify(self, entity: str, observations: list[Stored], states: int) -> None:
-        encoder, arrays = self._encoders[entity], {}
+        encoder, arrays = self._encoders[entity], dict[str, Array]()
         for key in encoder.layout.fields:
             place, leaf = self._leaves[key]
-            arrays[key] = view.values if type(view := leaf.view(observations[place], states)) is Ragged else view
+            arrays[key] = view.values if isinstance(view := leaf.view(observations[place], states), Ragged) else view
         encoder.verify(arrays, str)
 
 

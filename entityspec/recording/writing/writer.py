@@ -5,14 +5,13 @@ from __future__ import annotations
 import operator
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.envs.registration import EnvSpec
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from entityspec import env
 from entityspec.env import TimeStep
@@ -22,9 +21,10 @@ from entityspec.recording.format.description import Schema, form_of
 from entityspec.recording.format.index import key_of
 from entityspec.recording.format.values import Unstorable
 from entityspec.recording.writing.episode_writer import EpisodeWriter, Ids
-from entityspec.recording.writing.open_file import OpenFile, Options
+from entityspec.recording.writing.open_file import OpenFile
+from entityspec.recording.writing.options import WriterOptions
 from entityspec.recording.writing.raw import RawEpisodeWriter, encode_episode
-from entityspec.recording.writing.snapshots import NO_MOVE, Transform, as_flags
+from entityspec.recording.writing.snapshots import NO_MOVE, as_flags
 from entityspec.spec import Spec
 
 
@@ -33,16 +33,9 @@ class Writer(OpenFile):
 
     Give the two spaces, or an `entity_spec` (whose ragged spaces are the default), or both.
 
-    - `raw`: take raw observations, with the ids of their `Rows`, and actions as labels and ids: for a `Choice`
-      `{actor: label}`, and for a `Select` `{actor: (entity, id)}`. A global action is given without the dict.
-    - `infos`, `ids`: whether to keep infos and entity ids.
-    - `info_space`: a dict of spaces that every info must fit; it may lack the keys in `optional_infos`.
-    - `transform`: called with each `Step` before it is stored, to edit it or return another.
-    - `reward_dtype`: narrows rewards, which are otherwise exact.
-    - `metadata`, `env_id`: plain data about this recording.
-    - `env_spec`: the `EnvSpec` to keep. A recorder takes its env's own, unless this is False.
-    - `keep_keywords`: the env's keywords to store although they are not known to be safe, such as most text.
-    - `fsync`: wait for the disk after each episode, so that it outlives a power cut as well as a crash.
+    With `raw` it takes raw observations, with the ids of their `Rows`, and actions as labels and ids: for a `Choice`
+    `{actor: label}`, and for a `Select` `{actor: (entity, id)}`. A global action is given without the dict.
+    The other `options` are those of `RecordOptions`.
 
     >>> import tempfile
     >>> from gymnasium.spaces import Discrete
@@ -60,31 +53,8 @@ class Writer(OpenFile):
         *,
         entity_spec: Spec | None = None,
         raw: bool = False,
-        infos: bool = True,
-        ids: bool = True,
-        info_space: Mapping[Any, Space[Any]] | None = None,
-        optional_infos: Iterable[object] = (),
-        transform: Transform | None = None,
-        reward_dtype: DTypeLike | None = None,
-        metadata: Mapping[Any, object] | None = None,
-        env_id: str | None = None,
-        env_spec: EnvSpec | dict[str, Any] | bool = True,
-        keep_keywords: Iterable[str] = (),
-        fsync: bool = False,
+        **options: Unpack[WriterOptions],
     ) -> None:
-        options = Options(
-            infos,
-            ids,
-            info_space,
-            optional_infos,
-            transform,
-            reward_dtype,
-            metadata,
-            env_id,
-            env_spec,
-            fsync,
-            keep_keywords,
-        )
         if raw and (entity_spec is None or observation_space is not None or action_space is not None):
             raise RecordingError("raw=True takes its spaces from a spec (give entity_spec, and no space)")
         self._is_raw = raw

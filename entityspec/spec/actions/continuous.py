@@ -60,7 +60,7 @@ class ContinuousAction(Decision):
 
     def __init__(self, actors: Sequence[Id], rows: Array, is_global: bool = False) -> None:
         self._actors, self._rows = actors, rows
-        self.values: Any = rows if not is_global else rows[0] if len(rows) else None
+        self.values: Array | Any = rows if not is_global else rows[0] if len(rows) else None
 
     @cached_property
     def actors(self) -> list[Id]:
