@@ -57,7 +57,7 @@ class EntityTransformer(nn.Module):
         for each row of some entities, and no row attends to one that is not.
         """
         names, wanted, groups = [*rows], [*(wanted or rows)], batch.groups(*rows)
-        slots = [group.slots(*names) for group in groups]
+        slots = [Slots(group, *names) for group in groups]
         masks = [each.is_real for each in slots]
         if visible:
             seen = batch.joined({name: visible.get(name, batch.owners(name) >= 0) for name in names}, names)
@@ -68,7 +68,7 @@ class EntityTransformer(nn.Module):
         for block in earlier:
             states = block(states, everyone, states, everyone)
         rows = batch.unjoined(states, names) if earlier else rows
-        askers = _Side([group.slots(*wanted) for group in groups], masks, self._turns(batch, positions, wanted))
+        askers = _Side([Slots(group, *wanted) for group in groups], masks, self._turns(batch, positions, wanted))
         output = batch.unjoined(self.norm(last(batch.joined(rows, wanted), askers, states, everyone)), wanted)
         return output | {name: self.norm(rows[name]) for name in targets if name not in wanted}
 

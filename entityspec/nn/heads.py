@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from entityspec.errors import SpecError
 from entityspec.nn.distributions import ClippedNormal, MaskedChoice, Odds, at_least_float32
 from entityspec.nn.named import Move, copy_rows
-from entityspec.nn.packed import Group, PackedBatch, Rows, to_array, to_tensor
+from entityspec.nn.packed import Group, PackedBatch, Rows, Slots, to_array, to_tensor
 from entityspec.nn.relations import Relations, RelationWeights
 from entityspec.nn.scaling import Constants, Fitted, Moments
 from entityspec.spec.actions.base import ActionLayout
@@ -97,11 +97,11 @@ class SelectHead(nn.Module):
         return MaskedChoice([self._odds(group, queries, rows, sight) for group in groups], self.action.size)
 
     def _odds(self, group: Group, queries: Tensor, rows: Rows, sight: Sight | None) -> Odds:
-        batch, ours = group.batch, group.slots(*actors_of(self.action))
+        batch, ours = group.batch, Slots(group, *actors_of(self.action))
         asking = ours.padded(queries @ self.key.weight)  # as if each target had gone through `key`
         logits, numbers, present = [], [], []
         for target, first in self.action.targets.items():
-            theirs = group.slots(target)
+            theirs = Slots(group, target)
             logits.append(asking @ theirs.padded(rows[target]).mT)
             if sight and self.relation:
                 differences = theirs.padded(sight.seen[target])[:, None] - ours.padded(sight.origins)[:, :, None]
@@ -120,7 +120,7 @@ class SelectHead(nn.Module):
         else:
             allowed = torch.ones_like(scores[:, 1:], dtype=torch.bool)
         last = torch.full_like(scores[:, :1], self.no_target is not None, dtype=torch.bool)
-        return Odds.of(scores, torch.cat([allowed, last], 1), columns, None if group.envs is None else actors)
+        return Odds.of(scores, torch.cat([allowed, last], 1), columns, actors)
 
     def inherit(self, old: SelectHead, move: Move) -> None:
         """Refuse to lose a type of target."""

@@ -65,8 +65,6 @@ class EntityNetwork(nn.Module):
         self.embedding = EntityEmbedding(spec, width, embedding_dim=options.embedding_dim)
         placed, axes, actions = options.placed(spec), options.axes or 0, layout.actions.values()
         self.positions = Positions(placed, axes, options.cell) if axes else None
-        if self.positions:
-            self.positions.center = options.center
         self.hiding = options.hiding_columns(spec)
         self.rewarded: Sequence[str] = getattr(spec, "rewarded", ())
         self.acting = [*dict.fromkeys([*(name for action in actions for name in action.actors), *self.rewarded])]

@@ -75,10 +75,10 @@ class PackedBatch:
                 self._owners[entities] = torch.repeat_interleave(self.counts(*entities), output_size=count)
         return self._owners[entities]
 
-    def row_numbers(self, entity: str) -> Tensor:
-        """Each row's number within its own env."""
-        numbers = self.arange(self.length(entity))
-        return numbers if self.is_single else numbers - self.for_rows(self.starts(entity), entity)
+    def row_numbers(self, *entities: str) -> Tensor:
+        """Each joined row's number within its own env."""
+        numbers = self.arange(self.length(*entities))
+        return numbers if self.is_single else numbers - self.for_rows(self.starts(*entities), *entities)
 
     def for_rows(self, values: Tensor, *entities: str) -> Tensor:
         """From an entry for each env to one for each row that `joined` gives."""
@@ -155,41 +155,42 @@ class PackedBatch:
         return [Group(self, to_tensor(envs, self.device) if len(groups) > 1 else None) for envs in groups]
 
 
-class Slots(NamedTuple):
-    """A group's rows, padded to its longest env. `rows` has their places, (envs, longest), where `is_real`."""
-
-    rows: Tensor | None  # None in a batch of one, which needs no padding
-    is_real: Tensor | None
-
-    def padded(self, joined: Tensor) -> Tensor:
-        """(envs, longest, ...). The padding is a copy of some row."""
-        if self.rows is None:
-            return joined[None]
-        return joined.index_select(0, self.rows.flatten()).view(*self.rows.shape, *joined.shape[1:])
-
-    def unpadded(self, padded: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The real rows, and their places among the joined rows."""
-        if self.rows is None or self.is_real is None:
-            return padded[0], None
-        real = self.is_real.flatten().nonzero()[:, 0]
-        return padded.flatten(0, 1).index_select(0, real), self.rows.flatten().index_select(0, real)
-
-
 class Group(NamedTuple):
     """Some `envs` of a batch, or all if that is None."""
 
     batch: PackedBatch
     envs: Tensor | None
 
-    def slots(self, *entities: str) -> Slots:
-        if self.batch.is_single:
-            return Slots(None, None)
-        counts, starts = self.batch.counts(*entities), self.batch.starts(*entities)
-        if self.envs is not None:
-            counts, starts = counts[self.envs], starts[self.envs]
-        numbers = self.batch.arange(_largest(counts))
-        is_real = numbers < counts[:, None]
-        return Slots((starts[:, None] + numbers) * is_real, is_real)
+
+class Slots:
+    """A group's rows of some entities, padded to its longest env. `is_real` is None in a batch of one."""
+
+    def __init__(self, group: Group, *entities: str) -> None:
+        self._group, self._entities, self.is_real = group, entities, None
+        if not (batch := group.batch).is_single:
+            counts, starts = batch.counts(*entities), batch.starts(*entities)
+            if group.envs is not None:
+                counts, starts = counts[group.envs], starts[group.envs]
+            numbers = batch.arange(_largest(counts))
+            self.is_real = numbers < counts[:, None]
+            self._rows = (starts[:, None] + numbers) * self.is_real
+
+    def padded(self, joined: Tensor) -> Tensor:
+        """(envs, longest, ...). The padding is a copy of some row."""
+        if self.is_real is None:
+            return joined[None]
+        return joined.index_select(0, self._rows.flatten()).view(*self._rows.shape, *joined.shape[1:])
+
+    def unpadded(self, padded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The real rows, and their places among the joined rows, or None if they are all of those."""
+        if self.is_real is None:
+            return padded[0], None
+        if self._group.envs is None:
+            batch, entities = self._group.batch, self._entities
+            real = batch.owners(*entities) * padded.shape[1] + batch.row_numbers(*entities)
+            return padded.flatten(0, 1).index_select(0, real), None
+        real = self.is_real.flatten().nonzero()[:, 0]
+        return padded.flatten(0, 1).index_select(0, real), self._rows.flatten().index_select(0, real)
 
 
 def in_order(parts: Sequence[Tensor], places: Sequence[Tensor | None]) -> Tensor:
@@ -238,10 +239,6 @@ def _similar(lengths: Array) -> Iterator[Array]:
 def pack(spec: Spec, observations: Batch | Array, device: torch.device | str = "cpu") -> PackedBatch:
     """Pack an observation or a batch, ragged, padded or flat. Raises `EncodeError` if it is not of this spec."""
     return PackedBatch(*tensors_of(spec, as_batch(spec, observations)[0], device))
-
-
-def pack_ragged(spec: Spec, batch: Batch, device: torch.device | str) -> PackedBatch:
-    return PackedBatch(*tensors_of(spec, batch, device))
 
 
 def tensors_of(spec: Spec, batch: Batch, device: torch.device | str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -101,9 +101,6 @@ class Positions(Fitted):
             positions[name] = nn.functional.pad(scaled, (0, lacking), value=math.nan) if lacking else scaled
         return positions
 
-    def centers(self, batch: PackedBatch) -> Tensor:
-        return center_of(batch, self(batch, {}), str(self.center), has_gaps=True) / 1.75
-
     def in_cells(self, positions: Tensor) -> Tensor:
         return positions * self.constants["to_cells"].float()
 
