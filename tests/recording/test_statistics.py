@@ -5,12 +5,15 @@ import pickle
 import gymnasium as gym
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import entityspec as es
 from entityspec import tree
 from entityspec.recording.reading import chunks
 from entityspec.recording.reading.statistics import Distribution
 from entityspec.spec.features.base import TableColumn
+from tests.export import recordings
 from tests.recording.helpers import TWO, record
 
 SPEC = es.Spec(
@@ -142,3 +145,17 @@ def test_each_kind_says_what_its_columns_are(tmp_path):
     assert means == pytest.approx([90, 5e5, 7, 1], rel=1e-5)
     assert (found.features["unit.foe"].counts, found.observations["unit_foe"].mean) == ({"unit": 2}, 2)
     assert found.observations["unit"].mean[:2] == pytest.approx([0, 1], abs=1e-6)
+
+
+@pytest.mark.slow
+@settings(max_examples=settings().max_examples // 4)
+@given(st.data())
+def test_any_spec_has_statistics_and_no_drift_from_itself(tmp_path_factory, source):
+    data = recordings.generated(tmp_path_factory.mktemp("generated"), source.draw)
+    found = data.statistics()
+    for name in data.entity_spec.entities:
+        count = sum(len(episode.observations[name].values) for episode in data)
+        assert found.observations[name].count == count == round(found.rows[name].mean * found.rows[name].count)
+    drift = data.drift(data.load())
+    assert {shift.distance for shift in drift.shifts} == {0}
+    assert all(each._repr_html_() for each in (data.entity_spec, data, data[0], found, drift))

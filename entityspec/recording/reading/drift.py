@@ -233,6 +233,7 @@ class _Bins:
         return found
 
 
+@np.errstate(all="ignore")  # values may be huge or infinite
 def _edges(sides: tuple[Distribution, Distribution], rounding: float) -> Array:
     """Each bin ends just past a quantile of one side, so that rounding does not part a value from itself."""
     edges = [each.quantile(np.linspace(0, 1, _MAX_BINS // 2)) for each in sides if each.count]
