@@ -12,6 +12,7 @@ import entityspec as es
 from entityspec.env.infos import split_infos
 from entityspec.recording.format import frames, values
 from entityspec.recording.format.dict_columns import pack_dicts, pack_ids
+from entityspec.recording.recorders import column_episodes
 from entityspec.recording.writing import batch_writer
 from tests.recording.helpers import BOX, TWO, assert_identical, contents, only_file
 
@@ -172,3 +173,11 @@ def test_a_field_is_read_without_the_others_and_in_little_more_than_its_size(tmp
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * pixels.nbytes
+
+
+def test_extras_that_are_columns_are_never_split_by_env(tmp_path, monkeypatch):
+    monkeypatch.delattr(column_episodes, "split_extras")
+    with es.VectorRecorder(gym.make_vec(SNAKES, 3), tmp_path) as envs:
+        envs.reset(seed=0)
+        envs.step(envs.action_space.sample(), {"value": np.float32([1, 2, 3])})
+    assert sorted(es.open_dataset(tmp_path).extras.column("value").tolist()) == [1, 2, 3]

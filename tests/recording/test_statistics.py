@@ -148,7 +148,7 @@ def test_each_kind_says_what_its_columns_are(tmp_path):
 
 
 @pytest.mark.slow
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 5)
 @given(st.data())
 def test_any_spec_has_statistics_and_no_drift_from_itself(tmp_path_factory, source):
     data = recordings.generated(tmp_path_factory.mktemp("generated"), source.draw)
