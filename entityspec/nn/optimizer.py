@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from entityspec.errors import SpecError, show
 from entityspec.nn.processes import average_gradients, copy_from_first
@@ -14,6 +16,8 @@ from entityspec.nn.processes import average_gradients, copy_from_first
 State: TypeAlias = dict[str, Tensor]
 
 _LONGEST_GRADIENT = 1.0
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "weight_decay": 0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 class Optimizer:
@@ -23,29 +27,35 @@ class Optimizer:
         copy_from_first(module)
         self._module = module
         self._weights = [weights for weights in module.parameters() if weights.requires_grad and weights.numel()]
-        self._adam = torch.optim.Adam(self._weights, eps=1e-5, fused=True)
         self._learning_rate = check_number(learning_rate, "learning_rate")
+        self._adam = {name: [*map(torch.zeros_like, self._weights)] for name in ("mean", "square")}
+        self._adam["steps"] = [each.new_zeros((), dtype=torch.float32) for each in self._weights]
 
     def step(self, loss: Tensor | None, share_left: float) -> None:
         """Go down the gradient of `loss`, if this process has one, when `share_left` of the run is to come."""
-        self._adam.param_groups[0]["lr"] = self._learning_rate * share_left
-        self._adam.zero_grad()
+        for each in self._weights:
+            each.grad = None
         if loss is not None:
             loss.backward()  # type: ignore[no-untyped-call]
         average_gradients(self._weights)
-        nn.utils.clip_grad_norm_(self._weights, _LONGEST_GRADIENT, error_if_nonfinite=True)
-        self._adam.step()
+        is_used = [each.grad is not None for each in self._weights]
+        weights, means, squares, steps = ([*compress(each, is_used)] for each in (self._weights, *self._adam.values()))
+        nn.utils.clip_grad_norm_(weights, _LONGEST_GRADIENT, error_if_nonfinite=True)
+        gradients: list[Any] = [each.grad for each in weights]
+        with torch.no_grad():  # `torch.optim.Adam` would cost each run a second or two, as it imports the compiler
+            adam(weights, gradients, means, squares, [], steps, lr=self._learning_rate * share_left, **_ADAM)
 
     def state(self) -> State:
         """The module's weights and statistics, and Adam's moments."""
-        moments = {f"adam {number}": each for number, each in self._adam.state_dict()["state"].items()}
+        moments = {name: {str(number): each for number, each in enumerate(part)} for name, part in self._adam.items()}
         return joined({"module": self._module.state_dict(), **moments})
 
     def restore(self, state: State) -> None:
         parts = split(state)
-        self._module.load_state_dict(parts.pop("module"))
-        moments = {int(name.removeprefix("adam ")): each for name, each in parts.items()}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        self._module.load_state_dict(parts["module"])
+        for name, part in self._adam.items():
+            for number, each in enumerate(part):
+                each.copy_(parts[name][str(number)])
 
 
 def joined(parts: Mapping[str, Mapping[str, Tensor]]) -> State:
