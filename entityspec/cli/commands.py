@@ -16,6 +16,8 @@ from entityspec.cli.parameters import (
     LocalPath,
     dataset_argument,
     env_arguments,
+    env_options_option,
+    find_local_modules,
     json_option,
     minari_root_option,
     parse_options,
@@ -307,13 +309,33 @@ def play(env_id: str, **options: Any) -> None:
 
 
 @main.command()
-@env_arguments
-@click.argument("out", type=PATH)
+@click.argument("names", nargs=-1, required=True, metavar="[ENV_ID] OUT", callback=find_local_modules)
+@env_options_option
 @click.option("--steps", type=COUNT, default=200_000, help="How many to play, in all envs together.")
 @click.option("--envs", type=COUNT, default=128, help="How many games to play at once.")
+@click.option(
+    "--opponent",
+    "opponents",
+    multiple=True,
+    metavar="[PLAYER=]POLICY",
+    help="A policy that does not learn, or self. Each game draws one. Repeatable.  [default: self]",
+)
+@click.option("--separate", is_flag=True, help="Give each player a policy of its own.")
+@click.option("--eval-episodes", type=click.IntRange(min=0), default=64, help="Of each evaluation; 0 for none.")
+@click.option(
+    "--eval-opponent",
+    "eval_opponents",
+    multiple=True,
+    metavar="[PLAYER=]POLICY",
+    help="Whom to score a game against. Repeatable.  [default: the opponents, or scripted, or random]",
+)
 @click.option("--clone", type=LocalPath(exists=True), metavar="FOLDER", help="Learn this dataset's actions instead.")
 @click.option("--epochs", type=COUNT, default=4, help="Passes over the dataset, with --clone.")
-@click.option("--start", type=LocalPath(exists=True), metavar="FOLDER", help="Go on from this policy.")
+@click.option(
+    "--hold-out", type=click.FloatRange(0, 1, max_open=True), default=0.1, help="The share that --clone is scored on."
+)
+@click.option("--start", type=LocalPath(exists=True), metavar="FOLDER", help="Begin with this policy and its settings.")
+@click.option("--resume", is_flag=True, help="Go on with the run in OUT, if there is one.")
 @click.option("--seed", type=click.IntRange(0, 2**63), help="Decides the run.  [default: random]")
 @click.option(
     "--set",
@@ -323,21 +345,25 @@ def play(env_id: str, **options: Any) -> None:
     callback=parse_options,
     help="An option of EntityPolicy or PPOSettings, such as layers=2 or gamma=0.99. Repeatable.",
 )
+@click.option("--tensorboard", is_flag=True, help="Write the log for TensorBoard too.")
 @click.option("--device", default="cpu", help="PyTorch's name for it, such as cuda.")
 @click.option("--threads", type=COUNT, default=1, help="PyTorch's. Only a large network gains from more.")
+@keep_option
 @json_option
-def train(env_id: str, **options: Any) -> None:
+@click.pass_context
+def train(context: click.Context, /, names: tuple[str, ...], **options: Any) -> None:
     """Train a policy for an EntityEnv, and save it in the folder OUT.
 
-    It learns by PPO, or with --clone from a recording. --policy OUT then plays it in record, play and check.
+    It learns by PPO, or with --clone from a recording, which needs no ENV_ID. --policy OUT then plays it in record,
+    play and check.
     """
-    for name in ("steps", "envs") if options["clone"] else ("epochs",):
-        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            remedy = "--epochs sets the length of --clone" if options["clone"] else "for PPO, give --set epochs=N"
-            raise click.UsageError(f"--{name} does not apply to this run ({remedy})")
+    if len(names) > 2 or not (names[1:] or options["clone"] or options["resume"]):
+        raise click.UsageError("give ENV_ID and OUT (only --clone and --resume can do without ENV_ID)")
+    given = {name for name in options if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     from entityspec.cli.train import run
 
-    run(env_id, **options)
+    env_id, out = names[0] if names[1:] else None, PATH.convert(names[-1], None, context)
+    run(out, given | ({"env_id"} if env_id else set()), env_id=env_id, **options)
 
 
 @main.command()

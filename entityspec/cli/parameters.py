@@ -47,22 +47,24 @@ def parse_options(context: click.Context, parameter: click.Parameter, given: tup
     return options
 
 
-def _env_id(context: click.Context, parameter: click.Parameter, given: str) -> str:
+def find_local_modules(context: click.Context, parameter: click.Parameter, given: object) -> object:
     sys.path.insert(0, os.getcwd())  # as `python -m` does, for the modules that envs and policies name
     return given
 
 
+env_options_option = click.option(
+    "--option",
+    "-o",
+    "env_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=parse_options,
+    help="A keyword for the env: a Python literal, or else text. Repeatable.",
+)
+
+
 def env_arguments(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option(
-        "--option",
-        "-o",
-        "env_options",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=parse_options,
-        help="A keyword for the env: a Python literal, or else text. Repeatable.",
-    )(command)
-    return click.argument("env_id", callback=_env_id)(command)
+    return click.argument("env_id", callback=find_local_modules)(env_options_option(command))
 
 
 def parse_policy(given: str) -> str | dict[str, str]:

@@ -1,8 +1,8 @@
 """Who plays each slot of PPO's envs: a policy that learns, a past version of one, or a fixed opponent."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from torch import nn
@@ -14,6 +14,7 @@ from entityspec.env.policies import SEEDS, OnePolicy, Policy
 from entityspec.env.slot_policies import SlotPolicy, join_actions
 from entityspec.errors import SpecError, show, suggest
 from entityspec.nn.policy import EntityPolicy
+from entityspec.nn.rollouts import Rollout
 from entityspec.spec.arrays import Array
 
 Learning: TypeAlias = EntityPolicy | Mapping[str, EntityPolicy]
@@ -21,20 +22,12 @@ Opponents: TypeAlias = OnePolicy | Sequence[OnePolicy] | Mapping[str, OnePolicy]
 
 SELF = "self"
 
-_Learner = TypeVar("_Learner", bound=SlotPolicy)
 
-
-class Played(NamedTuple):
-    returns: Array  # of the slots that the learner played
-    unfinished: float  # the share of episodes that were cut short
-    steps: int
-
-
-class Seats(Generic[_Learner]):
+class Seats:
     """Gives each slot to a policy for the length of a game, and asks each policy for all its slots in one batch.
 
     `policies` has each one that learns under the name of its first player, or under "" if it was given for all.
-    `learners` has what `play` makes of them, and `past` their frozen copies.
+    `learners` has a `Rollout` for each, and `past` their frozen copies.
     """
 
     def __init__(
@@ -42,7 +35,6 @@ class Seats(Generic[_Learner]):
         learning: Learning,
         opponents: Opponents,
         driver: Driver,
-        play: Callable[[EntityPolicy], _Learner],
         past_share: float,
         rng: np.random.Generator,
     ) -> None:
@@ -56,7 +48,7 @@ class Seats(Generic[_Learner]):
         policies = [*dict.fromkeys(by_player.values())]
         names = [next(name for name in by_player if by_player[name] is each) for each in policies]
         self.policies = dict(zip(names if isinstance(learning, Mapping) else [""], policies, strict=True))
-        self.learners = [*map(play, policies)]
+        self.learners = [Rollout(each, self.size, rng) for each in policies]
         self.past: list[nn.ModuleList] = []
         self._playing: list[SlotPolicy] = [*self.learners]
         self._usual = np.array(
@@ -120,20 +112,6 @@ class Seats(Generic[_Learner]):
             slots = np.flatnonzero(acting & (self._owners == number))
             parts.append((slots, self._playing[number].act(observations, slots).action))
         return join_actions(self.spec, observations, self.size, parts)
-
-
-def first_returns(learning: Learning, opponents: Opponents, driver: Driver, seed: int, most_steps: int) -> Played:
-    """Play one episode in each game, so that short ones count no more than others. The same seed deals the same."""
-    rng = np.random.default_rng(seed)
-    seats = Seats(
-        learning, opponents, driver, lambda each: Policy(each).for_slots(each.spec, driver.games, seed), 0, rng
-    )
-    record, returns, playing, steps = driver.reset(seed), np.zeros(driver.size), np.ones(driver.size, bool), 0
-    while playing.any() and steps < most_steps:
-        record = driver.step(seats.act(record.states.batch, record.acting))
-        returns += playing * record.rewards
-        playing, steps = playing & ~record.ended, steps + 1
-    return Played(returns[seats.learns], float(playing.mean()), steps * driver.size)
 
 
 def _listed(opponents: OnePolicy | Sequence[OnePolicy]) -> list[OnePolicy]:

@@ -1,7 +1,6 @@
 """Proximal policy optimisation, for an `EntityPolicy` on a vector env."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,8 +116,7 @@ class PPO:
         for each in policy.values() if isinstance(policy, Mapping) else [policy]:
             if each.spec != self.driver.spec:
                 raise SpecError("the envs have another spec than the policy (train policy.for_spec(envs.entity_spec))")
-        rollout = partial(Rollout, size=self.driver.size, rng=self.rng)
-        self.seats = Seats(policy, opponents, self.driver, rollout, settings.past_share, self.rng)
+        self.seats = Seats(policy, opponents, self.driver, settings.past_share, self.rng)
         self.policies = self.seats.policies
         self._optimizers = [Optimizer(each, settings.learning_rate) for each in self.policies.values()]
         self._means = Means()

@@ -13,10 +13,8 @@ import numpy as np
 import torch
 
 import entityspec as es
-from entityspec.collect import collect
-from entityspec.env.driver import Driver
+from entityspec.collect import collect, evaluate
 from entityspec.nn import EntityPolicy, PPOSettings, clone_behaviour, train_ppo
-from entityspec.nn.opponents import SELF, first_returns
 from tests.nn.training_games import Cue
 
 MEMORY, EPISODES, FIRST_SEED = 64, 500, 1_000_000
@@ -59,7 +57,7 @@ def success(make, train, memory, seed):
     start, policy = time.process_time(), EntityPolicy(make().entity_spec, memory=memory)
     train(policy, seed)
     seconds = time.process_time() - start
-    returns = first_returns(policy, SELF, Driver(es.EntityVectorEnv(make, EPISODES)), FIRST_SEED, 10_000).returns
+    returns = evaluate(make, {"trained": policy}, EPISODES, seed=FIRST_SEED)["trained"].returns
     return f"{(returns > 0).mean():.1%} in {seconds:.0f} s"
 
 

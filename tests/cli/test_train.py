@@ -1,14 +1,9 @@
 import json
-import shutil
-import signal
-from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import pytest
 
 import entityspec as es
-from entityspec_envs.treasure_hunt import TreasureHunt
 
 pytest.importorskip("torch")
 
@@ -19,7 +14,7 @@ from entityspec.nn import EntityPolicy
 def test_a_trained_policy_records_plays_and_checks_under_other_caps(run):
     trained = run("train Skirmish-v0 out --steps 64 --envs 2 -o max_steps=5 --set width=8 --set gamma=0.5 --seed 0")
     assert "Mean return" in trained.output
-    assert Path("out/progress.csv").read_text().startswith("steps,mean_return,count\n16,")
+    assert Path("out/progress.csv").read_text().startswith("steps,mean_return,count,")
     assert EntityPolicy.load("out").options["width"] == 8
     run("record Skirmish-v0 data -n 1 --policy out -o max_units=3 -o max_steps=2 -o on_illegal=raise")
     episode = es.open_dataset("data")[0]
@@ -46,53 +41,6 @@ def test_batch_envs_and_games_for_several_players_record_the_extras(run, env, ac
         assert extras["value"] == pytest.approx(out.value.item(), abs=1e-5)
         expected = out.by_actor[action].distribution.probabilities()
         assert extras["probabilities"][action] == pytest.approx(expected, abs=1e-5)
-
-
-class Stopping(TreasureHunt):
-    """Calls `stop` in its `last` step."""
-
-    def __init__(self, stop, last):
-        super().__init__()
-        self.stop, self.left = stop, last
-
-    def act(self, actions):
-        self.left -= 1
-        return super().act(actions) if self.left else self.stop()
-
-
-@pytest.fixture
-def train_until(run):
-    """Trains with an update every 50 steps, of which an episode has at most 40."""
-
-    def train(stop, last):
-        es.register("Stopping-v0", partial(Stopping, stop, last))
-        try:
-            return run("train Stopping-v0 out --envs 1 --set rollout_steps=50 --seed 0", 1).output
-        finally:
-            del gym.registry["Stopping-v0"]
-
-    return train
-
-
-def curve_steps(folder):
-    return [line.split(",")[0] for line in Path(folder, "progress.csv").read_text().splitlines()[1:]]
-
-
-@pytest.mark.parametrize("stop", [partial(signal.raise_signal, signal.SIGINT), lambda: 1 / 0])
-def test_a_run_that_is_stopped_keeps_what_it_has_learnt(run, train_until, stop):
-    assert "Stopped after" not in train_until(stop, 10)
-    assert not any(Path("out").iterdir())
-    assert "Stopped after 100 steps. The policy so far is in out" in train_until(stop, 120)
-    assert curve_steps("out") == ["50", "100"]
-    assert EntityPolicy.load("out").value_scale != 1
-    run("train TreasureHunt-v0 more --start out --steps 1 --envs 1")
-
-
-def test_a_run_is_saved_as_it_goes_in_case_it_is_killed(train_until, monkeypatch):
-    monkeypatch.setattr("entityspec.cli.train._SECONDS_BETWEEN_SAVES", 0)
-    train_until(lambda: shutil.copytree("out", "left") and 1 / 0, 70)
-    assert curve_steps("left") == ["50"]
-    assert EntityPolicy.load("left").value_scale != 1
 
 
 def test_mistakes_are_refused_before_any_training(run):

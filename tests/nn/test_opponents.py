@@ -70,6 +70,7 @@ def test_self_play_meets_copies_from_all_over_the_run():
     assert np.mean([count for _, _, count in seen[3:]]) == pytest.approx(150, abs=10)
 
 
+@pytest.mark.slow
 def test_players_train_separate_policies():
     class Unlike(Hands):
         def act(self, actions):

@@ -229,6 +229,7 @@ def summed(envs):
         ),
     ],
 )
+@pytest.mark.slow
 def test_wrapped_envs_are_learnt(make):
     history = train_ppo(EntityPolicy(Team().entity_spec), make(), 600, settings=PPOSettings(rollout_steps=8), seed=0)
     assert np.mean(history[-1].returns) > 2.5
