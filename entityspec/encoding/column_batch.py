@@ -147,7 +147,7 @@ class ColumnBatch:
                 rows = self.rows[name].find(values, envs)
                 found, owners = np.where(rows < 0, found, rows + first), owners + (rows >= 0)
         found[owners > 1] = NO_ROW
-        listed = np.where(owners == 1, None, values).tolist() if values.dtype.kind == "O" else []
+        listed = np.ma.array(values, mask=owners == 1).tolist() if values.dtype.kind == "O" else []
         pairs = [(row, *each) for row, each in enumerate(listed) if type(each) is tuple and len(each) == 2]
         for name, first in reference.targets.items():
             if own := {row: id for row, entity, id in pairs if isinstance(entity, str) and entity == name}:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, count, repeat
 from typing import TypeAlias
 
@@ -90,10 +91,9 @@ class Reference:
         expected = ", or ".join(_expected(target, names[target]) for target in self.targets)
         if self.only:
             return BadValue(value, expected, remedy)
-        is_id = isinstance(value, str | int | tuple | np.generic)
-        owners = [target for target in self.targets if is_id and any(value == id for id in names[target])]
-        if owners:
-            remedy = f"say whose it is: give {' or '.join(show((owner, value)) for owner in owners)}"
+        with suppress(TypeError):  # a value that cannot be hashed is no id
+            if owners := [target for target in self.targets if value in set(names[target])]:
+                remedy = f"say whose it is: give {' or '.join(show((owner, value)) for owner in owners)}"
         return BadValue(value, f"(entity, id), with {expected}", remedy)
 
     def fault(self, numbers: Array, counts: Counts) -> tuple[int, str] | None:

@@ -57,6 +57,11 @@ class Conversion:
         self._converters = {
             name: [self._converter(name, slot) for slot in rows.slots] for name, rows in new.layout.rows.items()
         }
+        # Decoding a normalised number and encoding it again could move its last bit, so what is alike is copied.
+        self._copied: dict[str, list[tuple[Slot, Slot]]] = {name: [] for name in new.layout.rows}
+        for (name, feature), (_, source) in self._sources.items() if old.dtype == new.dtype else ():
+            if _are_alike_numbers(source, slot := new.layout.rows[name].by_name[feature]):
+                self._copied[name].append((source, slot))
         self._actions: dict[str, ActionConversion] = {}
         for name, action in new.layout.conditions_first.items():
             self._actions[name] = ActionConversion(self.names, action, self._actions)
@@ -85,16 +90,13 @@ class Conversion:
         encoder, size = self.new.compile(), len(next(iter(batch.values())))
         read = self.old.compile()._read(batch)[1]
         converted: Batch = {}
-        for name, rows in self.new.layout.rows.items():
+        for name in self.new.layout.rows:
             entity = self._old_entities.get(name, "")
             offsets = np.arange(size + 1) if name == GLOBAL else _offsets(batch, entity, size)
             columns = {self.names.features[entity].get(slot.name, ""): column for slot, column in read.get(entity, ())}
             arrays = self._rows(name, columns, offsets[-1], partial(_place, name, offsets, is_single))
-            for slot in rows.slots:
-                _, old = self._sources.get((name, slot.name), (None, None))
-                if old and self.old.dtype == self.new.dtype and _are_alike_numbers(old, slot):
-                    # Decoding a normalised number and encoding it again could move its last bit.
-                    arrays[slot.key][slot.where] = _values(batch[old.key])[old.where]
+            for old, slot in self._copied[name]:
+                arrays[slot.key][slot.where] = _values(batch[old.key])[old.where]
             converted |= arrays if name == GLOBAL else {key: Ragged.unchecked(arrays[key], offsets) for key in arrays}
         for action in self.new.layout.masked:
             mask = self._actions[action.name].mask(batch, converted, size)

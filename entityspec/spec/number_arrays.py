@@ -204,7 +204,7 @@ class NumberArray:
             return (np.rint(values) if rule.integer else values).clip(self.clamps.lows, self.clamps.highs)
 
         def side_of(values: Array, rows: Array) -> Array:
-            return np.subtract(self.mapped(allowed(values)).astype(rule.dtype), stored[rows], dtype=np.float64)
+            return np.asarray(self.mapped(allowed(values)).astype(rule.dtype) - stored[rows].astype(np.float64))
 
         steps = np.abs(stored, dtype=np.float64) * float(limits.eps) + float(limits.smallest_subnormal)
         error = steps * (self.spans if rule.normalize else 1) / 2 + 4 * np.spacing(np.abs(logs))

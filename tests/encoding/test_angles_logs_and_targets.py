@@ -111,6 +111,8 @@ def test_a_reference_takes_an_id_or_a_pair():
         (0, None, r"say whose it is: give \('me', 0\)"),  # it may as well be the id of a unit that has died
         ("c", ("p", 7), r"expected \(entity, id\), with an id of 'me'.*show that me or unit"),
         (("me", "a"), ("p", 7), "show that me or unit"),
+        (np.int64(3), ((1, 2), (3, 4)), "show that me or unit"),
+        ({}, ("p", 7), "show that me or unit"),
     ],
 )
 def test_a_value_that_names_no_one_row_is_refused(value, me, message):

@@ -14,6 +14,7 @@ from entityspec import testing, tree
 from entityspec.env.filtering import Filter
 from entityspec.spec.renaming import Renaming, lost_paths
 from tests.laws import half_the_examples
+from tests.laws.growth import with_rotated_names
 
 Buff = enum.Enum("Buff", "SPEED SHIELD")
 
@@ -165,47 +166,7 @@ def test_a_filter_keeps_the_names_of_what_it_keeps():
     assert list(kept) == ["do", "do=walk", "mob", "mob.health", "order=run"]
 
 
-def rotated(names):
-    names = list(names)
-    return dict(zip(names, names[1:] + names[:1], strict=True))
-
-
-def with_rotated_names(spec):
-    """The same spec, where each entity, feature and action has the name of the next."""
-    entities, actions, renamed = rotated(spec.entities), rotated(spec.actions), {}
-
-    def again(part, **changes):
-        arguments = part.arguments() | changes
-        for key in arguments.keys() & {"target", "targets", "actors"}:
-            given = arguments[key]
-            arguments[key] = given and (entities[given] if isinstance(given, str) else [*map(entities.get, given)])
-        return type(part)(**arguments)
-
-    def features(owner, declared):
-        names = rotated(feature.name for feature in declared)
-        renamed.update({f"{owner}.{old}": new for old, new in names.items()})
-        return [again(feature, name=names[feature.name]) for feature in declared]
-
-    return spec.replace(
-        entities={
-            entities[name]: es.Entity(*features(name, entity.features), max_count=entity.max_count)
-            for name, entity in spec.entities.items()
-        },
-        globals=features("global", spec.globals),
-        actions={
-            actions[name]: again(
-                action,
-                when={
-                    actions[other]: [*map(entities.get, labels)] if spec.layout.actions[other].targets else [*labels]
-                    for other, labels in action.when or ()
-                },
-            )
-            for name, action in spec.actions.items()
-        },
-        renamed=renamed | entities | actions,
-    )
-
-
+@pytest.mark.slow
 @half_the_examples
 @given(spec=testing.specs(max_features=3), data=st.data())
 def test_renaming_changes_no_value(spec, data):

@@ -111,3 +111,44 @@ def grown_mask(old, new, raw, mask):
     was_legal[:, :-1] = True if mask is None else mask
     legal = was_legal[places(rows_of(old.actors), rows_of(new.actors))][:, places(*options)]
     return legal if new.actors else legal[0]
+
+
+def rotated(names):
+    names = list(names)
+    return dict(zip(names, names[1:] + names[:1], strict=True))
+
+
+def with_rotated_names(spec):
+    """The same spec, where each entity, feature and action has the name of the next."""
+    entities, actions, renamed = rotated(spec.entities), rotated(spec.actions), {}
+
+    def again(part, **changes):
+        arguments = part.arguments() | changes
+        for key in arguments.keys() & {"target", "targets", "actors"}:
+            given = arguments[key]
+            arguments[key] = given and (entities[given] if isinstance(given, str) else [*map(entities.get, given)])
+        return type(part)(**arguments)
+
+    def features(owner, declared):
+        names = rotated(feature.name for feature in declared)
+        renamed.update({f"{owner}.{old}": new for old, new in names.items()})
+        return [again(feature, name=names[feature.name]) for feature in declared]
+
+    return spec.replace(
+        entities={
+            entities[name]: es.Entity(*features(name, entity.features), max_count=entity.max_count)
+            for name, entity in spec.entities.items()
+        },
+        globals=features("global", spec.globals),
+        actions={
+            actions[name]: again(
+                action,
+                when={
+                    actions[other]: [*map(entities.get, labels)] if spec.layout.actions[other].targets else [*labels]
+                    for other, labels in action.when or ()
+                },
+            )
+            for name, action in spec.actions.items()
+        },
+        renamed=renamed | entities | actions,
+    )
