@@ -56,8 +56,11 @@ const lookups = new WeakMap();
 
 function positionOf(categories, label, place) {
   const { count, first, labels } = categories;
-  if (labels && !lookups.has(categories)) lookups.set(categories, new Map(labels.map((each, n) => [JSON.stringify(each), n])));
-  const position = labels ? lookups.get(categories).get(JSON.stringify(label)) : Number.isSafeInteger(label) && label - first;
+  if (labels && !lookups.has(categories))
+    lookups.set(categories, new Map(labels.map((each, n) => [JSON.stringify(each), n])));
+  const position = labels
+    ? lookups.get(categories).get(JSON.stringify(label))
+    : Number.isSafeInteger(label) && label - first;
   if (Number.isInteger(position) && position >= 0 && position < count) return position;
   refuse(place, label, labels ? `one of ${JSON.stringify(labels)}` : `${first} to ${first + count - 1}`);
 }
@@ -234,14 +237,18 @@ export class Encoder {
     return byName(this.manifest.actions, action => {
       const acting = scene.actors(action).filter(actor => acts(action, actor)),
         size = product(action.shape);
-      const actors = acting.map(actor => (actor[0] === null ? null : action.names_entity ? named(actor) : named(actor)[1]));
+      const actors = acting.map(actor =>
+        actor[0] === null ? null : action.names_entity ? named(actor) : named(actor)[1],
+      );
       if (action.kind === "continuous") {
         const clamp = (value, n) => Math.min(Math.max(value, action.low[n]), action.high[n]);
-        const valueOf = place => nested(numbers[action.name].slice(place * size, (place + 1) * size).map(clamp), action.shape);
+        const valueOf = place =>
+          nested(numbers[action.name].slice(place * size, (place + 1) * size).map(clamp), action.shape);
         return { actors, values: acting.map(actor => valueOf(placeOf(action, actor))) };
       }
       const picks = acting.map(actor => chosen(action, actor));
-      if (action.kind === "choice") return { actors, labels: picks.map(n => (action.labels ? action.labels[n] : action.first + n)) };
+      if (action.kind === "choice")
+        return { actors, labels: picks.map(n => (action.labels ? action.labels[n] : action.first + n)) };
       return { actors, targets: picks.map(n => (n === action.no_target ? null : named(scene.target(action, n)))) };
     });
   }
@@ -250,7 +257,8 @@ export class Encoder {
 // A raw mask of a `Select` has a column for each target that is present, and the encoded one for each number.
 function writeMask(out, action, observation, scene) {
   const { mask, actors, count, targets, no_target = null } = action;
-  const columns = targets?.flatMap(({ entity, first }) => scene.ids[entity].map((_, row) => first + row)) ?? range(count);
+  const columns =
+    targets?.flatMap(({ entity, first }) => scene.ids[entity].map((_, row) => first + row)) ?? range(count);
   const shape = actors.length ? [scene.count(actors), columns.length] : [columns.length];
   elementsOf(own(observation, mask), shape, mask).forEach((value, n) => {
     if (![true, false, 1, 0].includes(value)) refuse(`an element of ${mask}`, value, "true or false");

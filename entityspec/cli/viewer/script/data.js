@@ -23,7 +23,8 @@ content.episodes.forEach(each => Object.assign(each, { score: fromJson(each.scor
 const entityNamed = name => content.entities.find(entity => entity.name === name);
 const range = (count, start = 0) => Array.from({ length: count }, (_, number) => start + number);
 const product = shape => shape.reduce((a, b) => a * b, 1);
-const indexIn = (shape, element) => shape.map((length, n) => Math.floor(element / product(shape.slice(n + 1))) % length);
+const indexIn = (shape, element) =>
+  shape.map((length, n) => Math.floor(element / product(shape.slice(n + 1))) % length);
 
 function fromHalf(bits) {
   const sign = bits >> 15 ? -1 : 1,

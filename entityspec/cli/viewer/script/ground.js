@@ -95,10 +95,9 @@ function drawGround(pen, width, height, underlay) {
     h = w / aspect,
     left = (width - w) / 2,
     top = (height - h) / 2;
-  const [x, y] = [
-    [across, left, left + w],
-    state.flip ? [down, top + h, top] : [down, top, top + h],
-  ].map(([axis, ...pixels]) => scale([axis.low, axis.high], ...pixels));
+  const [x, y] = [[across, left, left + w], state.flip ? [down, top + h, top] : [down, top, top + h]].map(
+    ([axis, ...pixels]) => scale([axis.low, axis.high], ...pixels),
+  );
   Object.assign(pen, { fillStyle: theme("board") }).fillRect(left, top, w, h);
   if (underlay) drawUnderlay(pen, underlay, x(across.from), y(down.from), x(across.to), y(down.to));
   const lineColor = theme("line"),

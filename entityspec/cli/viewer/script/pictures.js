@@ -24,7 +24,9 @@ function panelsOf({ column, feature }) {
   ];
   const panels = range(product(frames) * planes).map(number => ({
     start: Math.floor(number / planes) * a * b * c + (number % planes) * deep,
-    label: labelAt(Math.floor(number / planes), number % planes).filter(Boolean).join(", "),
+    label: labelAt(Math.floor(number / planes), number % planes)
+      .filter(Boolean)
+      .join(", "),
     channel: planes > 1 ? { number: number % planes, count: planes, deep } : null,
     rows,
     columns,

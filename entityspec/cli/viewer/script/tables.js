@@ -102,7 +102,12 @@ function entityTable(entity, time) {
     node.classList.add("wrapped");
   };
   const parts = [h("thead", null, h("tr", null, head)), h("tbody", null, rows)];
-  return block(entity.name, `× ${grouped(count)}`, buttons, count > 0 && h("table", { class: "entities", paint }, parts));
+  return block(
+    entity.name,
+    `× ${grouped(count)}`,
+    buttons,
+    count > 0 && h("table", { class: "entities", paint }, parts),
+  );
 }
 
 let lastFollowed = null;
@@ -119,7 +124,10 @@ function renderTables() {
     hasStep = time < episode.shown,
     globals = content.entities.find(entity => entity.global);
   const leaves = (columns, kind) =>
-    columns.map((leaf, n) => [episode.names[kind][n], valuesCell(`${kind} ${n}`, spell => leafValues(leaf, time, spell))]);
+    columns.map((leaf, n) => [
+      episode.names[kind][n],
+      valuesCell(`${kind} ${n}`, spell => leafValues(leaf, time, spell)),
+    ]);
   turnToSelection();
   fill(
     byId("tables"),
