@@ -40,7 +40,7 @@ def _show(folder: Path, episodes: int) -> None:
 
     terminal.heading(f"Playing and recording {terminal.counted(episodes, 'episode')} with the scripted policy")
     played = []
-    with es.Recorder(env, folder) as recorder, terminal.progress_bar("Episodes", episodes) as progress:
+    with es.record(env, folder) as recorder, terminal.progress_bar("Episodes", episodes) as progress:
         for seed in range(episodes):
             played.append(play(recorder, policy, seed))
             progress(seed + 1)

@@ -59,7 +59,7 @@ def run(
     elif player or others:
         raise click.UsageError(f"--player and --others need a game for several players, which {env_id} is not")
     for_episode = Policy(policy or default).for_env(env)
-    env = env if folder is None else es.Recorder(env, folder, infos=infos, metadata={"policy": "person"})
+    env = env if folder is None else es.record(env, folder, infos=infos, metadata={"policy": "person"})
     with closing(env):
         terminal.lines(f"{env_id}, seed {seed}. {_HELP}")
         ending, steps, total = _episode(env, seed, for_episode(seed))
