@@ -21,7 +21,7 @@ IS_IN_SIGHT = """node => {
 }"""
 
 
-@pytest.mark.parametrize("env_id", ["Outposts-v0"])
+@pytest.mark.parametrize("env_id", ["Outposts-v0", "Courier-v0"])
 def test_an_ignored_entry_may_hold_anything(view, env_id):
     env = gym.make(f"entityspec_envs:{env_id}", max_steps=12)
     script = env.unwrapped.scripted_policy
