@@ -9,6 +9,8 @@ from entityspec.errors import EntitySpecError as EntitySpecError
 from entityspec.errors import RecordingError as RecordingError
 from entityspec.errors import SpecError as SpecError
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from entityspec import tree as tree
     from entityspec.encoding import *  # noqa: F403

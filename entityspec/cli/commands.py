@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import click
 from click.core import ParameterSource
 
+from entityspec import __version__
 from entityspec.cli import terminal
 from entityspec.cli.failures import Commands
 from entityspec.cli.parameters import (
@@ -37,10 +38,10 @@ keep_option = click.option(
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(package_name="entityspec")
+@click.version_option(__version__, prog_name="entityspec")
 @click.option("--traceback", is_flag=True, help="Show where an error came from.")
 def main(traceback: bool) -> None:
-    """Record, look at and export episodes of reinforcement-learning envs."""
+    """Check reinforcement-learning envs, train and judge their policies, and record and inspect their episodes."""
 
 
 @main.command()

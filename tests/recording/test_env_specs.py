@@ -1,4 +1,3 @@
-import importlib.metadata
 import types
 from typing import Literal
 
@@ -111,7 +110,7 @@ def test_an_export_judges_the_keywords_of_earlier_files_again():
 def test_the_env_comes_back_in_the_same_wrappers(tmp_path, env_id):
     data, _ = record(gym.make(env_id), tmp_path)
     assert str(data.make_env()) == str(gym.make(env_id))
-    assert data.env_spec["versions"]["entityspec"] == importlib.metadata.version("entityspec")
+    assert data.env_spec["versions"]["entityspec"] == es.__version__
 
 
 @pytest.mark.parametrize("padded", [False, True])

@@ -1,12 +1,9 @@
 """What a recording keeps of the env that it came from: its id, plain keywords, wrappers and library versions."""
 
-import importlib.metadata
 import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import gymnasium
@@ -35,9 +32,9 @@ def describe_env(spec: EnvSpec, keep: Collection[str] = ()) -> dict[str, Any]:
     omitted += [name for name in spec.kwargs if name not in described["kwargs"]]
     described["wrappers"] = [_describe_wrapper(each, keep, omitted) for each in spec.additional_wrappers]
     entry_points = [str(each["entry_point"]) for each in (described, *described["wrappers"])]
-    packages = ["gymnasium", "numpy", *(re.split("[.:]", each)[0] for each in entry_points), "mujoco"]
+    packages = ["gymnasium", "numpy", *(re.split("[.:]", each)[0] for each in entry_points), "mujoco", "entityspec"]
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
-    versions = {name: str(each) for name, each in (versions | {"entityspec": _own_version()}).items() if each}
+    versions = {name: str(each) for name, each in versions.items() if each}
     return described | {"omitted": omitted, "named": sorted(keep), "versions": versions}
 
 
@@ -49,13 +46,6 @@ def _describe_wrapper(wrapper: WrapperSpec, keep: Collection[str], omitted: list
     if wrapper.kwargs is None:  # it does not tell Gymnasium its arguments
         omitted.append(f"{wrapper.name}(...)")
     return {"name": wrapper.name, "entry_point": wrapper.entry_point, "kwargs": kept}
-
-
-@cache
-def _own_version() -> str | None:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version("entityspec")
-    return None
 
 
 def safe_to_share(described: dict[str, Any]) -> dict[str, Any]:
