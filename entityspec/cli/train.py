@@ -49,8 +49,11 @@ def run(out: Path, given: Collection[str], **options: Any) -> None:
     if stored:
         plan = train_plan.resumed_plan(stored, asked, given)
         env_options = train_plan.resumed_env_options(stored, env_options)
-    elif out.exists() and any(out.iterdir()):
-        raise click.UsageError(f"{out} is not empty (name a new folder, or go on with its run by --resume)")
+    elif out.exists() and any(each.suffix != ".partial" for each in out.iterdir()):
+        remedy = (
+            "--resume goes on with its run" if (out / PLAN).exists() else f"--start {out} begins with a policy there"
+        )
+        raise click.UsageError(f"{out} is not empty (name a new folder; {remedy})")
     elif not (asked.env_id or asked.clone):
         raise click.UsageError(f"{out} has no run to resume (give ENV_ID before it, to begin one)")
     else:

@@ -1,5 +1,6 @@
 import copy
 from functools import cache, partial
+from itertools import islice
 
 import gymnasium as gym
 import numpy as np
@@ -281,6 +282,20 @@ def test_a_run_goes_on_from_its_state_with_all_that_it_had():
     assert es.tree.difference(resumed[0].state(), state) is None
     assert [[update.steps for update in each] for each in resumed] == [[12, 16]] * 2
     assert es.tree.difference(resumed[0].state(), resumed[1].state()) is None
+
+
+@pytest.mark.slow
+def test_a_run_that_is_broken_ten_times_learns_as_well():
+    def last_return(breaks):
+        torch.manual_seed(0)
+        state, settings = None, PPOSettings(rollout_steps=8)
+        for updates in [4] * breaks + [None]:
+            envs = best_of_eight()
+            ppo = PPO(EntityPolicy(envs.entity_spec), Driver(envs), 48 * 256, settings, "self", 0, state)
+            history, state = [*islice(ppo, updates)], ppo.state()
+        return np.mean([each for update in history[-4:] for each in update.returns])
+
+    assert last_return(10) > last_return(0) - 0.03 > 0.85
 
 
 def test_what_cannot_be_trained_is_refused():
