@@ -38,7 +38,7 @@ Outcome = tuple[int, int, Any]  # an episode's number, length and return
 
 # How many games are played at once, and how many episodes each has in a round. With fewer episodes, games would spend
 # much of a round waiting for its last ones. With more, a short run could not be shared among workers.
-_FOR_A_BATCH_ENV, _FOR_A_NETWORK = (256, 16), (16, 8)
+_FOR_A_BATCH_ENV, _FOR_A_NETWORK = (256, 16), (32, 8)
 
 
 class Collection(NamedTuple):
@@ -76,7 +76,7 @@ def collect(
     which is random by default. `progress` is called with the number of episodes done.
 
     A `BatchEnv` plays `num_envs` games at once, 256 unless `env_options` say, and its policy gets batches. A network
-    plays 16 games of any other env at once, or `num_envs`.
+    plays 32 games of any other env at once, or `num_envs`.
 
     For a `MultiPlayerEnv`, `episodes` counts games, and each player's part is stored as an episode. `policy` plays
     every side, or is a dict by player. A length then counts all players' steps, and a return has one for each.

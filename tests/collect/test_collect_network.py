@@ -15,9 +15,9 @@ def contents(folder):
 
 def test_the_games_run_side_by_side_with_the_seeds_of_any_other_policy(tmp_path):
     policy = Batched()
-    result = collect(Fuse, tmp_path / "batched", 140, policy=policy, run="a", max_steps=5)
-    other = collect(Fuse, tmp_path / "plain", 140, policy=saying(1), run="a", max_steps=5)
-    assert set(policy.sizes) == {16}
+    result = collect(Fuse, tmp_path / "batched", 270, policy=policy, run="a", max_steps=5)
+    other = collect(Fuse, tmp_path / "plain", 270, policy=saying(1), run="a", max_steps=5)
+    assert set(policy.sizes) == {32}
     assert result.lengths.tolist() == other.lengths.tolist()
     assert result.returns.tolist() == [length * (length - 1) / 2 for length in result.lengths]
     batched, plain = contents(tmp_path / "batched"), contents(tmp_path / "plain")
@@ -39,7 +39,7 @@ def test_episodes_depend_neither_on_workers_nor_on_resuming(workers, tmp_path):
 def test_each_player_has_its_own_policy_and_extras(tmp_path):
     options = {"run": "a", "policy": {"red": saying(7), "blue": (policy := Batched())}}
     assert collect(Highest, tmp_path, 3, **options).returns.tolist() == [[7, 0]] * 3
-    assert set(policy.sizes) == {16}
+    assert set(policy.sizes) == {32}
     stored = {each.id: [*each.extras[0]] for each in es.open_dataset(tmp_path)}
     assert stored == {f"a-{n}/0/{side}": keys for n in range(3) for side, keys in (("red", []), ("blue", ["noise"]))}
     assert collect(Highest, tmp_path, 4, **options).new.tolist() == [False, False, False, True]
