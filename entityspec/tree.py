@@ -24,6 +24,7 @@ KeyPath: TypeAlias = tuple[Hashable, ...]
 Index: TypeAlias = int | np.integer[Any] | slice | Sequence[int] | Array
 _Value = TypeVar("_Value")
 
+_FEW_ITEMS = 32
 _NUMBERS = (bool, int, float, np.generic, np.ndarray)
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, np.bool_, np.int64, np.float32, np.float64})
 
@@ -150,7 +151,21 @@ def _items(batch: Tree, size: int) -> list[Tree]:
         return items
     if batch is None or isinstance(batch, tuple | Record) or getattr(batch, "ndim", 0) == 1:
         return [take(batch, position) for position in range(size)]
+    if type(batch) is Ragged and size > _FEW_ITEMS and type(batch.values) is np.ndarray:
+        return _ragged_items(batch)
     return list(batch)
+
+
+def _ragged_items(batch: Ragged) -> list[Array]:
+    """Slicing each item costs twice what iterating an array does, so that is left for those that need it."""
+    values, lengths = batch.values, batch.lengths
+    if not np.count_nonzero(lengths != lengths[0]):
+        return list(values.reshape(len(lengths), lengths.item(0), *values.shape[1:]))
+    items, filled = [values[:0]] * len(lengths), lengths.nonzero()[0]  # an empty array has nothing to share
+    starts, stops = batch.offsets[filled].tolist(), batch.offsets[filled + 1].tolist()
+    for position, start, stop in zip(filled.tolist(), starts, stops, strict=True):
+        items[position] = values[start:stop]
+    return items
 
 
 def concatenate(batches: Iterable[Tree]) -> Tree:

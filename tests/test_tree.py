@@ -190,3 +190,9 @@ def test_a_record_is_a_tree():
     copied = tree.copy(rollout)
     rollout.values[0] = 9
     assert difference(copied, rollout) == "value.values[0] is 0.0 instead of 9.0"
+
+
+@pytest.mark.parametrize("lengths", [[2] * 40, [0] * 40, [0, 3, 1, 0] * 10])
+def test_many_ragged_items_are_those_that_take_gives(lengths):
+    batch = {"rows": es.Ragged.from_lengths(np.arange(2 * sum(lengths)).reshape(-1, 2), lengths)}
+    assert tree.difference(tree.unbatch(batch), [tree.take(batch, number) for number in range(40)]) is None

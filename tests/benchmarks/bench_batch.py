@@ -17,23 +17,23 @@ from tests.benchmarks.timing import Result, peak_memory, race
 SNAKES = "entityspec_envs:MultiSnakeBatch-v0"
 
 
-def player(envs, actions):
+def player(envs, actions, method="step"):
     """A function that plays `STEPS` steps."""
     envs.reset(seed=0)
-    actions = itertools.cycle(actions)
+    actions, step = itertools.cycle(actions), getattr(envs, method)
 
     def play():
         for action in itertools.islice(actions, STEPS):
-            envs.step(action)
+            step(action)
 
     return play
 
 
-def random_play(num_envs, env_id=SNAKES, **options):
+def random_play(num_envs, env_id=SNAKES, method="step", **options):
     envs = gym.make_vec(env_id, num_envs, autoreset_mode="SameStep", **options)
     envs.reset(seed=0)
     envs.action_space.seed(0)
-    return player(envs, [envs.action_space.sample() for _ in range(97)])
+    return player(envs, [envs.action_space.sample() for _ in range(97)], method)
 
 
 def scripted_play(num_envs):
@@ -81,9 +81,13 @@ def for_one(num_envs, *functions, rounds=3):
 
 def against_peers():
     for num_envs in (1024, 4096):
-        ours, jumanji = for_one(num_envs, random_play(num_envs), jumanji_snakes(num_envs))
+        plays = random_play(num_envs), random_play(num_envs, method="step_ragged"), jumanji_snakes(num_envs)
+        ours, ragged, jumanji = for_one(num_envs, *plays)
         work = f"MultiSnakeBatch, a step of one of {num_envs:,} envs"
         yield Result(work, "Jumanji's Snake, jitted and vmapped", ours, jumanji, 2)
+        yield Result(
+            "the same by `step_ragged`, which like Jumanji makes no `final_obs`", "the same", ragged, jumanji, 2
+        )
         ours, entity_gym = race(random_play(num_envs), entity_gym_snakes(64), rounds=3)
         against = "entity-gym's MultiSnake, 64 in an `EnvList`"
         yield Result("the same", against, ours / STEPS / num_envs, entity_gym / STEPS / 64, 40)
@@ -168,9 +172,30 @@ def collecting():
             yield Result(f"a step of `collect`, {policy}", "MultiSnake", *times)
 
 
+def recorded_by_hand(folder, num_envs, policy, steps):
+    """The same policy on as many games, with every episode kept."""
+    with es.record(gym.make_vec(SNAKES, num_envs, autoreset_mode="SameStep"), folder) as envs:
+        batch, _ = envs.reset(seed=0)
+        for _ in range(steps // num_envs):
+            actions = envs.action_space.sample() if policy == "random" else envs.unwrapped.scripted_policy(batch)
+            batch, *_ = envs.step(actions)
+
+
+def collecting_against_a_recorder():
+    with tempfile.TemporaryDirectory() as folder:
+        for num_envs, policy, each in itertools.product((256, 1024), ("random", "scripted"), (2, 16)):
+            episodes, options = num_envs * each, {"num_envs": num_envs}
+            run = partial(collect, SNAKES, folder, episodes, policy=policy, seed=0, env_options=options)
+            steps = run().lengths.sum()
+            ours, theirs = race(run, partial(recorded_by_hand, folder, num_envs, policy, steps), rounds=2)
+            work = f"a step of `collect`, {policy}, {episodes:,} episodes in {num_envs:,} games"
+            yield Result(work, "`record` around them", ours / steps, theirs / (steps // num_envs * num_envs), 0.5)
+
+
 def results():
     yield from against_peers()
     yield from variations()
     yield from encoding()
     yield from memory()
     yield from collecting()
+    yield from collecting_against_a_recorder()

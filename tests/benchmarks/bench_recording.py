@@ -107,7 +107,7 @@ def added_cost(folder, work, make_env, steps, target=None, rounds=6):
     env = make_env()
 
     def ours():
-        with es.Recorder(env, folder / next(names)) as recorder:
+        with es.record(env, folder / next(names)) as recorder:
             player(recorder, steps)()
 
     def theirs():
@@ -145,7 +145,7 @@ def changing_keys(folder):
 
     def record_and_read(key):
         numbers, path = itertools.count(), folder / uuid.uuid4().hex
-        with es.Recorder(Steps(20, lambda step: {f"key {key(next(numbers)):09}": step}), path) as recorder:
+        with es.record(Steps(20, lambda step: {f"key {key(next(numbers)):09}": step}), path) as recorder:
             player(recorder, 10_000)()
         read_ours(path)
 
@@ -173,10 +173,10 @@ def snakes(folder, num_envs, target):
             theirs.act(action, space)
 
     if num_envs == 1:
-        ours = es.Recorder(gym.make(SNAKE), our_path)
+        ours = es.record(gym.make(SNAKE), our_path)
         play_ours = player(ours, steps, [{"move": each[0]} for each in moves])
     else:  # an ended game is reset in the same step, as in entity-gym
-        ours = es.VectorRecorder(gym.make_vec(SNAKE, num_envs, autoreset_mode="SameStep"), our_path)
+        ours = es.record(gym.make_vec(SNAKE, num_envs, autoreset_mode="SameStep"), our_path)
         ours.reset(seed=0)
         our_actions = itertools.cycle([{"move": es.Ragged.from_arrays(each)} for each in moves])
 
@@ -210,7 +210,7 @@ def sample_minari(dataset, rng):
 
 def reading(folder, name, make_env, steps, targets):
     path, rng, datasets, sizes = folder / f"reading {name}", np.random.default_rng(0), [], []
-    with es.Recorder(make_env(), path) as env:
+    with es.record(make_env(), path) as env:
         player(env, steps)()
     for data_format in FORMATS:
         with collector(make_env(), data_format) as env:
@@ -281,8 +281,8 @@ def results():
         os.environ["MINARI_DATASETS_PATH"] = str(folder / "minari")
         yield from added_costs(folder)
         yield from changing_keys(folder)
-        yield from snakes(folder, 1, 3)
-        yield from snakes(folder, 64, 2)
+        yield from snakes(folder, 1, 4)
+        yield from snakes(folder, 64, 2.2)
         yield from reading(folder, "CartPole", cart_pole, 10_000, (10, 20, 500, 3))
         yield from reading(folder, "image", Camera, 2_000, [None] * 4)
         yield from scaling(folder)

@@ -151,10 +151,11 @@ def use_inherited(env):
     env.close()
 
 
-def test_a_forked_child_cannot_spoil_its_parents_file(tmp_path):
+@pytest.mark.parametrize("use", [use_inherited, es.Recorder.close])
+def test_a_forked_child_cannot_spoil_its_parents_file(tmp_path, use):
     with es.Recorder(Counter(), tmp_path) as env:
         play(env, limit=2)
-        process = fork.Process(target=use_inherited, args=[env])
+        process = fork.Process(target=use, args=[env])
         process.start()
         process.join()
         env.step(0)

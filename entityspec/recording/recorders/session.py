@@ -1,5 +1,6 @@
 """What every recorder is a thin wrapper of: the episodes in progress, and whether the env has moved unseen."""
 
+import os
 import secrets
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -37,6 +38,7 @@ class Session:
         # True from before the env moves until that move is recorded, so no error or interrupt can hide a move.
         self.is_behind = False
         self._position: object = None
+        self._process = os.getpid()
         self._follows_gap = False  # until a call has been seen whole
 
     def call(self, reset: Start | None = None) -> Self:
@@ -53,7 +55,10 @@ class Session:
         self._position, self.is_behind = self._adapter.position(), True
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.settle(error, self._position)
+        if error is None and not self.errors:
+            self.is_behind = self._follows_gap = False
+        else:
+            self.settle(error, self._position)
 
     def settle(self, error: BaseException | None, position: object) -> None:
         """After a call. `position` is the adapter's from before it."""
@@ -101,7 +106,8 @@ class Session:
         return self.seats[player]
 
     def close(self) -> None:
-        self.end_episodes()
+        if os.getpid() == self._process:  # a forked copy leaves the episodes to its parent
+            self.end_episodes()
         self.attempt(self.files.close)
         self.settle(None, None)
 

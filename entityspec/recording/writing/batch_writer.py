@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -136,8 +135,7 @@ class BatchWriter:
             if len(envs) > 1:
                 found = self._write_frame(envs, 0, counts, flags)
             else:
-                write, blame = partial(self._write_frame, envs), partial(self._blame, envs)
-                found = write_until_refused(write, blame, 0, counts.item(), flags.item())
+                found = write_until_refused(self._write_frame, self._blame, envs, 0, counts.item(), flags.item())
             if not closing:
                 self._state_slots[0, envs], self._steps[envs] = self._state_slots[counts, envs], 0
                 self.is_open[envs] = True

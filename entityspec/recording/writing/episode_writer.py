@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from types import NoneType
 from typing import Any, NoReturn
 
@@ -222,8 +221,7 @@ class EpisodeWriter:
         self.rows, found = [], []
         try:
             if len(rows) > 1:
-                write, blame = partial(self._write_piece, rows), partial(self._blame, rows)
-                found = write_until_refused(write, blame, 0, len(rows) - 1, flags)
+                found = write_until_refused(self._write_piece, self._blame, rows, 0, len(rows) - 1, flags)
             if not closing:
                 self.rows, self.room = rows[-1:], self._writer.first_room
             return found

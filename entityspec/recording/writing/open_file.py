@@ -34,6 +34,7 @@ PIECE_BYTES = 1 << 23  # large steps are written once this much of an episode wa
 LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
 
 _Result = TypeVar("_Result")
+_Steps = TypeVar("_Steps")
 
 _open_files: weakref.WeakValueDictionary[int, OpenFile] = weakref.WeakValueDictionary()
 _exiting = threading.Event()
@@ -145,23 +146,24 @@ class OpenFile:
 
 
 def write_until_refused(
-    write: Callable[[int, int, int], list[SpaceWarning]],
-    refusal: Callable[[int, Unstorable], RecordingError],
+    write: Callable[[_Steps, int, int, int], list[SpaceWarning]],
+    refusal: Callable[[_Steps, int, Unstorable], RecordingError],
+    steps: _Steps,
     first: int,
     count: int,
     flags: int,
 ) -> list[SpaceWarning]:
     """Write `count` steps of one episode. If they are refused, write halves, down to the one step that is to blame.
 
-    `write` takes the last three arguments, and `refusal` makes the error for a step.
+    `write` takes the last four arguments, and `refusal` makes the error for a step.
     """
     try:
-        return write(first, count, flags)
+        return write(steps, first, count, flags)
     except Unstorable as problem:
         if count == 1:
-            raise refusal(first, problem) from None
-    found = write_until_refused(write, refusal, first, half := count // 2, 0)
-    return found + write_until_refused(write, refusal, first + half, count - half, flags)
+            raise refusal(steps, first, problem) from None
+    found = write_until_refused(write, refusal, steps, first, half := count // 2, 0)
+    return found + write_until_refused(write, refusal, steps, first + half, count - half, flags)
 
 
 def refusal(episode_id: str | int, step: int, problem: Unstorable, has_steps: bool) -> RecordingError:

@@ -166,10 +166,12 @@ class Snapshots:
 
     def start(self, episode_id: object, seed: object, options: object, metadata: object) -> bytes:
         """Whichever of these an episode was given, packed; or no bytes."""
-        if not isinstance(metadata, Mapping | None):
+        if not (type(metadata) is dict or metadata is None or isinstance(metadata, Mapping)):
             raise Unstorable(f"metadata = {show(metadata)}: expected a dict")
-        start = {"id": episode_id, "seed": seed, "options": options, "metadata": metadata}
-        given = {key: value for key, value in start.items() if value is not None}
+        given = {}
+        for key, value in ("id", episode_id), ("seed", seed), ("options", options), ("metadata", metadata):
+            if value is not None:
+                given[key] = value
         return self.pack(given, "reset") if given else b""
 
     def ids(self, ids: Any) -> bytes:
