@@ -13,6 +13,7 @@ from tests.extras import ABSENT, skip_without_extra
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("docs/guide/*.md")])]
+RUN_TESTS = "\n[test() for name, test in list(globals().items()) if name.startswith('test_')]"  # that a page defines
 
 
 def code_of(page):
@@ -29,7 +30,7 @@ def run_python(arguments, folder):
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     script = tmp_path / "page.py"
-    script.write_text(code_of(page), "utf-8")
+    script.write_text(code_of(page) + RUN_TESTS, "utf-8")
     run_python([script], tmp_path)
 
 
@@ -56,11 +57,18 @@ def test_the_readme_shows_its_example_and_lists_every_page():
     assert {page.name for page in PAGES} - set(listed) == {"README.md", "index.md"}  # the site's front page
 
 
+def test_the_site_lists_every_page():
+    listed = (ROOT / "docs/index.md").read_text("utf-8").splitlines()
+    names = {page.relative_to(ROOT / "docs").with_suffix("").as_posix() for page in PAGES[2:]}
+    assert names - set(listed) == {"index"}
+
+
 def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):
     shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples", ignore=shutil.ignore_patterns("node_modules"))
     lines = re.findall(r"^entityspec (.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    shorter = {"train": ["--steps", "256", "--envs", "16"], "record": ["--episodes", "2"], "view": []}
+    few = ["--episodes", "2"]
+    shorter = {"check": few, "train": ["--steps", "256", "--envs", "16"], "eval": few, "record": few}
     for line in lines:
         words = [word for word in shlex.split(line, comments=True) if word != "--open"]
-        run_python(["-m", "entityspec.cli", "--traceback", *words, *shorter[words[0]]], tmp_path)
+        run_python(["-m", "entityspec.cli", "--traceback", *words, *shorter.get(words[0], [])], tmp_path)
     assert "miner" in (tmp_path / "runs/gems.html").read_text("utf-8")
