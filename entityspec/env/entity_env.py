@@ -12,10 +12,11 @@ from entityspec.encoding.inputs import Rows
 from entityspec.env.actions import ActionReader, Actions, Ids, Illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
+from entityspec.env.entity_rewards import Ledger, RewardedReader, by_name
 from entityspec.env.record import StepRecord, row_bytes, row_keys
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import FIRST, LAST, Info, TimeStep
+from entityspec.env.time_step import FIRST, LAST, Info, TimeStep, rewarded
 from entityspec.errors import EncodeError, SpecError, show
 from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec, check_spec_argument
@@ -48,6 +49,8 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
     entity, or one value for a global action. An actor whose choice is masked out is left out of `act` and
     listed in `info["illegal_actions"]`; with `on_illegal="raise"` the step is refused instead.
 
+    If the spec has `rewarded` entities, the reward that `step` returns is the team's plus all of theirs.
+
     `last_record` is the `StepRecord` of the latest call. `last_time_step` has its typed reward and discount too, and
     `last_ids` the ids of each entity that was given as `Rows`. `render` raises `ResetNeeded` before the first reset.
     """
@@ -74,7 +77,8 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
         self.last_time_step: TimeStep | None = None
         self.last_ids: Ids = {}
         self._encode = spec.compile().encode
-        self._action_reader = ActionReader(spec.layout)
+        self._action_reader = (RewardedReader if spec.rewarded else ActionReader)(spec.layout)
+        self._ledgers = [Ledger(spec.rewarded)] if spec.rewarded else []  # one for each player
         self._row_keys = row_keys(spec.layout)
         self._context: Any = None  # an `ActionContext`, whenever there is a record
 
@@ -119,16 +123,25 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
         step = self.begin({} if options is None else options)
         if type(step) is not TimeStep or step.step_type != FIRST or type(step.info) is not dict:
             self._check_result(step, "begin", "restart(observation)")
+        for ledger in self._ledgers:
+            ledger.ids = None
         self.last_ids = ids_of(step.observation)
         return step
 
     def _act(self, actions: Any, illegal: Illegal) -> TimeStep:
         self.last_record = None
-        step = self.act(actions)
+        step = self._act_and_settle(actions) if self._ledgers else self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(reward, observation)")
         self.last_ids = ids_of(step.observation)
         return step._replace(info={**step.info, ILLEGAL_ACTIONS: illegal}) if illegal else step
+
+    def _act_and_settle(self, actions: Any) -> TimeStep:
+        """`act`, with the whole reward in place of the team's. The ledgers keep its parts."""
+        self._ledgers[0].note(actions)
+        if not isinstance(step := self.act(actions), TimeStep):
+            return step
+        return TimeStep(step[0], self._ledgers[0].settle(step.reward, step.entity_rewards), *step[2:])
 
     def _check_result(self, step: object, method: str, expected: str) -> None:
         place = f"{type(self).__name__}.{method}"
@@ -136,17 +149,21 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
             raise EncodeError(f"{place} returned {show(step)}: expected {expected}")
         if not isinstance(step.info, dict):
             raise EncodeError(f"{place} gave info = {show(step.info)}: expected a dict")
+        by_name(step.entity_rewards, self.entity_spec.rewarded)
 
     def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
         step_type, reward, discount, entities, info, truncated = raw
         observation, ids = self._encode(entities), self.last_ids
         self._context = ActionContext(self.entity_spec.layout, observation)
         self.last_time_step = step = _new(TimeStep, (step_type, reward, discount, observation, info, truncated))
-        rows = row_bytes(observation, self._row_keys) if ids else None
+        rows = row_bytes(observation, self._row_keys) if ids or self._ledgers else None
         terminated, moved = step_type == LAST and not truncated, step_type != FIRST
+        acting, parts = self._has_turn, None
+        if self._ledgers and moved:
+            self.last_time_step = rewarded(step, parts := self._ledgers[0].parts)
         self.last_record = _new(
             StepRecord,
-            (observation, info, ids, reward, discount, terminated, truncated, moved, acted, self._has_turn, rows),
+            (observation, info, ids, reward, discount, terminated, truncated, moved, acted, acting, rows, parts),
         )
         return step
 

@@ -12,10 +12,11 @@ from entityspec.encoding.encoder import Observation
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
+from entityspec.env.entity_rewards import ENTITY_REWARDS, Ledger, by_name
 from entityspec.env.record import StepRecord, row_bytes
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.env.time_step import FIRST, LAST, TimeStep, rewarded
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
 from entityspec.spec.arrays import Array
@@ -66,6 +67,7 @@ class MultiPlayerEnv(EntityEnv):
         self.action_space = sampling_with(joint_space, self._sample_actions)
         self.last_acting: Collection[str] = ()  # what `acting_players` said after the latest step
         self._contexts: dict[str, ActionContext] = {}
+        self._ledgers = [Ledger(spec.rewarded) for _ in self.players if spec.rewarded]
 
     @cached_property
     def observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
@@ -122,10 +124,22 @@ class MultiPlayerEnv(EntityEnv):
 
     def _act(self, actions: ByPlayer, illegal: ByPlayer) -> TimeStep:
         self.last_record = None
-        step = self.act(actions)
+        step = self._act_and_settle(actions) if self._ledgers else self.act(actions)
         if type(step) is not TimeStep or step.step_type == FIRST or type(step.info) is not dict:
             self._check_result(step, "act", "transition, termination or truncation(rewards, views)")
         return self._by_player(step, "act", illegal)
+
+    def _act_and_settle(self, actions: ByPlayer) -> TimeStep:
+        for player, ledger in zip(self.players, self._ledgers, strict=True):
+            ledger.note(actions.get(player))
+        if not isinstance(step := self.act(actions), TimeStep) or np.shape(step.reward)[:1] != (len(self.players),):
+            return step  # which is refused next
+        given = by_name(step.entity_rewards, self.players, kind="player")
+        totals = [
+            ledger.settle(team, given.get(player), f"{ENTITY_REWARDS}[{player!r}]")
+            for player, ledger, team in zip(self.players, self._ledgers, step.reward, strict=True)
+        ]
+        return TimeStep(step[0], np.array(totals), *step[2:])
 
     def _by_player(self, step: TimeStep, method: str, illegal: ByPlayer) -> TimeStep:
         """Check that the step has a part for each player, and note the ids and who acts next.
@@ -184,15 +198,18 @@ class MultiPlayerEnv(EntityEnv):
         return view, ActionContext(self.entity_spec.layout, view)
 
     def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
-        views, infos, rows = {}, {}, {}
+        views, infos, rows, parts = {}, {}, {}, None
         for player in self.players:
             views[player], self._contexts[player] = self._view(player, raw.observation[player])
             infos[player] = raw.info.get(player, {})
-            if self.last_ids[player]:
+            if self.last_ids[player] or self._ledgers:
                 rows[player] = row_bytes(views[player], self._row_keys)
         self.last_time_step = raw._replace(observation=views, info=infos)
         outcome = raw.reward, raw.discount, raw.terminated, raw.truncated, raw.step_type != FIRST
-        self.last_record = StepRecord(views, infos, self.last_ids, *outcome, acted or (), self.last_acting, rows)
+        if self._ledgers and raw.step_type != FIRST:
+            parts = {player: ledger.parts for player, ledger in zip(self.players, self._ledgers, strict=True)}
+            self.last_time_step = rewarded(self.last_time_step, parts)
+        self.last_record = StepRecord(views, infos, self.last_ids, *outcome, acted or (), self.last_acting, rows, parts)
         return self.last_time_step
 
     def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:

@@ -13,9 +13,10 @@ from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.makers import Env
 from entityspec.env.multi_player import ByPlayer, MultiPlayerEnv
 from entityspec.env.policies import SEEDS, GivenPolicy, Policy
-from entityspec.env.time_step import FIRST, LAST, TimeStep
+from entityspec.env.time_step import FIRST, LAST, TimeStep, rewarded
 from entityspec.env.turns import SITS_OUT, Tally
 from entityspec.errors import SpecError, show, suggest
+from entityspec.spec.layout import GLOBAL
 
 Form: TypeAlias = Literal["ragged", "padded", "flat"]
 
@@ -97,8 +98,11 @@ class OnePlayer(EntityEnv):
     def act(self, actions: Actions) -> TimeStep:
         """Move the game with these actions and those of the others, and play on up to the player's next turn."""
         step = self._ending or self._until_own_turn(self._move({self.player: actions}), True)
-        self._ending, self._has_turn, (reward, discount) = None, True, self._tally.take()
-        return step._replace(reward=reward, discount=step.discount if discount is None else discount)
+        self._ending, self._has_turn, (reward, discount, parts) = None, True, self._tally.take()
+        step = step._replace(reward=reward, discount=step.discount if discount is None else discount)
+        if parts is None:
+            return step
+        return rewarded(step._replace(reward=parts.pop(GLOBAL).astype(reward.dtype)), parts)
 
     def _move(self, own: ByPlayer) -> TimeStep:
         assert self._policies is not None
@@ -124,7 +128,8 @@ class OnePlayer(EntityEnv):
         for _ in range(MAX_STEPS_SITTING_OUT):
             reward, discount = step.reward[seat], step.discount[seat]
             if step.step_type != FIRST:
-                self._tally.add(reward, discount if has_acted else None)
+                parts = game._ledgers[seat].parts if game._ledgers else None
+                self._tally.add(reward, discount if has_acted else None, parts)
             if step.step_type != LAST:  # encoded now, since games in a vector env may share their buffers
                 others = (name for name in game.last_acting if name != self.player)
                 self._views = {name: game._view(name, step.observation[name]) for name in others}

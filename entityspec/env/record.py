@@ -8,7 +8,7 @@ env refuses leaves the same record in place. Nothing writes to a record, and lat
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from entityspec.env.infos import column_of, merge_infos, split_infos
 from entityspec.env.time_step import Info
 from entityspec.spec.arrays import Array
 from entityspec.spec.layout import Layout
+
+Parts: TypeAlias = dict[str, Any]  # of a reward, as `entity_rewards.py` describes them
 
 
 class StepRecord(NamedTuple):
@@ -37,13 +39,15 @@ class StepRecord(NamedTuple):
     acted: Any = False  # whether the action reached the game; in a game, the players whose actions did
     acting: Any = True  # the same for the next action
     rows: Any = None  # `row_bytes` of the observation if it has ids, out of reach of wrappers that edit it in place
+    entity_rewards: Any = None  # the `Parts` of the game's own reward, if the spec has `rewarded`
 
     def of_player(self, player: str, seat: int) -> "StepRecord":
         """The part of `player`, whose place among the players is `seat`."""
-        view, info, ids, reward, discount, terminated, truncated, moved, acted, acting, _ = self
+        view, info, ids, reward, discount, terminated, truncated, moved, acted, acting, _, parts = self
         reward, discount = None if reward is None else reward[seat], None if discount is None else discount[seat]
         state = view[player], info.get(player), ids and ids.get(player)
-        return StepRecord(*state, reward, discount, terminated, truncated, moved, player in acted, player in acting)
+        turns = moved, player in acted, player in acting
+        return StepRecord(*state, reward, discount, terminated, truncated, *turns, None, parts and parts[player])
 
 
 def row_keys(layout: Layout) -> list[str]:
@@ -128,6 +132,8 @@ class BatchRecord(NamedTuple):
     acted: Array  # where the action reached the game
     acting: Array  # where the next one will: the player has a turn, and the env does not wait for its reset
     context: ActionContext | None = None  # of `states.batch`, if that is ragged
+    # The parts of the game's own rewards. Each entity's is a `Ragged`, with no rows where an env has not moved.
+    entity_rewards: Parts | None = None
 
     @property
     def ended(self) -> Array:

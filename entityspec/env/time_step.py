@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from attrs import evolve
@@ -18,6 +18,7 @@ from entityspec.spec.numbers import number_rule
 
 Shape: TypeAlias = int | tuple[int, ...]
 Info: TypeAlias = dict[Any, Any]
+EntityRewards: TypeAlias = Mapping[str, Any]
 
 
 class StepType(IntEnum):
@@ -45,6 +46,20 @@ class TimeStep(NamedTuple):
     def terminated(self) -> bool:
         """Whether the game is over, and not merely cut short. A vector env has a bool for each env."""
         return (self.step_type == LAST) > self.truncated
+
+    @property
+    def entity_rewards(self) -> EntityRewards | None:
+        """What its constructor was given. An env's `last_time_step` has them by row, and the team's as "global"."""
+        return None
+
+
+class RewardedStep(TimeStep):
+    """A time step with `entity_rewards`. They are no field, so that every time step unpacks alike."""
+
+    entity_rewards: Any = None
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+        return rewarded(super()._replace(**changes), self.entity_rewards)  # type: ignore[return-value]
 
 
 class _NumberFormat:
@@ -145,6 +160,12 @@ def number_formats(shape: Any, dtype: Any, discount_dtype: Any) -> tuple[_Number
 _new = tuple.__new__  # skips the Python-level constructor of a NamedTuple
 
 
+def rewarded(fields: tuple[Any, ...], entity_rewards: EntityRewards) -> TimeStep:
+    step = _new(RewardedStep, fields)
+    step.entity_rewards = entity_rewards
+    return step
+
+
 def restart(
     observation: RawObservation,
     info: Info | None = None,
@@ -173,14 +194,21 @@ def transition(
     discount: ArrayLike = 1,
     *,
     info: Info | None = None,
+    entity_rewards: EntityRewards | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
 ) -> TimeStep:
-    """A step after which the episode goes on. The discount lies in 0..1."""
+    """A step after which the episode goes on. The discount lies in 0..1.
+
+    If the spec has `rewarded` entities, `reward` is the team's, and `entity_rewards` may have each entity's own: a
+    number for each row of the observation that was acted on, or a dict by id. Whatever is left out is 0. A game for
+    several players gives such a dict for each player. `termination` and `truncation` take the same.
+    """
     rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
-    return _new(TimeStep, (MID, rewards.typed(reward), discounts.typed(discount), observation, info, False))
+    fields = MID, rewards.typed(reward), discounts.typed(discount), observation, info, False
+    return _new(TimeStep, fields) if entity_rewards is None else rewarded(fields, entity_rewards)
 
 
 def termination(
@@ -188,6 +216,7 @@ def termination(
     observation: RawObservation,
     *,
     info: Info | None = None,
+    entity_rewards: EntityRewards | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
@@ -195,7 +224,8 @@ def termination(
     """The game is over: discount 0."""
     rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
-    return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(0), observation, info, False))
+    fields = LAST, rewards.typed(reward), discounts.typed(0), observation, info, False
+    return _new(TimeStep, fields) if entity_rewards is None else rewarded(fields, entity_rewards)
 
 
 def truncation(
@@ -204,6 +234,7 @@ def truncation(
     discount: ArrayLike = 1,
     *,
     info: Info | None = None,
+    entity_rewards: EntityRewards | None = None,
     shape: Shape = (),
     dtype: DTypeLike = np.float32,
     discount_dtype: DTypeLike | None = None,
@@ -211,4 +242,5 @@ def truncation(
     """The episode is cut short, by a time limit or the like, though the game could go on."""
     rewards, discounts = number_formats(shape, dtype, discount_dtype)
     info = {} if info is None else info
-    return _new(TimeStep, (LAST, rewards.typed(reward), discounts.typed(discount), observation, info, True))
+    fields = LAST, rewards.typed(reward), discounts.typed(discount), observation, info, True
+    return _new(TimeStep, fields) if entity_rewards is None else rewarded(fields, entity_rewards)

@@ -166,6 +166,8 @@ class EncodeEntities(_ActingWrapper, RecordConstructorArgs):
         check_on_illegal(on_illegal)
         if bool(spec.actions) != (act is not None):
             raise SpecError("actions in the spec and act= go together (give both, or neither to keep the env's own)")
+        if spec.rewarded:
+            raise SpecError("EncodeEntities has no way to give entity_rewards (subclass EntityEnv, or drop rewarded=)")
         super().__init__(env, spec, action_space(spec))
         self.observation_space = observation_space(spec)
         self.on_illegal = on_illegal

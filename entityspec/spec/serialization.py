@@ -26,7 +26,7 @@ _ADDED_SINCE_1 = dict.fromkeys(["scalar", "vector", "flag", "categorical"], _FEA
     "continuous": ("clip", "when"),
 }
 _ARGUMENTS_OF_3 = ("scale", "axes", "origin", "cell_size")
-_OPTIONS = ("position", "renamed")  # of the spec itself, since version 3
+_OPTIONS = ("position", "renamed", "rewarded")  # of the spec itself, since version 3
 
 
 def write(

@@ -11,13 +11,13 @@ import numpy as np
 from attrs import field, frozen
 from numpy.typing import DTypeLike
 
-from entityspec.errors import SpecError, show
+from entityspec.errors import SpecError, show, suggest
 from entityspec.spec import serialization
 from entityspec.spec.actions import ACTION_KINDS
 from entityspec.spec.actions.base import Action
 from entityspec.spec.arrays import DType
 from entityspec.spec.categories import Label
-from entityspec.spec.checks import check_dtype, check_name, check_sequence
+from entityspec.spec.checks import check_dtype, check_entities, check_name, check_sequence
 from entityspec.spec.declaration import declare_again
 from entityspec.spec.describe import describe, describe_as_html
 from entityspec.spec.entity import Entity
@@ -44,6 +44,7 @@ class Spec:
     `position` names the features that say where a row is, if they are not the usual ones; `()` is none.
     `renamed` takes old paths to new names, such as `{"mob": "unit", "mob.health": "hp", "mob.kind=HASTE": "SPEED"}`,
     so that datasets and checkpoints of earlier specs follow.
+    `rewarded` names the acting entities whose rows each earn a reward of their own, as `transition` describes.
     Specs are frozen and hashable. Names and order count in equality. `print(spec)` shows the layout.
 
     >>> print(Spec({"food": Entity("x", Categorical("color", 3), max_count=8)}))
@@ -58,6 +59,7 @@ class Spec:
     dtype: DType
     position: tuple[str, ...] | None
     renamed: Mapping[str, str] = field(eq=_in_order)
+    rewarded: tuple[str, ...]
     layout: Layout = field(eq=False)
     _encoder: Encoder | None = field(eq=False, default=None)
 
@@ -70,6 +72,7 @@ class Spec:
         dtype: DTypeLike = np.float32,
         position: str | Sequence[str] | None = None,
         renamed: Mapping[str, Label] | None = None,
+        rewarded: str | Sequence[str] | None = None,
     ) -> None:
         entities = _named(entities, "entities", (Entity,), "an Entity")
         actions = _named({} if actions is None else actions, "actions", ACTION_KINDS, "a Choice, Select or Continuous")
@@ -84,7 +87,8 @@ class Spec:
         if names := check_position(position):
             place(layout, names)  # which raises if no entity has it
         parts = MappingProxyType(entities), globals.features, MappingProxyType(actions)
-        self.__attrs_init__(*parts, dtype, names, MappingProxyType(check_renamed(renamed)), layout)
+        options = names, MappingProxyType(check_renamed(renamed)), _check_rewarded(rewarded, layout)
+        self.__attrs_init__(*parts, dtype, *options, layout)
         refuse_dead_ends(self)
 
     def replace(self, **changes: object) -> Spec:
@@ -140,7 +144,7 @@ class Spec:
 
     def _options(self) -> dict[str, Any]:
         """Those of the optional arguments that are set."""
-        options = {"position": self.position, "renamed": dict(self.renamed) or None}
+        options = {"position": self.position, "renamed": dict(self.renamed) or None, "rewarded": self.rewarded or None}
         return {name: value for name, value in options.items() if value is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -167,6 +171,18 @@ class Spec:
 def check_spec_argument(spec: object) -> None:
     if not isinstance(spec, Spec):
         raise SpecError(f'spec = {show(spec)}: expected a Spec (an env has it as get_wrapper_attr("entity_spec"))')
+
+
+def _check_rewarded(given: object, layout: Layout) -> tuple[str, ...]:
+    """The names in the order of the entities."""
+    is_empty = given is None or (isinstance(given, list | tuple) and not given)
+    names = () if is_empty else check_entities(given, "rewarded")
+    actors = [name for name in layout.rows if any(name in action.actors for action in layout.actions.values())]
+    for name in names:
+        if name not in actors:
+            remedy = "make it the actors= of an action" if name in layout.rows else suggest(name, actors)
+            raise SpecError(f"rewarded has {show(name)}: expected an entity that acts ({remedy})")
+    return tuple(name for name in actors if name in names)
 
 
 def _named(parts: Any, what: str, kinds: tuple[type, ...], expected: str) -> Mapping[str, Any]:

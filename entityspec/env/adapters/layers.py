@@ -68,6 +68,7 @@ class Adapter:
         self.is_plain = bool(ours) and all(map(is_known, self.layers))  # so endings are its own, or time limits
         self._encoder: Any = ours[0] if ours and ids is not False else None  # whose record has the ids
         outside = self.layers[: self.layers.index(ours[0])] if ours and ids is None else []
+        self.is_rewarded = bool(self.spec and self.spec.rewarded)
         self._doubted = next((layer for layer in reversed(outside) if not is_known(layer)), None)
 
     def position(self) -> object:
@@ -91,14 +92,20 @@ class Adapter:
         except (LookupError, TypeError, ValueError):
             return None
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether the rows that are shown are the game's, as far as is known, so that their own rewards hold."""
+        return self.is_plain or self._encoder is not None
+
     def leave_out_ids(self) -> None:
         self._encoder = None
 
     def _drop_ids(self) -> None:
         """Ids follow rows, which a wrapper may have moved."""
         self.leave_out_ids()
+        lost = "entity ids and rewards" if self.is_rewarded else "entity ids"
         warnings.warn(
-            f"entity ids are no longer recorded: rows changed on their way through {type(self._doubted).__name__}, "
+            f"{lost} are no longer recorded: rows changed on their way through {type(self._doubted).__name__}, "
             "so they may have moved (give ids=True if they keep their order, or else ids=False)",
             stacklevel=4,
         )

@@ -23,6 +23,7 @@ class EnvAdapter(Adapter):
         self.autoreset = next((layer for layer in self.layers if isinstance(layer, Autoreset)), None)
         self._filter = next((layer for layer in self.layers if isinstance(layer, FilterEntities)), None)
         self._is_folded = isinstance(self.game, MultiPlayerEnv) and not self.players  # a wrapper plays for all
+        self._steps_seen = 0  # of a game with rewarded entities
 
     def will_move(self) -> bool:
         """Whether the next `step` is a move, and not the reset of an `Autoreset` wrapper."""
@@ -31,21 +32,31 @@ class EnvAdapter(Adapter):
     def of_reset(self, observation: Any, info: Any) -> StepRecord:
         if (own := self.game and self.game.last_record) is None or self._is_folded:
             return StepRecord(observation, info, None)
+        if self.is_rewarded:
+            self._follows_on()
         return StepRecord(observation, info, self._ids(observation), None, None, False, False, False, (), own.acting)
 
     def of_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> StepRecord:
         """With the env's own typed reward and its discount, unless a wrapper has overruled them."""
         if (own := self.game and self.game.last_record) is None or self._is_folded:
             return StepRecord(observation, info, None, reward, None, terminated, truncated, True, True)
-        _, _, _, typed, discount, own_ending, _, _, acted, acting, _ = own
+        _, _, _, typed, discount, own_ending, _, _, acted, acting, _, parts = own
         if type(reward) is float and type(typed) is not _ndarray and float(typed) == reward:
             reward = typed
         if not self.is_plain and not np.array_equal(terminated, own_ending):
             discount = None
         ids = self._ids(observation) if own.rows or self._encoder is not self.game else None
+        if parts is not None and not (self._follows_on() and self.keeps_rows):
+            parts = None
         return _new(
-            StepRecord, (observation, info, ids, reward, discount, terminated, truncated, True, acted, acting, None)
+            StepRecord,
+            (observation, info, ids, reward, discount, terminated, truncated, True, acted, acting, None, parts),
         )
+
+    def _follows_on(self) -> bool:
+        """Whether the game has made just one step since the last call. A wrapper may skip frames."""
+        seen, self._steps_seen = self._steps_seen, self.game._ledgers[0].steps if self.game._ledgers else 0
+        return self._steps_seen == seen + 1
 
     def _ids(self, observation: Any) -> Any:
         if (own := self._encoder and self._encoder.last_record) is None or not own.rows:

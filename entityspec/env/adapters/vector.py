@@ -80,8 +80,20 @@ class VectorAdapter(Adapter):
         restarted = (ended & began & moved).nonzero()[0]
         finals = self._finals(infos, restarted, own and own.finals) if len(restarted) else None
         self._keep(observations)
+        parts = own.entity_rewards if own and self.keeps_rows else None
         return result, BatchRecord(
-            states, finals, rewards, discounts, terminated, truncated, moved, began, acted, acting
+            states,
+            finals,
+            rewards,
+            discounts,
+            terminated,
+            truncated,
+            moved,
+            began,
+            acted,
+            acting,
+            None,
+            parts,
         )
 
     def _call(self, call: partial[Any]) -> Any:
@@ -110,7 +122,7 @@ class VectorAdapter(Adapter):
 
     def _states(self, observations: Any, infos: Any) -> States:
         own: States | None = self.game and self.game.last_record.states
-        if own and self._encoder and self._doubted is not None and own.ids:
+        if own and self._encoder and self._doubted is not None and (own.ids or self.is_rewarded):
             rows = [own.batch[key].values.tobytes() for key in row_keys(self.game.entity_spec.layout)]
             if self._rows_shown(observations) != rows:
                 self._drop_ids()

@@ -14,9 +14,10 @@ from entityspec.env.actions import Actions
 from entityspec.env.batch.actions import BatchAction, report_illegal
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal, check_render_mode
+from entityspec.env.entity_rewards import require_ids, settle_batch
 from entityspec.env.infos import as_flags, merge_columns
 from entityspec.env.record import States
-from entityspec.env.time_step import Info, number_formats
+from entityspec.env.time_step import EntityRewards, Info, number_formats
 from entityspec.env.vector.base import BaseVectorEnv, Seeds, VectorStep, check_time_limit, different_reward_shapes
 from entityspec.errors import EncodeError, SpecError, show
 from entityspec.spec.arrays import Array, Shape, as_array
@@ -29,6 +30,9 @@ class BatchStep(NamedTuple):
     `reward` may have more axes, for several agents. `discount` lies in 0..1, and is 0 wherever a game has
     terminated. They are stored as `dtype`, or the discount as `discount_dtype`. `info` is a dict of columns,
     with bools under `_key` if only some games have `key`.
+
+    `entity_rewards` has a column for each `rewarded` entity, laid out as those that `observe` gave before this move.
+    `reward` is then the team's, and `step` returns the sum.
     """
 
     reward: ArrayLike
@@ -38,6 +42,7 @@ class BatchStep(NamedTuple):
     info: Info | None = None
     dtype: DTypeLike = np.float32
     discount_dtype: DTypeLike | None = None
+    entity_rewards: EntityRewards | None = None
 
 
 class BatchEnv(BaseVectorEnv):
@@ -129,7 +134,11 @@ class BatchEnv(BaseVectorEnv):
         observed = self._encoder.encode_columns(raw, len(games), lambda position: f"env {games[position]}: ")
         if len(games) == self.num_envs:
             self._latest_rows = observed.rows
-        ids = {name: rows.ragged(rows.ids) for name, rows in observed.rows.items() if rows.ids is not None}
+        ids = {
+            name: rows.ragged(rows.names)  # a rewarded row without an id is followed by its slot
+            for name, rows in observed.rows.items()
+            if rows.ids is not None or (name in self.entity_spec.rewarded and rows.width is not None)
+        }
         return States(games, observed.batch, infos, ids, infos)
 
     def _check_actions(self, actions: Actions, context: ActionContext) -> tuple[Actions, Info]:
@@ -154,6 +163,9 @@ class BatchEnv(BaseVectorEnv):
             truncated |= self._episode_steps >= self._time_limit
         truncated &= ~waiting
         rewards, discounts = self._checked_rewards(step, terminated)
+        acted_on, parts = {name: self._latest_rows[name] for name in self.entity_spec.rewarded}, None
+        if acted_on or step.entity_rewards is not None:
+            rewards, parts = settle_batch(rewards, step.entity_rewards, acted_on, ~waiting)
         given = [] if step.info is None else [step.info]
         if illegal:
             has_any = reduce(np.logical_or, [illegal[f"_{name}"] for name in legal if name in illegal])
@@ -169,7 +181,9 @@ class BatchEnv(BaseVectorEnv):
         finals = self._observe_games(games, final_infos) if has_finals and len(games) else None
         self._begin_games(games, {}, infos)
         states = self._observe_games(np.arange(size), infos)
-        return VectorStep(states, rewards, discounts, terminated, truncated, finals)
+        for name in acted_on.keys() - states.ids.keys():
+            require_ids(name, acted_on[name], self._latest_rows[name], ~(restarting | terminated))
+        return VectorStep(states, rewards, discounts, terminated, truncated, finals, None, parts)
 
     def _checked_rewards(self, step: BatchStep, terminated: Array) -> tuple[Array, Array]:
         """Rewards and discounts. A game that was only waiting for its reset gets 0 and 1."""

@@ -14,9 +14,10 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import ActionReader, Actions, Entries, Ids, read_batch
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
+from entityspec.env.entity_rewards import stacked
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.infos import spread, spread_infos
-from entityspec.env.record import BatchRecord, States
+from entityspec.env.record import BatchRecord, Parts, States
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
 from entityspec.env.time_step import FIRST, LAST, MID, Info, TimeStep
@@ -42,6 +43,7 @@ class VectorStep(NamedTuple):
     truncated: Array
     finals: States | None = None  # of the envs that ended and were reset in the same step
     has_turn: Array | None = None  # false for the players who sit out next
+    entity_rewards: Parts | None = None
 
 
 class BaseVectorEnv(VectorEnv[Batch, Any, Array]):
@@ -185,12 +187,14 @@ class BaseVectorEnv(VectorEnv[Batch, Any, Array]):
         return actions  # type: ignore[no-any-return]
 
     def _publish(self, step: VectorStep, moved: Array, began: Array, acted: Array) -> BatchRecord:
-        states, rewards, discounts, terminated, truncated, finals, has_turn = step
+        states, rewards, discounts, terminated, truncated, finals, has_turn, parts = step
+        if parts is None and self.entity_spec.rewarded:  # as after a reset
+            parts = stacked([{}] * self.num_envs, self.entity_spec.rewarded)
         self._acting = ~self._autoreset.waiting if has_turn is None else has_turn > self._autoreset.waiting
         context = ActionContext(self.entity_spec.layout, states.batch, self.num_envs)
         self.last_states, self.final_states, self._spared, self._shown = states, finals, None, None
         self.last_record = self._latest = BatchRecord(
-            states, finals, rewards, discounts, terminated, truncated, moved, began, acted, self._acting, context
+            states, finals, rewards, discounts, terminated, truncated, moved, began, acted, self._acting, context, parts
         )
         return self._latest
 

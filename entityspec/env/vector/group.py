@@ -14,7 +14,9 @@ from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import Actions, Ids
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import EntityEnv, Options
+from entityspec.env.entity_rewards import stacked
 from entityspec.env.makers import Env
+from entityspec.env.record import Parts
 from entityspec.env.time_step import FIRST, LAST, Info
 from entityspec.env.vector.base import different_reward_shapes, name_of_slot
 from entityspec.env.vector.unwrapping import Traits
@@ -51,6 +53,7 @@ class Outcome(NamedTuple):
     observed: Observed
     finals: Observed | None  # of the envs that ended and were reset in the same step
     has_turn: Array  # for every slot of the group, whether it acts next
+    entity_rewards: Parts | None = None  # for every slot too
 
 
 class Collector:
@@ -188,6 +191,10 @@ class Group:
         outcome = _outcome(events, observations.finish(), finals.finish() if finals else None, self._turns())
         if out_of_time:
             outcome.flags[2][out_of_time] = True
+        if rewarded := self.encoder.spec.rewarded:
+            each = zip(self.envs, waiting, strict=True)
+            parts = [{} if waits else ledger.parts for env, waits in each for ledger in env._ledgers]
+            return outcome._replace(entity_rewards=stacked(parts, rewarded))
         return outcome
 
     def call(self, name: str, arguments: tuple[object, ...], keywords: dict[str, object]) -> list[object]:

@@ -195,7 +195,8 @@ class EntityVectorEnv(BaseVectorEnv):
             self._finals = _joined(parts)
             finals = self._states((terminated | truncated).nonzero()[0], self._finals)
         has_turn = _joined(outcome.has_turn for outcome in outcomes)
-        return VectorStep(states, *self._rewards(moved, outcomes), terminated, truncated, finals, has_turn)
+        earned = outcomes[0].entity_rewards and _joined(outcome.entity_rewards for outcome in outcomes)
+        return VectorStep(states, *self._rewards(moved, outcomes), terminated, truncated, finals, has_turn, earned)
 
     def _rewards(self, moved: Array, outcomes: list[Outcome]) -> tuple[Array, Array]:
         """Rewards and discounts. Restarts take the dtypes and shape of real steps, once there has been one."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.entity_rewards import ENTITY_REWARDS, unstacked
 from entityspec.env.infos import is_batch
 from entityspec.env.record import BatchRecord, States
 from entityspec.env.turns import SITS_OUT
@@ -130,9 +131,11 @@ class ColumnEpisodes:
             rewards = snapshots.reward.column(record.rewards, size)
         except Unstorable:
             rewards = np.array(_each(snapshots.reward, record.rewards, problems))
-        if np.count_nonzero(is_ignored := record.moved > record.acted):
+        if np.count_nonzero(is_ignored := record.moved > record.acted) or record.entity_rewards:
             each = [unpack(own.tobytes()) for own in extras] if isinstance(extras, Ragged) else extras or [{}] * size
             extras = [{**own, SITS_OUT: True} if flag else own for own, flag in zip(each, is_ignored, strict=True)]
+            for env, parts in enumerate(unstacked(record.entity_rewards) if record.entity_rewards else ()):
+                extras[env] = {**extras[env], ENTITY_REWARDS: parts}
         return [
             *_frozen(self._schema.actions, actions, size, problems),
             rewards,

@@ -53,6 +53,7 @@ class Recorder(GymnasiumRecording[Shown]):
         self._seat = Seat(self._session.writer_of, Start())
         self._snapshots = self.writer.snapshots.for_another_thread()
         self._is_simple = self._adapter.autoreset is None and self.writer.transform is None
+        self._is_simple &= not self._adapter.is_rewarded
         self._is_quick = False  # whether the next step can go straight into the open episode
 
     @property
@@ -102,7 +103,9 @@ class Recorder(GymnasiumRecording[Shown]):
             if adapter.game is None:
                 episode.record(snapshots, frozen_action, packed_extras, result, None, None)
             else:
-                observation, info, ids, reward, discount, terminated, truncated, _, _, _, _ = adapter.of_step(*result)
+                observation, info, ids, reward, discount, terminated, truncated, _, _, _, _, _ = adapter.of_step(
+                    *result
+                )
                 typed = observation, reward, terminated, truncated, info
                 episode.record(snapshots, frozen_action, packed_extras, typed, discount, ids)
         except BaseException as error:

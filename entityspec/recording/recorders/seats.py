@@ -8,12 +8,14 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.env.context import ActionContext
-from entityspec.env.record import StepRecord
+from entityspec.env.entity_rewards import ENTITY_REWARDS
+from entityspec.env.record import Parts, StepRecord
 from entityspec.env.turns import GAME_STEPS, SITS_OUT, Tally
 from entityspec.errors import RecordingError
 from entityspec.recording.format.description import Schema
 from entityspec.recording.writing.episode_writer import EpisodeWriter
 from entityspec.recording.writing.writer import Writer
+from entityspec.spec.layout import GLOBAL
 
 Extras = Mapping[Any, object] | None
 
@@ -53,7 +55,7 @@ class Seat:
         if record.moved:
             if record.acted or is_alone:
                 self.act(action, extras if record.acted else {**(extras or {}), SITS_OUT: True})
-            self.earn(record.reward, record.discount)
+            self.earn(record.reward, record.discount, record.entity_rewards)
         if is_alone or record.acting or _has_ended(record):
             self.show(record)
         elif self.move is not None:
@@ -66,10 +68,12 @@ class Seat:
             with self._writer_of(self._player).lock:
                 episode.begin_at(ended.last, *start[1:])
 
-    def earn(self, reward: object, discount: object = None) -> None:
+    def earn(self, reward: object, discount: object = None, parts: Parts | None = None) -> None:
         """Call this once for each step of the game."""
         self._steps += 1
-        self._tally.add(reward, None if self.move is None else discount)
+        if self.move is None:  # what comes before the first decision is no row's
+            discount, parts = None, parts and {GLOBAL: sum(map(np.sum, parts.values()))}
+        self._tally.add(reward, discount, parts)
 
     def bring(self, reward: object) -> None:
         """A reward that comes with joining the game."""
@@ -101,12 +105,14 @@ class Seat:
 
     def _step(self, record: StepRecord, action: object, extras: Extras, since: int) -> None:
         assert self.episode is not None
-        reward, discount = self._tally.take()
+        reward, discount, parts = self._tally.take()
         if self.episode.closed:
             self._is_lost = _has_ended(record)
             return
         if self._player is not None and self._steps - since != 1:
             extras = {**(extras or {}), GAME_STEPS: self._steps - since}
+        if parts is not None:
+            extras = {**(extras or {}), ENTITY_REWARDS: parts}
         result = record.observation, reward, record.terminated, record.truncated, record.info
         self.episode.step(action, *result, discount, record.ids or None, extras)
         self._was_cut = self.episode.last is not None and not _has_ended(record)

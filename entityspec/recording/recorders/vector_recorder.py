@@ -12,6 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from entityspec import tree
 from entityspec.env import EntityVectorEnv
 from entityspec.env.adapters.vector import VectorAdapter
+from entityspec.env.entity_rewards import unstacked
 from entityspec.env.record import BatchRecord, States, StepRecord
 from entityspec.errors import RecordingError, SpecError
 from entityspec.recording.format.spaces import walk
@@ -104,9 +105,10 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
         discounts = record.discounts if self._adapter.game else repeat(None)
         flags = record.terminated, record.truncated, record.moved, record.acted, record.acting
         outcomes = zip(record.rewards, discounts, *(each.tolist() for each in flags), strict=False)
+        parts = record.entity_rewards and unstacked(record.entity_rewards)
         for slot, outcome in enumerate(outcomes):
             if (seat := session.seats.get(slot)) is not None and record.moved[slot]:
-                step = StepRecord._make((*finals.get(slot, states[slot]), *outcome, None))
+                step = StepRecord._make((*finals.get(slot, states[slot]), *outcome, None, parts and parts[slot]))
                 session.attempt(seat.add, step, actions[slot], extras[slot])
             if record.began[slot]:
                 self._begin(slot, starts.get(slot, Start()), games, StepRecord(*states[slot], acting=outcome[-1]))
