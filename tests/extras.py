@@ -7,7 +7,7 @@ import pytest
 # Only these may be absent, so a misspelt import fails.
 _OPTIONAL = (
     "choix|dm_env|duckdb|fsspec|minari|minigrid|mpe2|pettingzoo|polars|pyarrow|ray|safetensors|sb3_contrib|stable_baselines3"
-    "|supersuit|tensorboard|torch"
+    "|onnxruntime|onnxscript|supersuit|tensorboard|torch"
 )
 ABSENT = re.compile(rf"ModuleNotFoundError: (No module named '({_OPTIONAL})'$|({_OPTIONAL}) is not installed)")
 

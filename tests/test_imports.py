@@ -18,6 +18,7 @@ LAYERS = [
     "tree",
     "env",
     "manifest",
+    "runtime",
     "recording",
     "collect",
     "export",

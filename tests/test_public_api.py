@@ -16,6 +16,7 @@ PUBLIC = {
     "entityspec": None,
     "entityspec.tree": None,
     "entityspec.manifest": None,
+    "entityspec.runtime": None,
     "entityspec.testing": None,
     "entityspec.collect": None,
     "entityspec.nn": None,

@@ -380,3 +380,19 @@ def manifest(env_id: str, **options: Any) -> None:
     from entityspec.cli.manifest import run
 
     run(env_id, **options)
+
+
+@main.command("export-policy")
+@click.argument("checkpoint", type=PATH)
+@click.argument("out", type=PATH)
+@click.option("--env", "env_id", callback=find_local_modules, help="Export for this env's spec, if it has grown.")
+@env_options_option
+@click.option("--observer", metavar="FILE|MODULE:NAME", help="An Observer or its JSON, to decide from a game's state.")
+@click.option("--cases", type=COUNT, default=32, help="How many test cases to store.")
+def export_policy(**options: Any) -> None:
+    """Write the policy in the folder CHECKPOINT into the folder OUT as ONNX, to play without PyTorch."""
+    if options["env_options"] and not options["env_id"]:
+        raise click.UsageError("-o is for the env (give --env too)")
+    from entityspec.cli.export_policy import run
+
+    run(**options)

@@ -1,47 +1,16 @@
 """Gymnasium environments, spaces, wrappers and vector envs that follow from a spec."""
 
-from entityspec.env.actions import Actions
-from entityspec.env.batch.actions import BatchAction
-from entityspec.env.batch.batch_env import BatchEnv, BatchStep
-from entityspec.env.conversion import Conversion
-from entityspec.env.decisions import Decisions
-from entityspec.env.entity_env import EntityEnv
-from entityspec.env.multi_player import MultiPlayerEnv
-from entityspec.env.one_player import OnePlayer
-from entityspec.env.record import BatchRecord, StepRecord
-from entityspec.env.registration import register
-from entityspec.env.sampling import sample_actions
-from entityspec.env.spaces import action_space, flat_observation_space, observation_space
-from entityspec.env.time_step import StepType, TimeStep, restart, termination, transition, truncation
-from entityspec.env.vector.vector_env import EntityVectorEnv
-from entityspec.env.wrappers import EncodeEntities, FilterEntities, FlattenEntities, PadEntities
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "Actions",
-    "BatchAction",
-    "BatchEnv",
-    "BatchRecord",
-    "BatchStep",
-    "Conversion",
-    "Decisions",
-    "EncodeEntities",
-    "EntityEnv",
-    "EntityVectorEnv",
-    "FilterEntities",
-    "FlattenEntities",
-    "MultiPlayerEnv",
-    "OnePlayer",
-    "PadEntities",
-    "StepRecord",
-    "StepType",
-    "TimeStep",
-    "action_space",
-    "flat_observation_space",
-    "observation_space",
-    "register",
-    "restart",
-    "sample_actions",
-    "termination",
-    "transition",
-    "truncation",
-]
+if TYPE_CHECKING:
+    from entityspec.env.public import *  # noqa: F403
+else:
+    # They load on first use, so that an exported policy can read its actions without Gymnasium.
+    def __getattr__(name: str) -> Any:
+        if name == "__all__" or (not name.startswith("_") and name in __getattr__("__all__")):
+            return getattr(import_module("entityspec.env.public"), name)
+        raise AttributeError(f"module 'entityspec.env' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from entityspec.encoding.inputs import Rows
 from entityspec.encoding.ragged import Ragged
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
@@ -20,6 +21,16 @@ Actions: TypeAlias = dict[str, Any]
 
 Ids: TypeAlias = dict[str, tuple[Id, ...]]
 Illegal: TypeAlias = dict[str, list[Id]]  # by action, the actors whose choice was masked out
+
+
+def ids_of(raw: object) -> Ids:
+    """The ids of each entity that a raw observation gives as `Rows`."""
+    ids = {}
+    if type(raw) is dict or isinstance(raw, Mapping):  # anything else is the encoder's to refuse
+        for name in raw:
+            if type(rows := raw[name]) is Rows and rows.ids is not None:
+                ids[name] = rows.ids
+    return ids
 
 
 class ActionReader:

@@ -44,7 +44,7 @@ _BUILT_IN = ("random", "scripted")
 _SUPPLIED = ("self", "game", "env", "rng")
 _KINDS = '"random", "scripted", "module:function", a function, an EntityPolicy, or a folder that holds a policy'
 # What plays a folder that has this file. These are in later layers, and are imported only when a folder needs them.
-_FOLDER_PLAYERS = {"weights.safetensors": "entityspec.nn:SavedPolicy"}
+_FOLDER_PLAYERS = {"weights.safetensors": "entityspec.nn:SavedPolicy", "policy.onnx": "entityspec.runtime:Agent"}
 
 
 class Policy:
@@ -168,7 +168,7 @@ def _resolved(given: object, deterministic: bool) -> Any:
         for file, player in _FOLDER_PLAYERS.items():
             if os.path.isfile(os.path.join(folder, file)):
                 return pkgutil.resolve_name(player)(given, deterministic=deterministic)
-        raise SpecError(f"{folder} has no {' or '.join(_FOLDER_PLAYERS)} (give the folder that save or train wrote)")
+        raise SpecError(f"{folder} has no {' or '.join(_FOLDER_PLAYERS)} (give a saved or exported policy)")
     if isinstance(given, str) and ":" in given:
         found = _imported(given)
     if (network := sys.modules.get("entityspec.nn.policy")) and isinstance(found, network.EntityPolicy):

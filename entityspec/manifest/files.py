@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +22,29 @@ def write_manifest(spec: Spec, folder: str | os.PathLike[str], *, cases: int = 3
     """
     folder = Path(folder)
     files = {MANIFEST_FILE: manifest_of(spec), CASES_FILE: cases_of(spec, cases, seed=seed)}
-    if any((folder / name).exists() for name in files):
-        try:
-            is_plain = read_manifest(folder).keys() <= files[MANIFEST_FILE].keys()
-        except SpecError:
-            is_plain = False
-        if not is_plain:
-            raise SpecError(f"{folder} holds an exported policy, or other files of these names (give another folder)")
+    check_replaceable(folder, files[MANIFEST_FILE])
+    write_files(folder, files)
+
+
+def check_replaceable(folder: Path, keys: Collection[str], *others: str) -> None:
+    """Files of our names, and of these `others`, may only be replaced beside a manifest that has no further keys."""
+    if any((folder / name).exists() for name in (MANIFEST_FILE, CASES_FILE, *others)):
+        with suppress(SpecError):
+            if read_manifest(folder).keys() <= set(keys):
+                return
+        policy = "" if "graph" in keys else "an exported policy, or "
+        raise SpecError(f"{folder} holds {policy}other files of these names (give another folder)")
+
+
+def write_files(folder: Path, files: Mapping[str, object]) -> None:
+    """Write bytes, or else JSON. No file is replaced before all the new ones are whole."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
-        text = json.dumps(data, indent=1) if name == MANIFEST_FILE else json.dumps(data, separators=(",", ":"))
-        (partial := folder / f".{name}.partial").write_text(text + "\n", "utf-8")
-        partial.replace(folder / name)
+        layout: Any = {"indent": 1} if name == MANIFEST_FILE else {"separators": (",", ":")}
+        content = data if isinstance(data, bytes) else f"{json.dumps(data, **layout)}\n".encode()
+        (folder / f".{name}.partial").write_bytes(content)
+    for name in files:
+        (folder / f".{name}.partial").replace(folder / name)
 
 
 def read_manifest(folder: str | os.PathLike[str]) -> dict[str, Any]:

@@ -27,6 +27,8 @@ from entityspec.nn.packed import PackedBatch, owners_of, pack, tensors_of, to_ar
 from entityspec.nn.positions import Positions, center_of
 from entityspec.nn.scaling import Moments
 from entityspec.nn.summary import summary_of
+from entityspec.observer import Observer
+from entityspec.recording.paths import local_path
 from entityspec.spec.arrays import Array
 from entityspec.spec.renaming import Renaming
 from entityspec.spec.spec import Spec, check_spec_argument
@@ -270,6 +272,16 @@ class EntityPolicy(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, the options and the spec into the folder `path`, all or nothing."""
         checkpoint.write(path, self.spec, self.options, self.state_dict())
+
+    def export(self, path: str | os.PathLike[str], *, observer: Observer | None = None, cases: int = 32) -> None:
+        """Write policy.onnx, a manifest and so many test `cases` into the folder `path`, for `Agent` or any language.
+
+        With an `observer`, an `Agent` decides from the game's own state. The critic is left out. It needs the `onnx`
+        extra, and raises `SpecError`, with nothing written, unless the graph decides as this policy does.
+        """
+        from entityspec.nn.export import export
+
+        export(self.network, local_path(path), observer, cases)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], spec: Spec | None = None, *, drop: Iterable[str] = ()) -> EntityPolicy:
