@@ -1,7 +1,7 @@
 """Proximal policy optimisation, for an `EntityPolicy` on a vector env."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,20 +10,26 @@ from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from entityspec import tree
-from entityspec.encoding.ragged import ranges
+from entityspec.encoding.ragged import Ragged, ranges
 from entityspec.env.driver import Driver
 from entityspec.env.policies import SEEDS
+from entityspec.env.record import BatchRecord
 from entityspec.env.turns import Turns
 from entityspec.errors import SpecError
+from entityspec.nn.advantages import ByCritic, Estimator
 from entityspec.nn.opponents import SELF, Learning, Opponents, Seats
 from entityspec.nn.optimizer import Optimizer, State, check_number, joined, split
 from entityspec.nn.packed import owners_of, to_tensor
 from entityspec.nn.policy import EntityPolicy
-from entityspec.nn.processes import gathered, moments, process_count, process_rank
+from entityspec.nn.processes import gathered, process_count, process_rank, variance_of
 from entityspec.nn.progress import Episodes, Means, Progress
-from entityspec.nn.rollouts import Experience, Rollout
+from entityspec.nn.rollouts import Decisions, Experience, Rollout, values_of
 from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_count
+from entityspec.spec.layout import GLOBAL
+from entityspec.spec.spec import Spec
+
+_Lessons: TypeAlias = tuple[Decisions, Array, dict[str, Ragged], ByCritic]  # starts, advantages by action, targets
 
 
 @frozen(kw_only=True)
@@ -119,6 +125,7 @@ class PPO:
         self.seats = Seats(policy, opponents, self.driver, settings.past_share, self.rng)
         self.policies = self.seats.policies
         self._optimizers = [Optimizer(each, settings.learning_rate) for each in self.policies.values()]
+        self._estimators = [Estimator(each, settings.gamma, settings.gae_lambda) for each in self.policies.values()]
         self._means = Means()
         if state:
             for number, optimizer in enumerate(self._optimizers):
@@ -134,8 +141,15 @@ class PPO:
         return joined(parts | {f"past {number}": each.state_dict() for number, each in enumerate(self.seats.past)})
 
     def __iter__(self) -> Iterator[Progress]:
-        settings, driver, seats = self.settings, self.driver, self.seats
-        record, turns = driver.reset(int(self.rng.integers(SEEDS - driver.size))), Turns()
+        settings, driver, seats, turns = self.settings, self.driver, self.seats, Turns()
+
+        def note(record: BatchRecord) -> BatchRecord:
+            folded = turns.fold(record)
+            for rollout in seats.learners:
+                rollout.note(record, folded)
+            return record
+
+        record = note(driver.reset(int(self.rng.integers(SEEDS - driver.size))))
         # Memory is learnt only from what one rollout spans.
         length = settings.rollout_steps or (32 if any(each.memory for each in self.policies.values()) else 8)
         episodes, update_steps = Episodes(driver.size, self._means), length * sum(gathered(driver.size))
@@ -144,64 +158,64 @@ class PPO:
         while self.steps < self.total:
             seats.draw_past()
             for _ in range(length):
-                record = driver.step(seats.act(record.states.batch, record.acting))
-                _check_rewards(record.rewards)
-                folded = turns.fold(record)
-                for rollout in seats.learners:
-                    rollout.note(record, *folded)
+                record = note(_checked(driver.step(seats.act(record.states.batch, record.acting)), driver.spec))
                 episodes.add(record, seats.learns)
                 if record.ended.any():
                     seats.deal(record.ended.nonzero()[0])
-            for name, rollout, optimizer in zip(self.policies, seats.learners, self._optimizers, strict=True):
-                self._learn(rollout, optimizer, name and f"{name}/")
+            for name, *learner in zip(self.policies, seats.learners, self._estimators, self._optimizers, strict=True):
+                self._learn(name and f"{name}/", *learner)
             parts = [(self.steps + more) * (settings.past_versions + 1) // self.total for more in (0, update_steps)]
             if seats.has_self_play and parts[0] < parts[1] and parts[0] < settings.past_versions:
                 seats.keep_past()
             self.steps += update_steps
             yield Progress(self.steps, episodes.take_returns(), self._means.take())
 
-    def _learn(self, rollout: Rollout, optimizer: Optimizer, prefix: str) -> None:
+    def _learn(self, prefix: str, rollout: Rollout, estimator: Estimator, optimizer: Optimizer) -> None:
         settings, policy, share_left = self.settings, rollout.policy, 1 - self.steps / self.total
-        novelty = settings.novelty_weight * max(2 * share_left - 1, 0)
-        played = rollout.finish(settings.gamma, settings.gae_lambda, novelty)
-        size, mean, square = moments(played.advantages)
-        if not size:
+        played = rollout.finish(estimator, settings.novelty_weight * max(2 * share_left - 1, 0))
+        if not (size := sum(gathered(len(played.starts)))):
             return
-        _, mean_target, square_target = moments(played.targets)
-        if (variance := square_target - mean_target**2) > 0:
-            self._means.add(f"{prefix}explained_variance", 1 - (square - mean**2) / variance, 1)
-        rollout.follow_values(square_target**0.5)
-        mean *= size > 1  # or a lone advantage would always be 0
-        deviation = max(square - mean**2, 0) ** 0.5 + 1e-6 * float(policy.value_scale)
-        played = played._replace(advantages=(played.advantages - mean) / deviation)
+        for critic, targets in played.targets.items():
+            if (variance := variance_of(targets.values)) > 0:
+                name = f"{prefix}explained_variance" + f"/{critic}" * bool(critic)
+                self._means.add(name, 1 - variance_of(played.advantages[critic].values) / variance, 1)
+            estimator.follow(critic, targets.values)
+        lessons = (
+            played.decisions,
+            played.starts,
+            estimator.by_action(played.advantages, played.decisions.observations),
+            played.targets,
+        )
         entropy_weight = np.interp(share_left, (0, 1), (settings.final_entropy_weight, settings.entropy_weight))
         for _ in range(settings.epochs):
             for chosen in _minibatches(played, -(-size // settings.minibatch_size), bool(policy.memory), self.rng):
                 if len(chosen):
-                    optimizer.step(self._loss(policy, tree.take(played, chosen), entropy_weight, prefix), share_left)
+                    optimizer.step(self._loss(policy, tree.take(lessons, chosen), entropy_weight, prefix), share_left)
                 elif process_count() > 1:
                     optimizer.step(None, share_left)
         # Not earlier, as it changes the probabilities.
         policy.update_statistics(played.decisions.observations, played.decisions.actions, gather=gathered)
 
-    def _loss(self, policy: EntityPolicy, minibatch: Experience, entropy_weight: float, prefix: str) -> Tensor:
+    def _loss(self, policy: EntityPolicy, minibatch: _Lessons, entropy_weight: float, prefix: str) -> Tensor:
         decisions, starts, advantages, targets = minibatch
         memory: dict[str, Any] = {}
         if policy.memory:
             lengths = np.diff(starts.nonzero()[0], append=len(starts))
             memory = {"state": torch.from_numpy(decisions.states[starts]), "lengths": lengths}
         out, clip = policy(decisions.observations, decisions.actions, **memory), self.settings.clip
-        device, scale = out.value.device, float(policy.value_scale)
+        device = out.value.device
         # Each actor's ratio is clipped apart. That of a whole step would leave the range at once if there are many.
         scores = out.by_actor
         change = torch.cat([each.log_prob for each in scores.values()])
         change = change - to_tensor(np.concatenate([decisions.log_probs[name].values for name in scores]), device)
-        owners = np.concatenate([owners_of(each.offsets) for each in scores.values()])
         counted = torch.cat([each.counted for each in scores.values()])
-        ratio, advantage = change.exp(), counted * to_tensor(advantages[owners].astype(np.float32), device)
+        advantage = to_tensor(np.concatenate([advantages[name].values for name in scores]), device)
+        ratio, advantage = change.exp(), counted * advantage
         gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).sum()
         entropy, entries = out.entropy.sum(), counted.sum()
-        error = (out.value / scale - to_tensor((targets / scale).astype(np.float32), device)).square().mean()
+        error = sum(
+            _value_error(policy, critic, each, targets[critic].values) for critic, each in values_of(out).items()
+        )
         with torch.no_grad():
             sums = [entries, error, -gain, entropy, (ratio - 1 - change).sum(), ((ratio - 1).abs() > clip).sum()]
             count, value_loss, *totals = torch.stack(sums).tolist()
@@ -210,6 +224,13 @@ class PPO:
             self._means.add(prefix + name, total, count)
         loss: Tensor = self.settings.value_weight * error - (gain + entropy_weight * entropy) / max(count, 1)
         return loss
+
+
+def _value_error(policy: EntityPolicy, critic: str | None, values: Tensor, targets: Array) -> Tensor:
+    """The mean squared error, in the critic's own unit."""
+    scale = float(policy.scale_of(critic))
+    errors = values / scale - to_tensor((targets / scale).astype(np.float32), values.device)
+    return errors.square().sum() / max(len(errors), 1)
 
 
 def _minibatches(played: Experience, count: int, in_sequence: bool, rng: np.random.Generator) -> list[Array]:
@@ -224,9 +245,28 @@ def _minibatches(played: Experience, count: int, in_sequence: bool, rng: np.rand
     return [ranges(firsts[places == place], lengths[places == place]) for place in range(count)]
 
 
-def _check_rewards(rewards: Array) -> None:
-    if rewards.ndim > 1:
+def _checked(record: BatchRecord, spec: Spec) -> BatchRecord:
+    if (rewards := record.rewards).ndim > 1:
         raise SpecError(f"each reward has shape {rewards.shape[1:]}: PPO needs one number (sum them in a wrapper)")
     if not np.isfinite(rewards).all():
         slot = int(np.isfinite(rewards).argmin())
         raise SpecError(f"env {slot} gave the reward {rewards[slot]}: PPO needs finite rewards (mend the game)")
+    if spec.rewarded and not _add_up(record):
+        raise SpecError(
+            f"the rewards of {list(spec.rewarded)} are hidden or changed outside the game "
+            "(give an EntityVectorEnv or a BatchEnv, with no wrapper that does more than scale its rewards)"
+        )
+    return record
+
+
+def _add_up(record: BatchRecord) -> bool:
+    """Whether the rewards are the sums of their parts, in some unit."""
+    if (parts := record.entity_rewards) is None:
+        return False
+    owners = np.concatenate(
+        [np.arange(len(record.rewards)), *(owners_of(parts[name].offsets) for name in parts if name != GLOBAL)]
+    )
+    values = np.concatenate([parts[GLOBAL], *(parts[name].values for name in parts if name != GLOBAL)], dtype=float)
+    sums, sizes = np.bincount(owners, values), np.bincount(owners, abs(values))
+    unit = abs(record.rewards).sum(dtype=float) / (abs(sums).sum() or 1)
+    return bool((abs(record.rewards - unit * sums) <= 0.01 * unit * sizes).all())

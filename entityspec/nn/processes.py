@@ -52,6 +52,12 @@ def moments(values: Array) -> tuple[int, float, float]:
     return int(count), float(total / max(count, 1)), float(squares / max(count, 1))
 
 
+def variance_of(values: Array) -> float:
+    """The variance of the values of all processes."""
+    _, mean, square = moments(values)
+    return square - mean**2
+
+
 def average_gradients(weights: Sequence[Tensor]) -> None:
     """Unlike `DistributedDataParallel`, this lets a process have no loss at all in some steps."""
     if (count := process_count()) > 1:

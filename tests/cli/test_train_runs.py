@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ import pytest
 
 import entityspec as es
 from entityspec_envs.treasure_hunt import TreasureHunt
-from tests.nn.training_games import Hands
+from tests.nn.training_games import LOOPBACK, Hands, free_port
 
 pytest.importorskip("torch")
 
@@ -239,12 +238,6 @@ def saving(self):
 PPO.__iter__ = saving
 main(sys.argv[1:])
 """
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
 
 
 @pytest.mark.slow

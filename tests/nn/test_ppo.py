@@ -15,29 +15,14 @@ torch = pytest.importorskip("torch")
 
 from entityspec.env.driver import Driver  # noqa: E402
 from entityspec.nn import EntityPolicy, PPOSettings, train_ppo  # noqa: E402
+from entityspec.nn.advantages import chained_sums  # noqa: E402
 from entityspec.nn.ppo import PPO  # noqa: E402
-from entityspec.nn.rollouts import Rollout, chained_sums  # noqa: E402
 
 MODES = list(gym.vector.AutoresetMode)
 
 
 def weights_of(policy):
     return torch.nn.utils.parameters_to_vector(policy.parameters())
-
-
-@pytest.fixture
-def experiences(monkeypatch):
-    """Runs PPO without changing the policy, and gives what each of its updates had to learn from."""
-
-    def run(policy, envs, updates, **options):
-        found, finish = [], Rollout.finish
-        monkeypatch.setattr(Rollout, "finish", lambda *arguments: found.append(finish(*arguments)) or found[-1])
-        monkeypatch.setattr(EntityPolicy, "update_statistics", lambda *arguments, **keywords: None)
-        options = {"learning_rate": 0, "gamma": 0.9, "gae_lambda": 1, "novelty_weight": 0} | options
-        steps = updates * options["rollout_steps"] * envs.num_envs
-        return found, train_ppo(policy, envs, steps, settings=PPOSettings(**options), seed=0)
-
-    return run
 
 
 def trained_critic(spec, **options):
@@ -58,12 +43,14 @@ def test_targets_are_right_at_each_ending_in_each_mode(experiences, ending, mode
     third = 1 + 0.9 * values[3] * (ending is es.truncation)
     assert played.decisions.observations["global"][:, 0].tolist() == [0, 1, 2] * 3
     assert played.starts.tolist() == [True, False, False] * 3
-    np.testing.assert_allclose(played.targets, [1 + 0.9 * (1 + 0.45 * third), 1 + 0.45 * third, third] * 3, atol=1e-5)
+    np.testing.assert_allclose(
+        played.targets[None].values, [1 + 0.9 * (1 + 0.45 * third), 1 + 0.45 * third, third] * 3, atol=1e-5
+    )
     assert progress.returns == [3, 3, 3]
     expected = {"mean_length": 3, "info/score": 3, "final_info/score": 7, "illegal_actions": 0, "clip_share": 0}
     assert {name: progress.metrics[name] for name in expected} == expected
     assert progress.metrics["entropy"] == pytest.approx(np.log(2), abs=0.05)
-    explained = 1 - played.advantages.var() / played.targets.var()
+    explained = 1 - played.advantages[None].values.var() / played.targets[None].values.var()
     assert progress.metrics["explained_variance"] == pytest.approx(explained, abs=1e-5)
 
 
@@ -72,8 +59,8 @@ def test_a_decision_that_waits_for_its_outcome_is_learnt_from_in_the_next_update
     policy = trained_critic(envs.entity_spec)
     (first, second), _ = experiences(policy, envs, 2, rollout_steps=2)
     value = policy.value(envs.entity_spec.compile().encode({"unit": [()], "global": [1]})).item()
-    np.testing.assert_allclose(first.targets, [1 + 0.9 * value], atol=1e-5)
-    np.testing.assert_allclose(second.targets, [1.45, 1], atol=1e-5)
+    np.testing.assert_allclose(first.targets[None].values, [1 + 0.9 * value], atol=1e-5)
+    np.testing.assert_allclose(second.targets[None].values, [1.45, 1], atol=1e-5)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -81,7 +68,9 @@ def test_a_decision_lasts_until_its_players_next_turn(experiences, mode):
     envs = es.EntityVectorEnv(Turns, 1, autoreset_mode=mode)
     (played,), (progress,) = experiences(trained_critic(envs.entity_spec), envs, 1, rollout_steps=4)
     assert played.decisions.observations["global"][:, 0].tolist() == [0, 2, 1, 3]  # no view of one who sat out
-    np.testing.assert_allclose(played.targets, [11 + 0.9 * 1100, 1100, -111 - 0.9 * 1000, -1000], rtol=1e-6)
+    np.testing.assert_allclose(
+        played.targets[None].values, [11 + 0.9 * 1100, 1100, -111 - 0.9 * 1000, -1000], rtol=1e-6
+    )
     assert (progress.returns, progress.metrics["mean_length"]) == ([1111, -1111], 2)
 
 
@@ -106,7 +95,9 @@ def test_the_bonus_for_novelty_favours_rare_places_and_adds_up_to_nothing(experi
     _, places, visits = np.unique(plain.decisions.observations["rover"].values[:, :2], False, True, True, axis=0)
     surprise = -np.log(visits[places.ravel()])
     assert np.ptp(surprise) > 0
-    np.testing.assert_allclose(bonused.targets - plain.targets, 2 * (surprise - surprise.mean()), atol=1e-5)
+    np.testing.assert_allclose(
+        bonused.targets[None].values - plain.targets[None].values, 2 * (surprise - surprise.mean()), atol=1e-5
+    )
 
 
 def best_of_eight(count=32):

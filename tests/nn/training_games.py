@@ -1,8 +1,19 @@
-"""Tiny games whose right results are known, for the tests of the trainers."""
+"""Tiny games whose right results are known, and what else the tests of the trainers share."""
+
+import os
+import socket
+import sys
 
 import numpy as np
 
 import entityspec as es
+
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
 
 
 class Countdown(es.EntityEnv):
