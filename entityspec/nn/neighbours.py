@@ -142,41 +142,57 @@ class CellTable(nn.Module):
 
 
 class NeighbourLayer(nn.Module):
-    """Updates the `readers` by what is around them, and the globals by the readers.
+    """Updates the `readers` by what is around them.
 
-    Each pair gives a message from the two rows, their relation, and the vector of the row's entity and cell. A reader
-    gets their sum, in which near rows count for more, and their maximum, in which one row can stand out.
+    Each pair gives a message of `size` numbers from the two rows, their relation, and the vector of the row's entity
+    and cell. A reader gets their sum, in which near rows count for more, and their maximum, in which one can stand out.
     """
 
-    def __init__(self, readers: Sequence[str], sources: Sequence[str], relations: Relations, width: int) -> None:
+    def __init__(
+        self, readers: Sequence[str], sources: Sequence[str], relations: Relations, width: int, size: int
+    ) -> None:
         super().__init__()
-        self.readers, self.key, self.query = readers, nn.Linear(width, width, bias=False), nn.Linear(width, width)
-        self.tables = ByName("entity", ((name, CellTable(relations, width)) for name in sources))
-        self.relation = RelationWeights(relations, width)
-        self.output, self.from_globals = nn.Linear(2 * width, width), nn.Linear(width, width, bias=False)
-        self.to_globals = ByName("entity", ((name, Addition(width, width)) for name in readers if name != GLOBAL))
-        self.mlp, self.norm = feed_forward(width), nn.LayerNorm(width)
+        self.readers, self.key, self.query = readers, nn.Linear(width, size, bias=False), nn.Linear(width, size)
+        self.tables = ByName("entity", ((name, CellTable(relations, size)) for name in sources))
+        self.relation = RelationWeights(relations, size)
+        self.output, self.norm = nn.Linear(2 * size, width), nn.LayerNorm(width)
 
-    def forward(self, rows: Rows, batch: PackedBatch, around: Neighbourhood, visible: Rows) -> dict[str, Tensor]:
+    def forward(self, rows: Rows, batch: PackedBatch, around: Neighbourhood) -> dict[str, Tensor]:
         own, pairs = batch.stacked(rows, self.readers), around.pairs
         messages = self.relation(around.inputs.to(self.relation.weight.dtype))
-        messages += pairs.of_rows(self.key(batch.stacked(rows, around.sources)))
+        messages += pairs.of_rows(
+            self.key(own if self.readers == around.sources else batch.stacked(rows, around.sources))
+        )
         messages += pairs.of_readers(self.query(own))
         for table, cells in zip(self._tables(around.sources), around.cells, strict=True):
             messages += pairs.looked_up(table, cells)
         messages, count = messages.relu_(), own.shape[0]
         read = torch.cat([pairs.total(messages * around.weights, count), pairs.maximum(messages, count)], 1)
-        updated = {GLOBAL: rows[GLOBAL], **batch.unstacked(own + self.output(read.to(own.dtype)), self.readers)}
-        shared = self.from_globals(rows[GLOBAL])
-        for name, pool in self.to_globals.items():
-            active = only_visible({name: updated[name].relu()}, visible)[name]
-            updated[GLOBAL] = updated[GLOBAL] + pool(batch.maximum(name, active))
-            updated[name] = updated[name] + batch.for_rows(shared, name)
-        states = batch.stacked(updated, [*updated])
-        return {**rows, **batch.unstacked(self.norm(states + self.mlp(states)), [*updated])}
+        return {**rows, **batch.unstacked(self.norm(own + self.output(read.to(own.dtype))), self.readers)}
 
     def _tables(self, sources: Sequence[str]) -> list[Tensor]:
         """One for each shared category: the vectors of rows that differ in it, and then of those that match."""
         plain, *matching = torch.cat([self.tables[name].weight for name in sources], 1).unbind()
         firsts = [torch.cat([plain, plain + each]) for each in matching[:1]] or [plain]
         return firsts + [torch.cat([torch.zeros_like(each), each]) for each in matching[1:]]
+
+
+class Exchange(nn.Module):
+    """What follows the layers: the `readers` and the globals tell each other what they know, and go through an MLP."""
+
+    def __init__(self, readers: Sequence[str], width: int) -> None:
+        super().__init__()
+        self.to_globals = ByName("entity", ((name, Addition(width, width)) for name in readers if name != GLOBAL))
+        self.from_globals = nn.Linear(width, width, bias=False) if any(self.to_globals.items()) else None
+        self.mlp, self.norm = feed_forward(width), nn.LayerNorm(width)
+
+    def forward(self, rows: Rows, batch: PackedBatch, visible: Rows) -> dict[str, Tensor]:
+        updated = {GLOBAL: rows[GLOBAL]}
+        if self.from_globals:
+            shared = self.from_globals(rows[GLOBAL])
+            for name, pool in self.to_globals.items():
+                active = only_visible({name: rows[name].relu()}, visible)[name]
+                updated[GLOBAL] = updated[GLOBAL] + pool(batch.maximum(name, active))
+                updated[name] = rows[name] + batch.for_rows(shared, name)
+        states = batch.stacked(updated, [*updated])
+        return {**rows, **batch.unstacked(self.norm(states + self.mlp(states)), [*updated])}

@@ -15,7 +15,7 @@ from entityspec.nn.features import GridEmbedding
 from entityspec.nn.heads import Critic, Sight, actors_of, head_for
 from entityspec.nn.memory import Memory
 from entityspec.nn.named import Addition, ByName, Move
-from entityspec.nn.neighbours import NeighbourLayer, Search
+from entityspec.nn.neighbours import Exchange, NeighbourLayer, Search
 from entityspec.nn.options import Options
 from entityspec.nn.packed import PackedBatch, Rows, only_visible
 from entityspec.nn.positions import RADIUS, GroundReader, OffsetEmbedding, Positions, center_of, zero_for_nan
@@ -78,8 +78,10 @@ class EntityNetwork(nn.Module):
             self.search = Search(
                 options.neighbours, {name: layout.rows[name].max_count for name in self.sources}, min(axes, 2)
             )
-            for readers in [self.sources] * (options.layers - 1) + [self.readers]:
-                self.layers.append(NeighbourLayer(readers, self.sources, self.relations, width))
+            for _ in range(options.layers - 1):  # every row reads in these, so their messages are most of the work
+                self.layers.append(NeighbourLayer(self.sources, self.sources, self.relations, width, -(-width // 2)))
+            self.layers.append(NeighbourLayer(self.readers, self.sources, self.relations, width, width))
+            self.exchange = Exchange(self.readers, width)
         else:
             self.transformer = EntityTransformer(width, options.layers, heads=options.heads, axes=axes)
         self.conditions = ByName(
@@ -224,8 +226,8 @@ class EntityNetwork(nn.Module):
             assert isinstance(layer, NeighbourLayer)
             if around is None or around.readers != layer.readers:
                 around = self.search.find(batch, layer.readers, scene.sites, self.relations, scene.visible)
-            rows = layer(rows, batch, around, scene.visible)
-        return rows
+            rows = layer(rows, batch, around)
+        return self.exchange.forward(rows, batch, scene.visible)
 
     def _decide(
         self, batch: PackedBatch, rows: Rows, sites: Sites, noise: Rows | None, given: Rows | None

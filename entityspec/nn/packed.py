@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -205,11 +205,29 @@ def inverse(order: Tensor) -> Tensor:
 
 
 def maximum_by(owners: Tensor, rows: Tensor, size: int) -> Tensor:
-    """(size, width): the maximum of zero and of each owner's rows. `owners` is in ascending order."""
-    if rows.is_cpu and rows.requires_grad and not torch.compiler.is_compiling():  # its gradient is much quicker
-        starts = torch.searchsorted(owners, torch.arange(size, device=rows.device))
-        return nn.functional.embedding_bag(torch.arange(len(rows), device=rows.device), rows, starts, mode="max")
-    return rows.new_zeros((size, rows.shape[1])).scatter_reduce(0, owners[:, None].expand_as(rows), rows, "amax")
+    """(size, width): the maximum of each owner's rows, none of which is negative, or zeros if it has none."""
+    if rows.requires_grad and not torch.compiler.is_compiling():
+        return _Maximum.apply(owners, rows, size)  # type: ignore[no-any-return, no-untyped-call]
+    return _Maximum.forward(owners, rows, size)
+
+
+class _Maximum(torch.autograd.Function):
+    """`scatter_reduce` with "amax", whose own gradient takes three times as long on a CPU."""
+
+    @staticmethod
+    def forward(owners: Tensor, rows: Tensor, size: int) -> Tensor:
+        return rows.new_zeros((size, rows.shape[1])).scatter_reduce_(0, owners[:, None].expand_as(rows), rows, "amax")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[:2], output)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
+        owners, rows, largest = (each.detach() for each in ctx.saved_tensors)
+        is_largest = largest.index_select(0, owners).eq_(rows)
+        ties = torch.zeros_like(largest).index_add_(0, owners, is_largest).clamp_(min=1)
+        return None, (gradient / ties).index_select(0, owners).mul_(is_largest), None
 
 
 def only_visible(rows: Rows, visible: Rows) -> dict[str, Tensor]:
