@@ -38,6 +38,10 @@ class Estimator:
         self.policy, self.gamma, self.gae_lambda = policy, gamma, gae_lambda
         self._with_unit: set[str | None] = set()
 
+    @property
+    def has_met_rewards(self) -> bool:
+        return bool(self._with_unit) or bool(self.policy.value_scale != 1)
+
     def advantages(self, critic: str | None, values: Array, chains: Chains, bonuses: Array) -> Array:
         """An advantage for each item of `chains`. `bonuses` are further rewards, in units of the size of the values.
 

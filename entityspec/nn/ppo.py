@@ -1,11 +1,12 @@
 """Proximal policy optimisation, for an `EntityPolicy` on a vector env."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from attrs import frozen
+from attrs import fields_dict, frozen
 from gymnasium.vector import VectorEnv
 from torch import Tensor
 
@@ -28,6 +29,8 @@ from entityspec.spec.arrays import Array
 from entityspec.spec.checks import check_count
 from entityspec.spec.layout import GLOBAL
 from entityspec.spec.spec import Spec
+
+_STEPS_FOR_A_REWARD = 10_000  # a shorter run is only a trial
 
 _Lessons: TypeAlias = tuple[Decisions, Array, dict[str, Ragged], ByCritic]  # starts, advantages by action, targets
 
@@ -61,14 +64,7 @@ class PPOSettings:
             check_count(self.rollout_steps, "rollout_steps", 2**31)
         for name in ("minibatch_size", "epochs", "past_versions"):
             check_count(getattr(self, name), name, 2**31)
-        for name in (
-            "learning_rate",
-            "clip",
-            "entropy_weight",
-            "final_entropy_weight",
-            "novelty_weight",
-            "value_weight",
-        ):
+        for name in ("learning_rate", "clip", *(name for name in fields_dict(PPOSettings) if name.endswith("weight"))):
             check_number(getattr(self, name), name)
         for name in ("gamma", "gae_lambda", "past_share"):
             check_number(getattr(self, name), name, 1)
@@ -122,6 +118,8 @@ class PPO:
         for each in policy.values() if isinstance(policy, Mapping) else [policy]:
             if each.spec != self.driver.spec:
                 raise SpecError("the envs have another spec than the policy (train policy.for_spec(envs.entity_spec))")
+        if not driver.spec.actions:
+            raise SpecError("the spec has no actions, so there is nothing to learn (declare some with actions=)")
         self.seats = Seats(policy, opponents, self.driver, settings.past_share, self.rng)
         self.policies = self.seats.policies
         self._optimizers = [Optimizer(each, settings.learning_rate) for each in self.policies.values()]
@@ -169,6 +167,11 @@ class PPO:
                 seats.keep_past()
             self.steps += update_steps
             yield Progress(self.steps, episodes.take_returns(), self._means.take())
+        if self.steps >= _STEPS_FOR_A_REWARD and not all(each.has_met_rewards for each in self._estimators):
+            remedy = "give more steps, an easier game to start from, or a policy cloned from a script"
+            warnings.warn(
+                f"a policy had no reward but 0 in {self.steps:,} steps, so it learnt nothing ({remedy})", stacklevel=3
+            )
 
     def _learn(self, prefix: str, rollout: Rollout, estimator: Estimator, optimizer: Optimizer) -> None:
         settings, policy, share_left = self.settings, rollout.policy, 1 - self.steps / self.total
@@ -180,12 +183,8 @@ class PPO:
                 name = f"{prefix}explained_variance" + f"/{critic}" * bool(critic)
                 self._means.add(name, 1 - variance_of(played.advantages[critic].values) / variance, 1)
             estimator.follow(critic, targets.values)
-        lessons = (
-            played.decisions,
-            played.starts,
-            estimator.by_action(played.advantages, played.decisions.observations),
-            played.targets,
-        )
+        advantages = estimator.by_action(played.advantages, played.decisions.observations)
+        lessons = played.decisions, played.starts, advantages, played.targets
         entropy_weight = np.interp(share_left, (0, 1), (settings.final_entropy_weight, settings.entropy_weight))
         for _ in range(settings.epochs):
             for chosen in _minibatches(played, -(-size // settings.minibatch_size), bool(policy.memory), self.rng):

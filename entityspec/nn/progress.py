@@ -12,6 +12,8 @@ from entityspec.env.turns import SITS_OUT
 from entityspec.nn.processes import gathered
 from entityspec.spec.arrays import Array
 
+_MOST_INFOS = 200  # keys may be ids, of which there is no end
+
 
 class _StepsAndReturns(NamedTuple):
     steps: int
@@ -57,6 +59,7 @@ class Episodes:
     def __init__(self, size: int, means: Means) -> None:
         self._totals, self._lengths, self._means = np.zeros(size), np.zeros(size, np.int64), means
         self._returns: list[float] = []
+        self._paths: set[str] = set()
 
     def add(self, record: BatchRecord, learns: Array) -> None:
         ended = record.ended
@@ -81,8 +84,11 @@ class Episodes:
             elif isinstance(column, Mapping):
                 self._add_infos(f"{path}/{key}", column, chosen, learns)
             elif isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
-                values = column[present & chosen & learns]
-                self._means.add(f"{path}/{key}", values.sum(dtype=float), len(values))
+                if len(self._paths) < _MOST_INFOS:
+                    self._paths.add(f"{path}/{key}")
+                if f"{path}/{key}" in self._paths:
+                    values = column[present & chosen & learns]
+                    self._means.add(f"{path}/{key}", values.sum(dtype=float), len(values))
 
     def take_returns(self) -> list[float]:
         """The returns of the episodes that have ended in any process since the last call."""

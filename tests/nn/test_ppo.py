@@ -289,6 +289,22 @@ def test_a_run_that_is_broken_ten_times_learns_as_well():
     assert last_return(10) > last_return(0) - 0.03 > 0.85
 
 
+def test_a_run_without_any_reward_says_that_it_learnt_nothing(monkeypatch):
+    monkeypatch.setattr("entityspec.nn.ppo._STEPS_FOR_A_REWARD", 8)
+    envs = es.EntityVectorEnv(partial(Aim, reward=0), 1)
+    with pytest.warns(UserWarning, match="learnt nothing"):
+        train_ppo(EntityPolicy(envs.entity_spec), envs, 8)
+
+
+def test_infos_whose_keys_never_repeat_get_a_bounded_number_of_metrics():
+    class Chatty(Aim):
+        def act(self, actions):
+            return super().act(actions)._replace(info={f"unit {self.mark} {number}": 1 for number in range(50)})
+
+    history = train_ppo(EntityPolicy(Aim().entity_spec), es.EntityVectorEnv(Chatty, 1), 32, seed=0)
+    assert len({name for update in history for name in update.metrics if "info/" in name}) == 200
+
+
 def test_what_cannot_be_trained_is_refused():
     policy = EntityPolicy(best_of_eight().entity_spec)
     with pytest.raises(es.SpecError, match="make_vec"):
