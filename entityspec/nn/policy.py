@@ -24,7 +24,7 @@ from entityspec.nn.network import EntityNetwork, NetworkOutput
 from entityspec.nn.observed import Observed
 from entityspec.nn.options import Options
 from entityspec.nn.packed import PackedBatch, owners_of, pack, tensors_of, to_array, to_tensor
-from entityspec.nn.positions import Positions, center_of
+from entityspec.nn.positions import EVEN, Positions, center_of
 from entityspec.nn.scaling import Moments
 from entityspec.nn.summary import summary_of
 from entityspec.observer import Observer
@@ -256,7 +256,7 @@ class EntityPolicy(nn.Module):
         if not (positions and center):
             return None
         batch = pack(self.spec, observations, self.value_scale.device)
-        return to_array(center_of(batch, positions(batch, {}), center, has_gaps=True))
+        return to_array(center_of(batch, positions(batch, {}), center, has_gaps=True)) * EVEN
 
     def rescale_value(self, scale: float, name: str | None = None) -> None:
         """Say how large values are, or the `entity_values` of `name`, so that the critic can work with numbers near 1.

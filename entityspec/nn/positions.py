@@ -17,15 +17,16 @@ from entityspec.spec.positions import Coordinate, Ground
 
 RADIUS = 3  # how many cells to each side an actor tells apart
 SIDE = 2 * RADIUS + 1
+EVEN = math.sqrt(3)  # standard deviations from the middle of an evenly filled field to its edge
 
-_NEAR = 0.1, 0.3  # distances on the common scale
+_NEAR = 0.1, 0.3  # distances, where the whole field is 2 across
 _FARTHEST = 1e4  # the same
 
 Placed = Mapping[str, Sequence[Coordinate]]
 
 
 class Positions(Fitted):
-    """Gives (rows, axes) for each entity that is `placed`, scaled as numbers are, with NaN for what a row lacks.
+    """Gives (rows, axes) for each entity that is `placed`, with the field at about -1..1 and NaN for what is lacking.
 
     Offsets between rows are measured in cells. Where positions lie on a lattice, a cell is its step. Otherwise it is
     a small part of the field, and smaller in a crowd. So nothing depends on the game's units. `numbers` has the
@@ -39,7 +40,7 @@ class Positions(Fitted):
         along = [[each[axis] for each in placed.values() if axis < len(each)] for axis in range(axes)]
         self._bounds = np.array([(min(c.low for c in each), max(c.high for c in each)) for each in along]).T
         self._is_whole = np.array([all(coordinate.integer for coordinate in each) for each in along])
-        self.scaling = Scaling([Range(axis, *bounds) for axis, bounds in enumerate(self._bounds.T)])
+        self.scaling = Scaling([Range(axis, *bounds) for axis, bounds in enumerate(self._bounds.T)], deviations=EVEN)
         self.units, self.constants = ByName("entity", ((name, Affine()) for name in placed)), Constants()
         self.refresh()
 
@@ -63,7 +64,7 @@ class Positions(Fitted):
     def _cell(self, seen: Moments, reach: Array) -> Array:
         if self._declared_cell:
             return np.full(self.axes, self._declared_cell)
-        gaps, field = Moments(*self.numbers), reach * np.where(seen.varies, math.sqrt(12), 2)
+        gaps, field = Moments(*self.numbers), 2 * reach
         if field.max() < 10 * field.min():  # then the axes are taken to have the same unit
             field = np.full(self.axes, np.exp(np.log(field).mean()))
         coarse = field / max(16, 2 * gaps.mean[-1] ** (1 / max(self.axes, 2)))

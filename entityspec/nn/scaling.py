@@ -159,12 +159,13 @@ class Scaling(Fitted):
     """Scales the last axis of stored values to (value - middle) / reach, and damps outliers by asinh.
 
     `numbers` has each column's middle, its reach, whether those are fixed, and the `Moments` of what it has seen.
-    The first two come from the bounds, and then from the mean and standard deviation. Fixed columns are not damped.
+    The first two come from the bounds, and are then the mean and so many standard `deviations`.
+    Fixed columns are not damped.
     """
 
     is_damped: Tensor
 
-    def __init__(self, ranges: Sequence[Range], labelled: Collection[str] = ()) -> None:
+    def __init__(self, ranges: Sequence[Range], labelled: Collection[str] = (), deviations: float = 1) -> None:
         low, high, is_number = np.array([(each.low, each.high, each.is_number) for each in ranges]).reshape(-1, 3).T
         is_bounded = np.isfinite(low) & np.isfinite(high)
         low, high = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
@@ -172,6 +173,7 @@ class Scaling(Fitted):
         super().__init__(np.array([low / 2 + high / 2, reach, 1 - is_number, *Moments.of(np.empty((0, len(ranges))))]))
         self.names, self._units, self.affine = [each.name for each in ranges], units_of(ranges), Affine()
         self.labelled = labelled  # the features that have a column for each label
+        self.deviations = deviations
         self.register_load_state_dict_pre_hook(_from_first_release)  # type: ignore[no-untyped-call]
         self.refresh()
 
@@ -202,7 +204,7 @@ class Scaling(Fitted):
         free = numbers[2] == 0
         numbers[3:, free] = seen = Moments(*numbers[3:, free]).merged(new)
         numbers[0, free] = np.where(seen.size > 0, seen.mean, numbers[0, free])
-        numbers[1, free] = np.where(seen.varies, np.sqrt(seen.variance), numbers[1, free])
+        numbers[1, free] = np.where(seen.varies, self.deviations * np.sqrt(seen.variance), numbers[1, free])
         self.store(numbers)
 
     def inherit(self, old: Scaling, move: Move) -> None:
@@ -231,5 +233,5 @@ def _from_first_release(module: Scaling, state: dict[str, Tensor], prefix: str, 
         middle, reach, is_fixed, size = (to_array(state.pop(prefix + name)).astype(float) for name in names)
         ends = np.where(size > 0, [middle - 2 * reach, middle + 2 * reach], [[np.inf], [-np.inf]])
         state[f"{prefix}bits"] = as_bits(
-            [middle, reach, is_fixed, size, middle * (size > 0), reach**2 * (size > 0), *ends]
+            [middle, reach, is_fixed, size, middle * (size > 0), (reach / module.deviations) ** 2 * (size > 0), *ends]
         )

@@ -92,7 +92,7 @@ def test_positions_are_relative_whatever_their_units():
     raws = {"rover": [(12, 12)], "mine": [(12, 14)]}, {"rover": [(15, 11)], "mine": [(11, 17)]}, {"mine": [(14, 18)]}
     batch = batch_of(spec, *raws)
     mines = policy.network.positions(pack(spec, batch), {})["mine"].numpy()
-    assert (mines - policy.centers(batch)).tolist() == [[0.5, 0], [0.5, 0], [1, 0]]
+    assert np.allclose(mines - policy.centers(batch) / 3**0.5, [[0.5, 0], [0.5, 0], [1, 0]], atol=1e-6)
 
 
 def test_attention_sees_offsets_and_envs_of_any_lengths_apart():
