@@ -48,9 +48,9 @@ class PPOSettings:
     rollout_steps: int | None = None  # of each env between updates: by default 8, or 32 for a policy with memory
     minibatch_size: int = 256
     epochs: int = 2
-    learning_rate: float = 4e-3
-    gamma: float = 0.95
-    gae_lambda: float = 0.8
+    learning_rate: float = 5e-3
+    gamma: float = 0.96
+    gae_lambda: float = 0.85
     clip: float = 0.2
     entropy_weight: float = 0.05
     final_entropy_weight: float = 0

@@ -17,7 +17,7 @@ from entityspec import tree
 from entityspec.cli.commands import train
 from entityspec.nn import EntityPolicy, train_ppo
 
-ENVS = ["Minefield", "BestOfMany", "TreasureHunt", "Skirmish", "Outposts", "MultiSnakeBatch"]
+ENVS = ["Minefield", "BestOfMany", "TreasureHunt", "Skirmish", "Outposts", "Courier", "MultiSnakeBatch"]
 DEFAULTS = {option.name: option.default for option in train.params}
 EPISODES, FIRST_SEED = 500, 1_000_000
 
@@ -52,13 +52,13 @@ def scripted(envs, batch):
     return {name: [action[name] for action in each] for name in each[0]}
 
 
-def trained(name, seed):
+def trained(name, seed, steps):
     """The score of the policy's samples, and the CPU seconds of its training."""
     torch.manual_seed(seed)
     start = time.process_time()
     envs = gym.make_vec(f"entityspec_envs:{name}-v0", DEFAULTS["envs"])
     policy = EntityPolicy(envs.entity_spec)
-    train_ppo(policy, envs, DEFAULTS["steps"], seed=seed)
+    train_ppo(policy, envs, steps, seed=seed)
     seconds = time.process_time() - start
     with torch.no_grad():
         return f"{score(name, lambda envs, batch: policy(batch).actions)} in {seconds:.0f} s"
@@ -68,6 +68,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("envs", nargs="*", default=ENVS)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=DEFAULTS["steps"])
     options = parser.parse_args()
     torch.set_num_threads(1)
     print("| Env | Random | Scripted |", *(f"Seed {seed} |" for seed in options.seeds))
@@ -76,7 +77,7 @@ def main():
         random = score(name, lambda envs, batch: envs.action_space.sample())
         print(f"| {name} | {random} | {score(name, scripted)} |", end="", flush=True)
         for seed in options.seeds:
-            print(f" {trained(name, seed)} |", end="", flush=True)
+            print(f" {trained(name, seed, options.steps)} |", end="", flush=True)
         print()
 
 
