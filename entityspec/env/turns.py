@@ -4,11 +4,9 @@ A decision lasts from one of a player's turns to its next, or to the end. Its re
 multiply. Rewards from before the first turn go to the first decision, so that every reward counts once.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from attrs import frozen
 
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
@@ -54,17 +52,13 @@ def add_rewards(first: Any, second: Any) -> Any:
     return narrow if np.array_equal(narrow, wide) else wide
 
 
-@frozen
-class Folded:
+class Folded(NamedTuple):
     """Where a slot's latest decision is now over, with that decision's reward, discount and parts in float64."""
 
     closed: Array
     rewards: Array
     discounts: Array
     entity_rewards: Parts | None
-
-    def __iter__(self) -> Iterator[Array]:
-        return iter((self.closed, self.rewards, self.discounts))
 
 
 class Turns:

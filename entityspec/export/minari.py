@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from entityspec import env, tree
 from entityspec.env.context import ActionContext
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.env.fixed_actions import FixedActions
 from entityspec.env.ignored import mask_ignored
 from entityspec.errors import RecordingError, needs_extra, show
@@ -33,6 +34,7 @@ from entityspec.recording.reading.chunks import (
     json_text,
     schema_of,
 )
+from entityspec.recording.reading.entity_rewards import padded
 from entityspec.spec.arrays import Array, DType, Shape, absent_rows
 from entityspec.tree import KeyPath
 
@@ -111,6 +113,10 @@ class _Converter:
         if self._skipping:
             self._acting_key = self._infos.free_name("acting") if self._infos else "acting"
             self.note(f"infos[{self._acting_key!r}] marks which entries of {self._skipping} were not ignored")
+        self._rewards_key = self._infos.free_name(ENTITY_REWARDS) if self._infos else ENTITY_REWARDS
+        self._is_rewarded = bool(data.entity_spec and data.entity_spec.rewarded)
+        if self._is_rewarded:
+            self.note(f"infos[{self._rewards_key!r}] has each slot's reward for the step before, and the team's")
         if incomplete := int((~data.complete).sum()):
             self.note(f"{incomplete:,} incomplete episodes end with neither a termination nor a truncation")
 
@@ -165,6 +171,9 @@ class _Converter:
         if seed is None and episode.seed is not None:
             self.note("seeds that are no int64 are only in the JSON under 'entityspec' in an episode's metadata")
         infos = self._infos.of(episode) if self._infos else {}
+        if (parts := episode.entity_rewards) and (spec := self.data.entity_spec):
+            parts = padded(spec, parts, (len(episode),), 0)
+            infos[self._rewards_key] = {_hdf5_name(name): np.insert(part, 0, 0, axis=0) for name, part in parts.items()}
         return EpisodeBuffer(
             id=number,
             seed=seed,
@@ -204,8 +213,10 @@ class _Converter:
         return self._actions.pad(actions, context)
 
     def _note_losses(self, episode: Episode, terminations: NDArray[np.bool_]) -> None:
-        for name, dicts in (("entity ids", episode.ids), ("extras", episode.extras)):
-            if set(dicts.packed) != {EMPTY}:
+        kept = {ENTITY_REWARDS} if self._is_rewarded else set()
+        has_extras = set(episode.extras.packed) != {EMPTY} and any(each.keys() - kept for each in episode.extras)
+        for name, is_lost in (("entity ids", set(episode.ids.packed) != {EMPTY}), ("extras", has_extras)):
+            if is_lost:
                 self.note(f"{name} are left out, as Minari has no place for them")
         if (~terminations != episode.discounts.T).any():
             self.note("discounts are left out, as Minari has no place for them")

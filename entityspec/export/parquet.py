@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.ragged import Ragged, joint_rows, ranges
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.errors import needs_extra, show
 from entityspec.export.common import Export, Names, new_folder, require_episodes, source_notes
 from entityspec.export.origin import metadata_of
@@ -56,8 +57,8 @@ def export_parquet(
 ) -> Export:
     """Write the tables into the new folder `path`, a few megabytes at a time. `progress` gets the steps done.
 
-    The files are `episodes`, `steps`, `observations`, `infos`, `extras`, `entity_<name>` and `action_<name>`.
-    They join on `_episode`, `_step` and `_row`.
+    The files are `episodes`, `steps`, `observations`, `infos`, `extras`, `entity_<name>`, `action_<name>` and
+    `reward_<name>`. They join on `_episode`, `_step` and `_row`.
     """
     require_episodes(data)
     path, done = local_path(path), 0
@@ -114,7 +115,8 @@ class _Tables:
             self._add_entities(chunk)
         if infos:
             self._add_dicts("infos", chunk.state_keys, chunk.states("infos"))
-        self._add_dicts("extras", chunk.step_keys, chunk.steps("extras"))
+        elsewhere = chunk.steps(ENTITY_REWARDS) and ENTITY_REWARDS
+        self._add_dicts("extras", chunk.step_keys, chunk.steps("extras"), elsewhere)
 
     def _add_episodes(self, chunk: Chunk) -> None:
         view, starts = self.data[chunk.begun], list(chunk.starts())
@@ -142,6 +144,11 @@ class _Tables:
         terminated, truncated = chunk.endings()
         arrays = {"reward": chunk.steps("rewards"), "discount": chunk.steps("discounts")}
         arrays |= {"terminated": terminated, "truncated": truncated}
+        for name, part in (chunk.steps(ENTITY_REWARDS) or {}).items():
+            if name == GLOBAL:
+                arrays["team_reward"] = part
+            else:
+                self.write(f"reward_{name}", _row_keys(chunk.step_keys, part), {("reward",): from_batch(part.values)})
         columns: Columns = {(name,): from_batch(array) for name, array in arrays.items()}
         if not chunk.declared:
             counted = pa.array(np.arange(len(chunk)), mask=chunk.sat_out)
@@ -233,8 +240,10 @@ class _Tables:
         sources = (firsts[which] - rows.offsets[:-1]).repeat(rows.lengths) + np.arange(len(rows.values))
         return flat.take(pa.array(sources, mask=None if known.all() else ~known.repeat(rows.lengths)))
 
-    def _add_dicts(self, name: str, keys: Keys, infos: Infos) -> None:
+    def _add_dicts(self, name: str, keys: Keys, infos: Infos, left_out: str | None = None) -> None:
         dicts, which = distinct(infos)
+        for each in dicts if left_out else ():
+            each.pop(left_out, None)
         filled = np.array([each != {} for each in dicts])[which]
         if filled.any():
             columns = {path: column.take(which[filled]) for path, column in self._dict_columns(name, dicts).items()}

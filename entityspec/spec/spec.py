@@ -152,7 +152,8 @@ class Spec:
 
     def __str__(self) -> str:
         placement = self.placement()
-        return "\n".join([describe(self.layout), *(placement.describe() if self.position or placement.grids else ())])
+        lines = [describe(self.layout), *(placement.describe() if self.position or placement.grids else ())]
+        return "\n".join([*lines, *(f"reward for each {name}" for name in self.rewarded)])
 
     def __repr__(self) -> str:
         globals = f", globals={list(self.globals)!r}" if self.globals else ""

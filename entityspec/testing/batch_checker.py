@@ -263,6 +263,7 @@ def _result_of(envs: BatchEnv, was_reset: bool = False) -> Result:
         return result
     result |= {"reward": record.rewards, "discount": record.discounts, "info": states.each_info}
     result |= {"terminated": record.terminated, "truncated": record.truncated}
+    result |= {f"entity_rewards[{name!r}]": part for name, part in (record.entity_rewards or {}).items()}
     return result | {"final step": [*map(finals.get, states.numbers)]}
 
 

@@ -13,13 +13,14 @@ from entityspec.recording import Dataset
 
 
 class StepResult(NamedTuple):
-    """What `step` returned; or `reset`, with a reward of 0. `ids` and `acting` are from an entity env's record."""
+    """What `step` returned; or `reset`, with a reward of 0. The last three are from an entity env's record."""
 
     observation: Any
     reward: Any
     terminated: object
     truncated: object
     info: Any
+    entity_rewards: object = None
     ids: object = None
     acting: Any = True
 

@@ -106,15 +106,15 @@ class Trial:
 
     def _reset(self, env: Env, seed: int | None) -> StepResult:
         observation, info = env.reset(seed=seed, options=copy.deepcopy(self.setup.options))
-        return StepResult(observation, 0.0, False, False, info, *self._ids_and_acting(env))
+        return StepResult(observation, 0.0, False, False, info, *self._from_record(env))
 
     def _step(self, env: Env, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = env.step(tree.copy(action, deep=True))  # envs clip in place
-        return StepResult(observation, reward, terminated, truncated, info, *self._ids_and_acting(env))
+        return StepResult(observation, reward, terminated, truncated, info, *self._from_record(env))
 
-    def _ids_and_acting(self, env: Env) -> tuple[Any, ...]:
+    def _from_record(self, env: Env) -> tuple[Any, ...]:
         last = game.last_record if isinstance(game := env.unwrapped, EntityEnv) else None
-        return () if last is None else (last.ids if self._is_on("ids") else None, last.acting)
+        return () if last is None else (last.entity_rewards, last.ids if self._is_on("ids") else None, last.acting)
 
     def _play(self, env: Env) -> Iterator[StepResult]:
         yield self._reset(env, self.seed)

@@ -4,6 +4,7 @@ Unit `i` earns `i` times its choice, and the team 0.5. The oldest unit dies in e
 second. The rows are shown in a new order at each step. The game ends after `length` steps.
 """
 
+import gymnasium as gym
 import numpy as np
 
 import entityspec as es
@@ -103,3 +104,24 @@ def listed(parts, index=...):
 
 def total(parts):
     return sum(parts["unit"]) + parts["global"]
+
+
+def play(env, steps):
+    """Let every unit choose 2, whatever the kind and form of the env. Yields None, and then each action."""
+    observation, _ = env.reset(seed=0)
+    yield None
+    for _ in range(steps):
+        if isinstance(env.action_space, gym.spaces.MultiDiscrete | gym.spaces.Box):
+            action = np.full(env.action_space.shape, 2)
+        elif isinstance(env.unwrapped, es.MultiPlayerEnv):
+            action = {player: work_hard(own) for player, own in observation.items()}
+        else:
+            action = work_hard(observation)
+        observation, *_ = env.step(action)
+        yield action
+
+
+def recorded(env, path, steps, **options):
+    with es.record(env, path, **options) as recorder:
+        list(play(recorder, steps))
+    return es.open_dataset(path)

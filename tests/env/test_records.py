@@ -89,7 +89,7 @@ def test_turns_fold_into_the_steps_that_one_player_has(mode):
     driver, turns, folded = Driver(es.EntityVectorEnv(Nim, 1, autoreset_mode=mode)), Turns(), [[], []]
     assert driver.reset(0).acting.tolist() == [True, False]
     for _ in range(11):
-        closed, rewards, discounts = turns.fold(driver.step({"take": np.zeros(2, int)}))
+        closed, rewards, discounts, _ = turns.fold(driver.step({"take": np.zeros(2, int)}))
         for seat in closed.nonzero()[0]:
             folded[seat].append((rewards[seat], discounts[seat]))
     for seat, player in enumerate(["first", "second"]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from entityspec.cli.viewer.description import has_tags, plain_choices
 from entityspec.encoding.ragged import Ragged, offsets_of
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.env.turns import GAME_STEPS
 from entityspec.recording import Dataset
 from entityspec.recording.reading.chunks import Chunk, distinct, dotted, json_text, plain, rows_of
@@ -79,10 +80,15 @@ class ColumnReader:
             actions = [{"values": chunk.actions - self._choices.start, "probabilities": probabilities}]
         values = concatenate(map(_take_value, extras))
         spans = np.array([each.pop(GAME_STEPS) if _is_span(each.get(GAME_STEPS)) else 1 for each in extras])
+        parts = chunk.steps(ENTITY_REWARDS) if self._spec else None
+        for each in extras if parts else ():
+            each.pop(ENTITY_REWARDS, None)
         return {
             "actions": tuple(actions),
             "otherActions": () if actions else self._leaves(chunk.actions, "action"),
             "rewards": chunk.steps("rewards"),
+            "entityRewards": tuple((parts[rows.name],) if rows.name in parts else () for rows in self._rows if parts),
+            "teamRewards": (parts[GLOBAL],) if parts else (),
             "values": values[which],
             "spans": spans[which],
             "satOut": chunk.sat_out,

@@ -101,6 +101,9 @@ def _needed(found: Mapping[str, Source], schema: Schema, infos: bool) -> dict[st
             remedy = "it may have no rows" if found.keys() <= set(names) else suggest(name, found.keys() - names)
             raise RecordingError(f"there is no table {show(name)} (add it; {remedy})")
         sources[name] = source
+    for name in spec.rewarded if spec else ():
+        source = found.get(table := f"reward_{name}") or found.get(file_stem(table))
+        sources |= {table: source} if source else {}
     return sources | {name: found[name] for name in ("episodes", "extras", *["infos"] * infos) if name in found}
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from entityspec.encoding.encoder import Batch
-from entityspec.encoding.ragged import Ragged, joint_rows
+from entityspec.encoding.ragged import Ragged, joint_rows, offsets_of
 from entityspec.env.context import ActionContext
 from entityspec.errors import ActionError, show
 from entityspec.export.from_parquet.columns import NOWHERE, as_numbers, as_positions, nulls_in
 from entityspec.export.from_parquet.features import encode_features
 from entityspec.export.from_parquet.part import Part, Problems
-from entityspec.export.from_parquet.rows import EntityRows, Pointers, Timeline
+from entityspec.export.from_parquet.rows import EntityRows, Pointers, Timeline, numbers_in
 from entityspec.export.tables import Mark
 from entityspec.recording.writing.whole_episodes import Dicts
 from entityspec.spec import Spec
@@ -146,17 +146,21 @@ class EntityBatches:
         if not action.actors:
             steps = np.arange(len(self._timeline.steps))
             return self._timeline.steps, steps, steps
-        part, steps = self._timeline.locate(self._parts[f"action_{action.name}"], False)
+        return self._of_rows(f"action_{action.name}", action.actors, context.actor_offsets(action))
+
+    def _of_rows(self, table: str, entities: tuple[str, ...], offsets: Array) -> tuple[Part, Array, Array]:
+        """`_entries` for a table that has at most a row for each row of these entities, at each step."""
+        part, steps = self._timeline.locate(self._parts[table], False)
         number, id = part.find(Mark("_row")), part.find(Mark("_id"))
         if number is None and id is None:
-            if self._layout.max_count(action.actors) != 1:
+            if self._layout.max_count(entities) != 1:
                 part.require(Mark("_row"), remedy="give each actor's _id, or its _row")
             number = pa.array(np.zeros(len(part), np.int64))
         states = self._timeline.before[steps]
-        actors = Pointers(self.entities, action.actors, states, part.find(Mark("_entity")), number, id)
+        actors = Pointers(self.entities, entities, states, part.find(Mark("_entity")), number, id)
         self._problems.add("an actor that is not there", part, is_lost := actors.positions < 0, actors.why_lost)
-        places = context.actor_offsets(action)[steps] + actors.positions
-        for which, name in enumerate(action.actors[:-1]):
+        places = offsets[steps] + actors.positions
+        for which, name in enumerate(entities[:-1]):
             places += np.where(actors.kinds > which, self.entities[name].counts[states], 0)
         part, steps, places = part.take(~is_lost), steps[~is_lost], places[~is_lost]
         self._problems.add("a repeated key", part, np.bincount(places)[places] > 1)
@@ -201,6 +205,17 @@ class EntityBatches:
         self._problems.add(f"{action.name} points at nothing", part, found.is_given & (positions < 0), found.why_lost)
         numbers = positions + np.array([*action.targets.values()])[kinds]
         return numbers.clip(0, action.size - 1), found.is_given
+
+    def rewards(self, name: str) -> Ragged:
+        """Of an entity's rows at each step. A row that the table lacks, if there is one, has earned 0."""
+        offsets = offsets_of(self.entities[name].counts[self._timeline.before])
+        if f"reward_{name}" not in self._parts:
+            return Ragged.unchecked(np.zeros(offsets[-1], np.float32), offsets)
+        part, _, places = self._of_rows(f"reward_{name}", (name,), offsets)
+        given = numbers_in("reward", part, self._problems, ())
+        values = np.zeros(offsets[-1], given.dtype)
+        values[places] = given
+        return Ragged.unchecked(values, offsets)
 
     def end_empty(self) -> Array:
         """For each episode, whether its last step leads from some rows to none at all."""

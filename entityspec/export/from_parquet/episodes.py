@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.entity_rewards import ENTITY_REWARDS, unstacked
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import show
-from entityspec.export.from_parquet.columns import as_integers, as_numbers, as_rows, distinct_rows, nulls_in, shape_of
+from entityspec.export.from_parquet.columns import as_integers, as_numbers, as_rows, distinct_rows, nulls_in
 from entityspec.export.from_parquet.entities import EntityBatches, has_globals
 from entityspec.export.from_parquet.part import Part, Problems
-from entityspec.export.from_parquet.rows import Timeline
+from entityspec.export.from_parquet.rows import Timeline, numbers_in
 from entityspec.export.from_parquet.sources import Source
 from entityspec.export.tables import IS_NONE, OTHER, Mark
 from entityspec.recording.format.array_columns import ArrayColumn
@@ -24,6 +25,7 @@ from entityspec.recording.format.spaces import inspect_snapshots
 from entityspec.recording.format.values import ABSENT, Unstorable
 from entityspec.recording.writing.whole_episodes import Dicts, Episodes
 from entityspec.spec.arrays import Array, absent_rows, nearest_to_zero
+from entityspec.spec.layout import GLOBAL
 from entityspec.tree import KeyPath, difference
 
 _ENDINGS = "terminated", "truncated"
@@ -58,6 +60,10 @@ def episodes_in(parts: Mapping[str, Part], schema: Schema, problems: Problems) -
         # Logs tend to stop at the last action. No rows would read as an empty world, from which values are learnt.
         kind = "a last step that is not terminated, with no rows after it (add the final observation, or `length`)"
         problems.add(kind, steps, timeline.lengths.cumsum()[entities.end_empty() & ~terminated] - 1)
+    is_rewarded = entities and entities.spec.rewarded
+    rewards = numbers_in("reward", steps, problems, () if is_rewarded else None)
+    if entities and is_rewarded:
+        extras = _with_entity_rewards(extras, entities, rewards, steps, problems)
     return Episodes(
         timeline.lengths,
         terminated,
@@ -67,10 +73,25 @@ def episodes_in(parts: Mapping[str, Part], schema: Schema, problems: Problems) -
         infos,
         entities.ids() if entities else None,
         actions,
-        _numbers("reward", steps, problems),
-        None if steps.find("discount") is None else _numbers("discount", steps, problems),
+        rewards,
+        None if steps.find("discount") is None else numbers_in("discount", steps, problems),
         extras,
     )
+
+
+def _with_entity_rewards(
+    extras: Dicts | None, entities: EntityBatches, rewards: Array, steps: Part, problems: Problems
+) -> Dicts:
+    """Without a column for it, the team's reward is what the rows leave of the whole."""
+    parts: dict[str, Any] = {name: entities.rewards(name) for name in entities.spec.rewarded}
+    numbers = np.arange(len(steps))
+    if steps.find("team_reward") is None:
+        sums = (np.bincount(numbers.repeat(each.lengths), each.values, len(steps)) for each in parts.values())
+        parts[GLOBAL] = rewards - sum(sums)
+    else:
+        parts[GLOBAL] = numbers_in("team_reward", steps, problems, ())
+    others = [extras.different[number] for number in extras.which] if extras else [{}] * len(steps)
+    return Dicts([{**own, ENTITY_REWARDS: each} for own, each in zip(others, unstacked(parts), strict=True)], numbers)
 
 
 def _marks(dicts: Dicts | None, count: int) -> Array:
@@ -99,19 +120,6 @@ def _same(first: object, second: object) -> bool:
     return type(first) is type(second) and (
         first == second if type(first) in (str, int) else not difference(first, second)
     )
-
-
-def _numbers(name: str, part: Part, problems: Problems) -> Array:
-    column = part.require(name)
-    shape = shape_of(column)
-    if (values := as_numbers(column, shape)) is None or np.ma.is_masked(values):
-        is_bad = [
-            (one := as_numbers(column[row : row + 1], shape)) is None or np.ma.is_masked(one)
-            for row in range(len(part))
-        ]
-        problems.add(f"{name} is no number", part, is_bad, lambda row: show(column[row].as_py()))
-        return np.zeros((len(part), *shape))
-    return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
 def _flags(name: str, part: Part, problems: Problems) -> Array:

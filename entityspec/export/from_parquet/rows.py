@@ -13,10 +13,19 @@ import pyarrow.compute as pc
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.errors import show
 from entityspec.export.arrow import Column
-from entityspec.export.from_parquet.columns import NOWHERE, as_integers, as_names, as_positions, as_texts, nulls_in
+from entityspec.export.from_parquet.columns import (
+    NOWHERE,
+    as_integers,
+    as_names,
+    as_numbers,
+    as_positions,
+    as_texts,
+    nulls_in,
+    shape_of,
+)
 from entityspec.export.from_parquet.part import Part, Problems
 from entityspec.export.tables import Mark
-from entityspec.spec.arrays import Array
+from entityspec.spec.arrays import Array, Shape
 from entityspec.spec.categories import Categories
 
 
@@ -47,6 +56,20 @@ def whole_numbers(part: Part, name: str, problems: Problems) -> tuple[Part, Arra
     numbers = as_integers(part.require(Mark(name)))
     problems.add(f"{name} is no whole number", part, lacking := np.ma.getmaskarray(numbers))
     return part.take(~lacking), np.ma.getdata(numbers)[~lacking]
+
+
+def numbers_in(name: str, part: Part, problems: Problems, shape: Shape | None = None) -> Array:
+    """A column of floats, of any one shape by default."""
+    column = part.require(name)
+    shape = shape_of(column) if shape is None else shape
+    if (values := as_numbers(column, shape)) is None or np.ma.is_masked(values):
+        is_bad = [
+            (one := as_numbers(column[row : row + 1], shape)) is None or np.ma.is_masked(one)
+            for row in range(len(part))
+        ]
+        problems.add(f"{name} is no number", part, is_bad, lambda row: show(column[row].as_py()))
+        return np.zeros((len(part), *shape))
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
 class Timeline:

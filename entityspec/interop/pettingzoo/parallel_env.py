@@ -31,6 +31,7 @@ class ParallelEntityEnv(ParallelEnv):  # type: ignore[misc]
     Its mask is then `info["action_mask"]`.
 
     Each agent that acted gets the env's reward, or `split_reward(reward, entity, id)` where that is given.
+    If the spec has `rewarded` entities, a row gets the team's reward plus its own, and "global" gets the sum of all.
     Which agents will appear is up to the game, so `possible_agents` exists only if it is given.
 
     For a `MultiPlayerEnv` each player is one agent, with its own reward. It observes its padded view and its mask

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from entityspec.env import flat_observation_space, observation_space
 from entityspec.env.context import ActionContext
 from entityspec.env.makers import Env
+from entityspec.env.record import Parts
 from entityspec.errors import ActionError, SpecError, show, suggest
 from entityspec.interop.pettingzoo.agent_type import AgentType
 from entityspec.spec import Spec
@@ -82,14 +83,17 @@ class RowAgents:
         return self._views(self.agents, info)
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
-        acted = self.agents
+        acted, rows = self.agents, self._rows
         self._check_agents(actions)
         rewards, terminated, truncated, info = self._advance(actions)
         self.agents = [] if terminated or truncated else list(self._rows)
         totals = dict.fromkeys(acted, 0.0)
-        for reward in rewards:
+        for number, (reward, parts) in enumerate(rewards):
             for agent in acted:
-                totals[agent] += self._reward_of(reward, agent)
+                entity = self._known[agent][0].entity
+                totals[agent] += self._reward_of(float(parts[GLOBAL]) if parts and entity else reward, agent)
+                if parts and entity in parts and not number:  # in later steps its row is gone
+                    totals[agent] += float(parts[entity][rows[agent]])
         totals |= {agent: 0.0 for agent in self.agents if agent not in totals}
         terminations = {agent: bool(terminated) or agent not in self._rows for agent in totals}
         truncations = {agent: bool(truncated) and agent in self._rows for agent in totals}
@@ -110,11 +114,17 @@ class RowAgents:
         for _ in range(MAX_STEPS_WITHOUT_AGENTS):
             self._observation, reward, terminated, truncated, info = self.env.step(self._joint_action(actions))
             self.agents = []  # should the game's ids be refused, only a reset can go on
-            rewards.append(reward)
+            rewards.append((reward, self._parts_of(reward) if self.entity_spec.rewarded else None))
             self._find_agents()
             if self._rows or terminated or truncated:
                 return rewards, terminated, truncated, info
         raise SpecError(f"no agent for {MAX_STEPS_WITHOUT_AGENTS:,} steps (end the episode when none will come)")
+
+    def _parts_of(self, reward: Any) -> Parts:
+        record = self.env.get_wrapper_attr("last_record")
+        if reward != float(record.reward):
+            raise SpecError("a wrapper changed the reward, and not whose it is (put it around ParallelEntityEnv)")
+        return record.entity_rewards  # type: ignore[no-any-return]
 
     def _joint_action(self, actions: Mapping[str, Any]) -> dict[str, Any]:
         """From each agent's action to the env's, which has a value for each row of its actors, type by type."""

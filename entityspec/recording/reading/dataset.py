@@ -262,7 +262,8 @@ class Dataset(Sampler, Sequence[Episode]):
             return self
         _, first_seen, slots = np.unique(self._episodes, return_index=True, return_inverse=True)
         each_once = self[first_seen]
-        memory = MemorySteps.load(each_once._stream(STORED_FIELDS), each_once.lengths, slots, mmap)
+        parts = each_once._stream(STORED_FIELDS + self._sources.entity_fields)
+        memory = MemorySteps.load(parts, each_once.lengths, slots, mmap)
         return Dataset(self._sources, self._episodes, memory)
 
     def save(

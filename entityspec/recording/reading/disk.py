@@ -8,6 +8,7 @@ import numpy as np
 
 from entityspec import tree
 from entityspec.encoding.ragged import Ragged
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.errors import RecordingError
 from entityspec.recording.format.pages import PAGE_BYTES
 from entityspec.recording.format.steps import UNEVEN_REWARDS
@@ -65,7 +66,7 @@ def widened(batch: tree.Tree, dtypes: DTypes, field: str) -> tree.Tree:
         return batch
 
     def widen(path: tree.KeyPath, leaf: Array | Ragged) -> Array | Ragged:
-        if (dtype := dtypes.get((field, *path))) is None:
+        if (dtype := dtypes.get(("rewards",) if field == ENTITY_REWARDS else (field, *path))) is None:
             return leaf
         values = leaf.values if isinstance(leaf, Ragged) else leaf
         values = values.astype(tree.common_dtype([values, np.empty(0, dtype)]), copy=False)

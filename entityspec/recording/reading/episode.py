@@ -93,6 +93,16 @@ class Episode:
         return self._read("rewards")  # type: ignore[no-any-return]
 
     @_lazy
+    def entity_rewards(self) -> dict[str, RecordedBatch] | None:
+        """For each `rewarded` entity, a `Ragged` with the rewards of the rows at each step. "global" is the team's."""
+        return self._read("entity_rewards")  # type: ignore[no-any-return]
+
+    @_lazy
+    def following_rows(self) -> dict[str, RecordedBatch] | None:
+        """For each of those rows, its row in the next observation, or -1 if it has ended."""
+        return self._read("following_rows")  # type: ignore[no-any-return]
+
+    @_lazy
     def discounts(self) -> Array:
         """The T discounts. Where the env gave none, they are 1, and 0 at a termination."""
         return self._read("discounts")  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from entityspec import tree
 from entityspec.encoding.ragged import Ragged, offsets_of, ranges
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.index import MAX_STEPS
-from entityspec.recording.reading import draws
+from entityspec.recording.reading import draws, entity_rewards
 from entityspec.recording.reading.catalog import Positions
 from entityspec.recording.reading.disk import Request
 from entityspec.recording.reading.infos import Infos
@@ -95,7 +95,8 @@ class Sampler(Steps):
 
         - `padded`: entity rows and their actions come in fixed shapes.
         - `n_step`, `gamma`: a transition spans up to `n_step` steps of its episode. `rewards` is their discounted
-          sum, and `rewards + discounts * value(next_observations)` is the n-step target.
+          sum, and `rewards + discounts * value(next_observations)` is the n-step target. Each row's `entity_rewards`
+          are summed in the same way, for as long as it lives.
         - `offsets`: both observations become stacks of those at these distances, such as `[-3, -2, -1, 0]`. Past
           the ends of the episode, its first or last observation is repeated.
 
@@ -135,9 +136,11 @@ class Sampler(Steps):
             episodes, drawn = self._draw_whole_windows(count, offsets.min(), offsets.max(), rng)
         wanted, episodes = drawn[:, None] + offsets, episodes[:, None]
         steps = wanted.clip(0, self._last_steps[0][episodes]) if partial else wanted
-        fields, valid = self._gather(Request(_ALL_FIELDS, episodes, steps)), steps == wanted
+        fields = self._gather(Request(_ALL_FIELDS + self._sources.entity_fields, episodes, steps))
+        valid = steps == wanted
         if partial:
             fields["rewards"][~valid] = 0
+            entity_rewards.clear(fields.get("entity_rewards", {}), ~valid)
         _, terminal_steps, truncated_steps = self._last_steps
         batch = Transitions(
             **fields,
@@ -298,6 +301,8 @@ class Sampler(Steps):
             steps,
             positions,
         )
+        if self._sources.entity_fields:
+            batch = evolve(batch, **self._entity_sums(episodes, steps, ends, options.gamma))
         return self._padded(batch, options.stack_shape(len(steps))) if options.padded else batch
 
     def _gather_spans(self, episodes: Positions, steps: Positions, ends: Positions, options: SampleOptions) -> Columns:
@@ -328,6 +333,15 @@ class Sampler(Steps):
         rewards, discounts = draws.n_step_sums(paid["rewards"], paid["discounts"], counts, gamma)
         return {"rewards": rewards, "discounts": discounts}
 
+    def _entity_sums(self, episodes: Positions, steps: Positions, ends: Positions, gamma: float) -> Columns:
+        names, weights = (*self._sources.entity_fields, "discounts"), np.ones(len(steps))
+        sums = latest = self._gather(Request(names, episodes, steps))
+        for distance in range(1, (ends - steps).max(initial=0) + 1):
+            weights *= gamma * latest["discounts"]
+            latest = self._gather(Request(names, episodes, np.minimum(steps + distance, ends)))
+            entity_rewards.add_later(sums, latest, weights, steps + distance <= ends)
+        return {name: sums[name] for name in self._sources.entity_fields}
+
     def _padded(self, batch: Transitions, shape: Shape) -> Transitions:
         """The batch in fixed shapes. Its observations have the leading axes `shape`."""
 
@@ -336,6 +350,10 @@ class Sampler(Steps):
                 return function(self._sources.whole_schema, leaves)
             padded = function(self._sources.whole_schema, _reshaped(leaves, len(shape), (shape[0] * shape[1],)))
             return _reshaped(padded, 1, shape)
+
+        def pad_by_entity(columns: tree.Tree, fill: int) -> tree.Tree:
+            spec = self._sources.whole_schema.spec
+            return columns and spec and entity_rewards.padded(spec, columns, batch.steps.shape, fill)
 
         acted_on = batch.observations
         is_stacked = shape != batch.steps.shape  # and a stack need not hold the state that was acted on
@@ -346,6 +364,8 @@ class Sampler(Steps):
             observations=pad(pad_observations, batch.observations, shape),
             actions=pad(partial(pad_actions, observations=acted_on), batch.actions, batch.steps.shape),
             next_observations=pad(pad_observations, batch.next_observations, shape),
+            entity_rewards=pad_by_entity(batch.entity_rewards, 0),
+            following_rows=pad_by_entity(batch.following_rows, -1),
         )
 
 

@@ -15,9 +15,11 @@ from entityspec import env, tree
 from entityspec.encoding.ragged import offsets_of, ranges
 from entityspec.env.context import ActionContext
 from entityspec.env.conversion import Conversion
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.errors import EntitySpecError, RecordingError, SpecError, show
 from entityspec.recording.format.description import Schema
 from entityspec.recording.format.frames import ReadFailure
+from entityspec.recording.reading import entity_rewards
 from entityspec.recording.reading.blocks import Block
 from entityspec.recording.reading.catalog import Catalog, Keys, Positions
 from entityspec.recording.reading.converted_dicts import converted_extras, converted_ids
@@ -73,6 +75,9 @@ class Source:
 
     def read_episode(self, episode: int, name: str) -> tree.Tree:
         """One field of an episode, as a new batch."""
+        if name in entity_rewards.FIELDS:
+            steps = np.arange(self.catalog.lengths.item(episode))
+            return self._by_entity(name, lambda source, field: source.read_episode(episode, field), steps)
         if self.conversion is None:
             return self.catalog.read_episode(episode, name, self.keys)
         steps = np.arange(self.catalog.lengths.item(episode))
@@ -80,9 +85,24 @@ class Source:
 
     def read_block(self, block: Block, name: str) -> tree.Tree:
         """One field of a block of this catalog."""
+        if name in entity_rewards.FIELDS:
+            return self._by_entity(name, lambda source, field: source.read_block(block, field), _states_left(block))
         if self.conversion is None:
             return block.unpack(name, self.keys)
-        return self._convert(name, block.__getitem__, ranges(offsets_of(block.steps + 1)[:-1], block.steps))
+        return self._convert(name, block.__getitem__, _states_left(block))
+
+    def _by_entity(self, name: str, read: Callable[[Source, str], tree.Tree], before: Positions) -> tree.Tree:
+        """One of the fields that follow from the stored ones if the spec has `rewarded`, or else None."""
+        schema = self.catalog.schema
+        if (spec := self.conversion.new if self.conversion else schema.spec) is None or not spec.rewarded:
+            return None
+        is_ragged = self.conversion is not None or schema.form == "ragged"
+        states = read(evolve(self, keys=spec.rewarded if is_ragged else None), "observations")
+        states = states if is_ragged else schema.ragged(states)
+        states = {entity: states[entity] for entity in spec.rewarded}
+        if name == ENTITY_REWARDS:
+            return entity_rewards.parts_of(tree.take(states, before), read(self, "extras"), read(self, "rewards"))
+        return entity_rewards.rows_after(states, read(self, "ids"), before)
 
     def _convert(self, name: str, read: Callable[[str], tree.Tree], before: Positions) -> tree.Tree:
         """`before` says which of the states each step leaves."""
@@ -107,6 +127,10 @@ class Source:
         return conversion.actions(actions, seen)
 
 
+def _states_left(block: Block) -> Positions:
+    return ranges(offsets_of(block.steps + 1)[:-1], block.steps)
+
+
 class Sources:
     """All that a dataset and its views read from. Episodes are numbered through one source after the other.
 
@@ -120,6 +144,7 @@ class Sources:
             space: Any = whole_schema.observation_space
             chosen: list[Any] = [(key, space[key]) for key in keys]  # a list, as Gymnasium sorts a dict's keys
             self.schema = Schema(Dict(chosen), whole_schema.action_space, None, None)
+        self.entity_fields = entity_rewards.FIELDS if whole_schema.spec and whole_schema.spec.rewarded else ()
         self.path = catalogs[0].path
         self.files = sorted((file for catalog in catalogs for file in catalog.files), key=lambda file: file[1].created)
         self.damage = [damage for catalog in catalogs for damage in catalog.damage]

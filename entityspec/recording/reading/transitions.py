@@ -19,6 +19,9 @@ class Transitions(tree.Record):
     `episodes` and `steps` say where in the dataset each step came from, and `positions` gives the same as one
     number, which counts through all episodes. `valid` is None except in windows, where it is false for what lies
     outside the episode.
+
+    If the spec has `rewarded` entities, `entity_rewards` has a number for each of their rows in `observations`, and
+    the team's own reward as "global". `following_rows` has each one's row in `next_observations`, or -1 if it ended.
     """
 
     observations: RecordedBatch
@@ -35,6 +38,8 @@ class Transitions(tree.Record):
     steps: NDArray[np.int64]
     positions: NDArray[np.int64]
     valid: NDArray[np.bool_] | None = None
+    entity_rewards: dict[str, RecordedBatch] | None = None
+    following_rows: dict[str, RecordedBatch] | None = None
 
     def __len__(self) -> int:
         return len(self.steps)

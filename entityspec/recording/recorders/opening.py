@@ -1,6 +1,7 @@
 """Opening the writer for a Gymnasium env, with its spaces and its spec."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,6 +73,9 @@ def open_writer(
         options["entity_spec"] = spec if form_of(spec, options["observation_space"]) else None
     if options.get("entity_spec") is None:
         adapter.leave_out_ids()
+    elif options["entity_spec"].rewarded and not adapter.game:
+        remedy = "record an EntityVectorEnv in place of Gymnasium's, or each env by itself"
+        warnings.warn(f"entity rewards are not recorded, as this env does not hand them on ({remedy})", stacklevel=4)
     if options["env_spec"] is True:
         options["env_spec"] = _spec_of(adapter.layers) or False
     options["env_id"] = options.get("env_id") or getattr(adapter.layers[-1].spec, "id", None)

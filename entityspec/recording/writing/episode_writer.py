@@ -8,17 +8,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from entityspec.errors import RecordingError, show
+from entityspec.env.entity_rewards import ENTITY_REWARDS, Ledger
+from entityspec.env.time_step import EntityRewards
+from entityspec.errors import EncodeError, RecordingError, show
 from entityspec.recording.format import frames, index, steps
 from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
-from entityspec.recording.format.values import EMPTY, Unstorable
+from entityspec.recording.format.values import EMPTY, Unstorable, unpack
 from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal, write_until_refused
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, Whereabouts, as_flags, transformed
+from entityspec.spec.layout import GLOBAL
 
 Ids = Mapping[str, Sequence[int | str]]
 
 _FIRST_WEIGHING = 8  # steps; after that a piece is weighed each time that it doubles
+_AFTER_A_TRANSFORM = f". A transform that changes the rows must change step.extras[{ENTITY_REWARDS!r}] alike."
 
 
 class EpisodeWriter:
@@ -112,16 +116,26 @@ class EpisodeWriter:
         discount: object = None,
         ids: Ids | None = None,
         extras: Mapping[Any, object] | None = None,
+        entity_rewards: EntityRewards | None = None,
     ) -> None:
-        """Add an action and what followed it: `episode.step(action, *env.step(action))`."""
+        """Add an action and what followed it: `episode.step(action, *env.step(action))`.
+
+        `entity_rewards` are as for `transition`, so `reward` is the team's. If they have that themselves, as "global",
+        like those of an env's `last_time_step`, then `reward` is the whole one.
+        """
         writer, snapshots = self._writer, self._writer.snapshots
         try:
+            if entity_rewards is not None and self.rows:
+                reward, parts = self._settled(reward, entity_rewards)
+                extras = {**(extras or {}), ENTITY_REWARDS: parts}
             if writer.transform is not None and self.rows:  # outside the lock, as it may be slow
                 fields = action, observation, reward, terminated, truncated, info, discount, ids, extras
                 step = transformed(writer.transform, self.where, *fields)
                 action, observation, reward, info = step.action, step.observation, step.reward, step.info
                 terminated, truncated = step.terminated, step.truncated
                 discount, ids, extras = step.discount, step.ids, step.extras
+                if writer.schema.spec and writer.schema.spec.rewarded and ENTITY_REWARDS in (extras or ()):
+                    self._settled(0.0, step.extras[ENTITY_REWARDS])  # which must still fit the rows
             with writer.lock:
                 if not self.rows:
                     self._refuse_as_over()
@@ -129,6 +143,21 @@ class EpisodeWriter:
                 self.record(snapshots, snapshots.action(action), snapshots.extras(extras), result, discount, ids)
         except BaseException as error:
             self.abandon(error)
+
+    def _settled(self, reward: Any, given: Any) -> tuple[Any, Any]:
+        """The whole reward and its parts, for the rows of the latest state."""
+        schema, (snapshot, _, packed_ids, *_) = self._writer.schema, self.rows[-1]
+        ledger, column = Ledger(schema.spec.rewarded if schema.spec else ()), schema.observations
+        state = schema.ragged(column.assemble(iter(column.load(column.pack([snapshot]), 1))))
+        ids, is_whole = unpack(packed_ids), isinstance(given, Mapping) and GLOBAL in given
+        ledger.ids = {name: [*ids.get(name, range(len(state[name].values)))] for name in ledger.rewarded}
+        team = given[GLOBAL] if is_whole else reward
+        try:
+            own = {name: part for name, part in given.items() if name != GLOBAL} if is_whole else given
+            total = ledger.settle(team if isinstance(team, np.floating) else np.float64(team), own)
+        except EncodeError as error:
+            raise Unstorable(f"{error}{_AFTER_A_TRANSFORM * (self._writer.transform is not None)}") from None
+        return reward if is_whole else total, ledger.parts
 
     def record(self, snapshots: Snapshots, action: Any, extras: bytes, result: Any, discount: Any, ids: Any) -> None:
         """Add what `env.step` returned, after the snapshots of its action and extras.

@@ -57,6 +57,8 @@ class OpenFile:
         if not (self.transform is None or callable(self.transform)):
             raise RecordingError(f"transform = {show(self.transform)}: expected a function that takes a Step")
         dtype, info_space, ids = options.get("reward_dtype"), options.get("info_space"), options.get("ids")
+        if ids is False and schema.spec and schema.spec.rewarded:
+            raise RecordingError("ids=False would lose track of the rewarded entities (leave it out)")
         self.reward_dtype = None if dtype is None else _check_reward_dtype(dtype)
         check_info = None if info_space is None else InfoCheck(info_space, options.get("optional_infos", ()))
         self.snapshots = Snapshots(schema, options.get("infos", True), ids is None or ids, check_info)

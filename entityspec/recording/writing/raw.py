@@ -10,6 +10,7 @@ import numpy as np
 from entityspec.encoding.encoder import Encoder, Observation
 from entityspec.encoding.inputs import Rows
 from entityspec.env.context import ActionContext
+from entityspec.env.time_step import EntityRewards
 from entityspec.errors import ActionError, EncodeError, show, suggest
 from entityspec.recording.format.columns import as_sequence
 from entityspec.recording.format.values import Unstorable
@@ -48,6 +49,7 @@ class RawEpisodeWriter(EpisodeWriter):
         discount: object = None,
         ids: Ids | None = None,
         extras: Mapping[Any, object] | None = None,
+        entity_rewards: EntityRewards | None = None,
     ) -> None:
         if self.closed:
             self._refuse_as_over()
@@ -56,7 +58,8 @@ class RawEpisodeWriter(EpisodeWriter):
         except BaseException as error:
             self.abandon(error)
         self._state = state
-        super().step(action, state.observation, reward, terminated, truncated, info, discount, state.ids, extras)
+        result = state.observation, reward, terminated, truncated, info
+        super().step(action, *result, discount, state.ids, extras, entity_rewards)
 
 
 def encode_episode(spec: Spec, id: str | int, observations: Any, actions: Any, ids: Any) -> tuple[Any, Any, Any]:

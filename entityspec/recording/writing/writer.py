@@ -122,7 +122,8 @@ class Writer(OpenFile):
         elif current is None:
             raise RecordingError("a time step came before this thread began an episode (add a first time step)")
         else:
-            current.step(action, observation, reward, time_step.terminated, truncated, info, discount, ids, extras)
+            result = observation, reward, time_step.terminated, truncated, info
+            current.step(action, *result, discount, ids, extras, time_step.entity_rewards)
 
     def add_episode(
         self,

@@ -9,7 +9,7 @@ from attrs import field, frozen
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as array_strategies
 
-from entityspec.encoding import Observation
+from entityspec.encoding import Observation, Rows
 from entityspec.env.entity_env import EntityEnv
 from entityspec.env.time_step import Info, TimeStep, restart, termination, transition, truncation
 from entityspec.errors import ActionError
@@ -98,7 +98,7 @@ class _Playback(EntityEnv):
 
     def begin(self, options: dict[str, Any]) -> TimeStep:
         self.steps = 0
-        return restart(self.episode.raw_observations[0], info=copy.deepcopy(self.episode.infos[0]))
+        return restart(self._raw(0), info=copy.deepcopy(self.episode.infos[0]))
 
     def act(self, actions: dict[str, Any]) -> TimeStep:
         episode, step = self.episode, self.steps + 1
@@ -108,7 +108,15 @@ class _Playback(EntityEnv):
         event: Callable[..., TimeStep] = transition
         if step == len(episode):
             event = termination if episode.terminated else truncation
-        return event(episode.rewards[step - 1], episode.raw_observations[step], info=copy.deepcopy(episode.infos[step]))
+        return event(episode.rewards[step - 1], self._raw(step), info=copy.deepcopy(episode.infos[step]))
+
+    def _raw(self, step: int) -> Raw:
+        """Rewarded rows that come and go need ids."""
+        raw, encoded = self.episode.raw_observations[step], self.episode.observations[step]
+        for name in raw.keys() & self.entity_spec.rewarded:
+            if not isinstance(rows := raw[name], Rows) or rows.ids is None:
+                raw = {**raw, name: Rows(rows.rows if isinstance(rows, Rows) else rows, range(len(encoded[name])))}
+        return raw
 
 
 def episodes(

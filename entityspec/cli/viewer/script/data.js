@@ -137,6 +137,13 @@ class Thing {
     return episode.entities[this.entity.index].features[number];
   }
 
+  // What it earned in the step from this time, if it has a reward of its own. Otherwise null.
+  reward(spell = format) {
+    const [column] = episode.entityRewards[this.entity.index] ?? [];
+    if (!column || this.time >= episode.shown) return null;
+    return column.text(column.first(this.time) + this.row, spell);
+  }
+
   // What the reference `number` points at, or null.
   referent(number) {
     const value = this.column(number).at(this.place);

@@ -84,6 +84,7 @@ function renderDetails() {
       ? "It is nowhere in this episode."
       : ["It is first seen at step ", goTo(first), ", and last at ", goTo(last), "."];
   const caveat = state.id === null && " It has no id, so this follows its row, which may pass to another entity.";
+  const earned = thing?.reward() ? [["reward", thing.reward(exact)]] : [];
   const close = h("button", { "aria-label": "Unselect", onclick: () => select(null) }, "✕");
   fill(
     byId("details"),
@@ -92,7 +93,7 @@ function renderDetails() {
       h(
         "div",
         { class: "row" },
-        pairTable("values", [...featurePairs(thing, exact), ...pointersAt(thing)]),
+        pairTable("values", [...featurePairs(thing, exact), ...earned, ...pointersAt(thing)]),
         decisionsOf(thing, state.step).map(decisionTable),
       ),
   );

@@ -76,6 +76,7 @@ function entityTable(entity, time) {
     { numbers, buttons } = paged(`entity ${entity.name}`, count, ROWS_ON_A_PAGE);
   const things = numbers.map(row => new Thing(entity, time, row)),
     hasIds = things.some(thing => thing.id !== null),
+    hasRewards = things.some(thing => thing.reward() !== null),
     chosen = selected();
   const actions = time < episode.shown ? actionsOf(entity).map(number => content.actions[number].name) : [];
   const header = (name, className) => h("th", { scope: "col" }, h("span", { class: className }, name));
@@ -84,6 +85,7 @@ function entityTable(entity, time) {
     hasIds && header("id"),
     entity.features.map(({ name }) => header(name)),
     actions.map(name => header(name, "taken")),
+    hasRewards && header("reward", "taken"),
   ];
   const rows = things.map(thing =>
     h(
@@ -93,6 +95,7 @@ function entityTable(entity, time) {
       hasIds && h("td", { "data-name": "id" }, h("span", null, thing.id ?? "")),
       entity.features.map(({ name }, number) => h("td", { "data-name": name }, featureCell(thing, number))),
       decisionsOf(thing, time).map(decision => h("td", { "data-name": decision.action.name }, decisionCell(decision))),
+      hasRewards && h("td", { "data-name": "reward" }, h("span", { title: thing.reward(exact) }, thing.reward())),
     ),
   );
   const paint = node => {
@@ -136,6 +139,7 @@ function renderTables() {
     content.entities.filter(entity => !entity.global).map(entity => entityTable(entity, time)),
     globals && pairTable("global", featurePairs(new Thing(globals, time, 0))),
     pairTable("observation", leaves(episode.observations, "observation")),
+    hasStep && episode.teamRewards.map(column => pairTable("team", [["reward", column.text(time)]])),
     pairTable("info", episode.infos[time]),
     hasStep && pairTable("extras", episode.extras[time]),
   );
