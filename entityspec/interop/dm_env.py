@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from entityspec.env import PadEntities, TimeStep
+from entityspec.env import PadEntities
+from entityspec.env.adapters.single import EnvAdapter
 from entityspec.env.makers import Env
 from entityspec.env.spaces import ObservationSpace
 from entityspec.errors import EncodeError, SpecError, needs_extra, show
@@ -32,6 +33,7 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
         if not isinstance(env, gymnasium.Env):
             raise SpecError(f"DmEnv({show(env)}): expected one Gymnasium env (give what gymnasium.make returned)")
         self.env = PadEntities(env) if isinstance(env.observation_space, ObservationSpace) else env
+        self._adapter = EnvAdapter(self.env, ids=False)
         self.last_info: dict[Any, Any] = {}
         self._seed, self._options = seed, options
         self._observation_spec = _spec_of(self.env.observation_space, "observation")
@@ -48,8 +50,9 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
     def _reset_env(self) -> tuple[Any, dict[Any, Any]]:
         result = self.env.reset(seed=self._seed, options=self._options and dict(self._options))
         if not self._learnt_specs:
-            first = self._game_step()
-            reward, discount = (np.float64(0), np.float64(1)) if first is None else (first.reward, first.discount)
+            first = self._adapter.game and self._adapter.game.last_record
+            has_own = first is not None and first.discount is not None
+            reward, discount = (first.reward, first.discount) if has_own else (np.float64(0), np.float64(1))
             self._learnt_specs = (
                 specs.Array(reward.shape, reward.dtype, "reward"),
                 specs.BoundedArray(discount.shape, discount.dtype, 0, 1, "discount"),
@@ -60,20 +63,14 @@ class DmEnv(dm_env.Environment):  # type: ignore[misc]
         """Take one step. When no episode is running, this ignores the action and resets, as `dm_env` requires."""
         if not self._running:
             return self.reset()
-        observation, reward, terminated, truncated, self.last_info = self.env.step(action)
-        self._running = not (terminated or truncated)
-        # The game's own discount holds, unless a wrapper has changed whether this step terminates.
-        game = self._game_step()
-        discount = game.discount if game is not None and game.terminated == terminated else not terminated
+        observation, reward, terminated, truncated, self.last_info = result = self.env.step(action)
+        self._running, discount = not (terminated or truncated), self._adapter.of_step(*result).discount
         return dm_env.TimeStep(
             dm_env.StepType.MID if self._running else dm_env.StepType.LAST,
             _conform(reward, self.reward_spec()),
-            _conform(discount, self.discount_spec()),
+            _conform(not terminated if discount is None else discount, self.discount_spec()),
             observation,
         )
-
-    def _game_step(self) -> TimeStep | None:
-        return getattr(self.env.unwrapped, "last_time_step", None)
 
     def observation_spec(self) -> Specs:
         """The shapes, dtypes and bounds of an observation."""
