@@ -116,7 +116,7 @@ def read_batch(
             playing = np.repeat(acting, np.diff(offsets))
             return playing if keep is None else playing & keep
 
-        values[name] = _coerced(action, given[name], offsets, acting, counted, prefix)
+        values[name] = coerced(action, given[name], offsets, acting, counted, prefix)
         if (legal := context.legal(action)) is not None and not (allowed := legal.allows(values[name])).all():
             if np.count_nonzero(masked := counted() > allowed):
                 refused = masked
@@ -126,7 +126,7 @@ def read_batch(
         yield Entries(action, values[name], keep, refused)
 
 
-def _coerced(
+def coerced(
     action: ActionLayout,
     given: Any,
     offsets: Array,
@@ -141,6 +141,11 @@ def _coerced(
         matters = counted().reshape(-1, *[1] * len(action.shape))
         if (values := action.check_all(np.where(matters, array, action.filler()))) is not None:
             return values
+    if not (isinstance(given, Ragged | list | tuple) or np.ndim(given)) or len(given) != len(acting):
+        raise ActionError(
+            f"{action.name} = {show(given)}: expected an item for each of the {len(acting)} envs "
+            "(give Ragged(values, offsets) with the acting entity's offsets, or a list)"
+        )
     # Lists, and whatever does not plainly fit, go through the check of one env, which also words the error.
     values, ignored = np.full((offsets[-1], *action.shape), action.filler(), action.dtype), ~counted()
     for number, (start, stop) in compress(enumerate(pairwise(offsets.tolist())), acting.tolist()):
@@ -160,12 +165,12 @@ def _end_to_end(action: ActionLayout, given: object, offsets: Array) -> Array | 
     elif hasattr(given, "__array__"):
         array = as_array(given)
         if action.actors:  # (envs, actors) serves when every env has that many
-            if array.ndim < 2 or np.count_nonzero(np.diff(offsets) != array.shape[1]):
+            if array.ndim < 2 or len(array) != len(offsets) - 1 or np.count_nonzero(np.diff(offsets) != array.shape[1]):
                 return None
             array = array.reshape(offsets[-1], *array.shape[2:])
     else:
         return None
-    return array if is_numeric(array) and array.shape[1:] == action.shape else None
+    return array if is_numeric(array) and array.shape == (offsets[-1], *action.shape) else None
 
 
 def masked_out(name: str, actors: list[Id]) -> ActionError:

@@ -16,7 +16,7 @@ from entityspec.env.entity_rewards import Ledger, RewardedReader, by_name
 from entityspec.env.record import StepRecord, row_bytes, row_keys
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import FIRST, LAST, Info, TimeStep, rewarded
+from entityspec.env.time_step import FIRST, LAST, MID, Info, TimeStep, rewarded
 from entityspec.errors import EncodeError, SpecError, show
 from entityspec.spec.arrays import Array
 from entityspec.spec.spec import Spec, check_spec_argument
@@ -51,8 +51,8 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
 
     If the spec has `rewarded` entities, the reward that `step` returns is the team's plus all of theirs.
 
-    `last_record` is the `StepRecord` of the latest call. `last_time_step` has its typed reward and discount too, and
-    `last_ids` the ids of each entity that was given as `Rows`. `render` raises `ResetNeeded` before the first reset.
+    `last_record` is the `StepRecord` of the latest call. `last_ids` has the ids of each entity that was given as
+    `Rows`. `render` raises `ResetNeeded` before the first reset.
     """
 
     can_sit_out = False  # whether a record may say that an action is ignored
@@ -74,7 +74,7 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
         self.render_mode = render_mode
         self.action_space = sampling_with(action_space(spec), self._sample_actions)
         self.last_record: StepRecord | None = None
-        self.last_time_step: TimeStep | None = None
+        self._latest: StepRecord | None = None  # which, unlike `last_record`, outlasts an error
         self.last_ids: Ids = {}
         self._encode = spec.compile().encode
         self._action_reader = (RewardedReader if spec.rewarded else ActionReader)(spec.layout)
@@ -97,19 +97,31 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> tuple[Observation, Info]:
         """Call `begin`, and encode its observation."""
-        step = self._publish(self._begin(seed, options), False)
-        return step.observation, step.info
+        return self._publish(self._begin(seed, options), False)[:2]
 
     def step(self, action: Actions) -> tuple[Observation, float | Array, bool, bool, Info]:
         """Check the action, call `act`, and encode its observation. A bad action raises `ActionError` first."""
-        if (last := self.last_record) is None:
+        if self.last_record is None:
             raise gymnasium.error.ResetNeeded("call reset before step, and again after the game or its encoding raised")
-        strict = self.on_illegal == "raise"
-        read = self._action_reader.read(action, self._context, 0, self.last_ids, strict) if last.acting else ({}, {})
-        step_type, reward, _, observation, info, truncated = self._publish(self._act(*read), last.acting)
+        if has_turn := self._has_turn:
+            strict = self.on_illegal == "raise"
+            actions, illegal = self._action_reader.read(action, self._context, 0, self.last_ids, strict)
+        else:
+            actions, illegal = Decisions(), {}
+        record = self._publish(self._act(actions, illegal), has_turn)
+        observation, info, _, reward, _, terminated, truncated, _, _, _, _, _ = record
         # A float, because wrappers that sum float16 rewards stall at 2,048.
         reward = reward.copy() if type(reward) is np.ndarray and reward.ndim else float(reward)
-        return observation, reward, step_type == LAST and not truncated, truncated, info
+        return observation, reward, terminated, truncated, info
+
+    @property
+    def last_time_step(self) -> TimeStep | None:
+        """The latest step, with its encoded observation and its typed reward and discount."""
+        if (last := self._latest) is None:
+            return None
+        step_type = (LAST if last.terminated or last.truncated else MID) if last.moved else FIRST
+        step = TimeStep(step_type, last.reward, last.discount, last.observation, last.info, last.truncated)
+        return step if last.entity_rewards is None else rewarded(step, last.entity_rewards)
 
     # The vector env calls these two as well, and encodes for all of its envs at once.
 
@@ -151,21 +163,19 @@ class EntityEnv(gymnasium.Env[Observation, Actions]):
             raise EncodeError(f"{place} gave info = {show(step.info)}: expected a dict")
         by_name(step.entity_rewards, self.entity_spec.rewarded)
 
-    def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
+    def _publish(self, raw: TimeStep, acted: Any) -> StepRecord:
         step_type, reward, discount, entities, info, truncated = raw
-        observation, ids = self._encode(entities), self.last_ids
+        observation, ids, rows, parts = self._encode(entities), self.last_ids, None, None
         self._context = ActionContext(self.entity_spec.layout, observation)
-        self.last_time_step = step = _new(TimeStep, (step_type, reward, discount, observation, info, truncated))
-        rows = row_bytes(observation, self._row_keys) if ids or self._ledgers else None
-        terminated, moved = step_type == LAST and not truncated, step_type != FIRST
-        acting, parts = self._has_turn, None
-        if self._ledgers and moved:
-            self.last_time_step = rewarded(step, parts := self._ledgers[0].parts)
-        self.last_record = _new(
+        terminated, moved, acting = step_type == LAST and not truncated, step_type != FIRST, self._has_turn
+        if ids or self._ledgers:
+            rows = row_bytes(observation, self._row_keys)
+            parts = self._ledgers[0].parts if self._ledgers and moved else None
+        self.last_record = self._latest = record = _new(
             StepRecord,
             (observation, info, ids, reward, discount, terminated, truncated, moved, acted, acting, rows, parts),
         )
-        return step
+        return record
 
     def _sample_actions(self, rng: np.random.Generator) -> Actions | None:
         if (last := self.last_record) is None:

@@ -16,7 +16,7 @@ from entityspec.env.entity_rewards import ENTITY_REWARDS, Ledger, by_name
 from entityspec.env.record import StepRecord, row_bytes
 from entityspec.env.sampling import legal_actions
 from entityspec.env.spaces import action_space, observation_space, sampling_with
-from entityspec.env.time_step import FIRST, LAST, TimeStep, rewarded
+from entityspec.env.time_step import FIRST, LAST, TimeStep
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import ActionError, EncodeError, SpecError, show, suggest
 from entityspec.spec.arrays import Array
@@ -104,8 +104,8 @@ class MultiPlayerEnv(EntityEnv):
             if player not in action:
                 raise ActionError(f"the player {player!r} has no action (give one for each player who acts)")
             self._read(player, action[player], self._contexts[player], 0, actions, illegal)
-        step_type, rewards, _, views, infos, truncated = self._publish(self._act(actions, illegal), last.acting)
-        return views, rewards.copy(), step_type == LAST and not truncated, truncated, infos
+        record = self._publish(self._act(actions, illegal), last.acting)
+        return record.observation, record.reward.copy(), record.terminated, record.truncated, record.info
 
     def _read(
         self, player: str, given: object, context: ActionContext, number: int, actions: ByPlayer, illegal: ByPlayer
@@ -197,20 +197,19 @@ class MultiPlayerEnv(EntityEnv):
             raise EncodeError(f"{player}: {error}") from None
         return view, ActionContext(self.entity_spec.layout, view)
 
-    def _publish(self, raw: TimeStep, acted: Any) -> TimeStep:
+    def _publish(self, raw: TimeStep, acted: Any) -> StepRecord:
         views, infos, rows, parts = {}, {}, {}, None
         for player in self.players:
             views[player], self._contexts[player] = self._view(player, raw.observation[player])
             infos[player] = raw.info.get(player, {})
             if self.last_ids[player] or self._ledgers:
                 rows[player] = row_bytes(views[player], self._row_keys)
-        self.last_time_step = raw._replace(observation=views, info=infos)
         outcome = raw.reward, raw.discount, raw.terminated, raw.truncated, raw.step_type != FIRST
         if self._ledgers and raw.step_type != FIRST:
             parts = {player: ledger.parts for player, ledger in zip(self.players, self._ledgers, strict=True)}
-            self.last_time_step = rewarded(self.last_time_step, parts)
-        self.last_record = StepRecord(views, infos, self.last_ids, *outcome, acted or (), self.last_acting, rows, parts)
-        return self.last_time_step
+        self._latest = StepRecord(views, infos, self.last_ids, *outcome, acted or (), self.last_acting, rows, parts)
+        self.last_record = self._latest
+        return self._latest
 
     def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:
         if (last := self.last_record) is None:

@@ -1,18 +1,19 @@
 """Observations and actions in whatever form a caller has them, as a ragged batch and a value for each actor."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from entityspec.encoding.encoder import Batch
 from entityspec.encoding.forms import as_batch, is_padded
-from entityspec.encoding.ragged import Ragged
-from entityspec.env.actions import ActionReader, Actions
+from entityspec.encoding.structure import in_observation
+from entityspec.env.actions import ActionReader, Actions, coerced
 from entityspec.env.context import ActionContext
 from entityspec.env.fixed_actions import FixedActions
-from entityspec.errors import ActionError, show
 from entityspec.spec.actions.base import ActionLayout
-from entityspec.spec.arrays import Array, as_array, is_numeric
+from entityspec.spec.arrays import Array, as_array
 from entityspec.spec.spec import Spec
 
 
@@ -41,55 +42,31 @@ class Observed:
         }
         return actions if self._fixed is None else self._fixed.pad(actions, self._as_given)
 
-    def values_of(self, actions: Actions | Array) -> dict[str, Array]:
-        """The entries of each action, actor by actor. Raises `ActionError` if there are too few or too many."""
-        if self._fixed is not None:
-            self._fixed.is_flat &= not isinstance(actions, Mapping)  # a dataset's padded actions stay a dict
-            if self._fixed.is_flat and self._fixed.size == 1 and as_array(actions).ndim == (0 if self.is_single else 1):
-                actions = as_array(actions)[..., None]  # `discrete=True` gives a number, and no array of one slot
-            actions = self._fixed.unpad(actions, self._as_given)
-        ActionReader(self.layout).check_names(actions)
-        return {name: self._entries(action, actions[name]) for name, action in self.layout.actions.items()}
-
-    def _entries(self, action: ActionLayout, given: object) -> Array:
-        offsets = self.context.actor_offsets(action)
-        shape = int(offsets[-1]), *action.shape
-        if action.actors and not self.is_single:
-            rows = Ragged.from_arrays(given) if isinstance(given, list | tuple) else given
-            values = rows.values if isinstance(rows, Ragged) and np.array_equal(rows.offsets, offsets) else None
-        else:
-            values = as_array(given)[... if action.actors or not self.is_single else None]
-        if (
-            values is None
-            or not is_numeric(values)
-            or (values.shape != shape and not values.shape == (0,) == shape[:1])
-        ):
-            each = " and ".join(action.actors) or "env"
-            raise ActionError(
-                f"{action.name} = {show(given)}: expected an entry for each {each} (give what step takes)"
-            )
-        return values.reshape(shape)
-
     def checked(self, actions: Actions | Array) -> dict[str, Array]:
-        """`values_of`, checked against each action's space. Entries that do not count may hold anything."""
-        values = self.values_of(actions)
+        """The entries of each action, actor by actor. Those that count must be in its space, or `ActionError`."""
+        given: Any = actions
+        if self._fixed is not None:
+            if self._fixed.is_flat and self._fixed.size == 1 and as_array(given).ndim == (0 if self.is_single else 1):
+                given = as_array(given)[..., None]  # `discrete=True` gives a number, and no array of one slot
+            given = self._fixed.unpad(given, self._as_given)
+        ActionReader(self.layout).check_names(given)
+        values: dict[str, Array] = {}
+        everyone, prefix = np.ones(self.size, bool), partial(_place, self.is_single)
         for name, action in self.layout.conditions_first.items():
-            checked = action.check_all(values[name]) if len(values[name]) else values[name].astype(action.dtype)
-            values[name] = self._checked_carefully(action, values) if checked is None else checked
-        return values
+            batch, counted = [given[name]] if self.is_single else given[name], partial(self._counting, action, values)
+            values[name] = coerced(action, batch, self.context.actor_offsets(action), everyone, counted, prefix)
+        return {name: values[name] for name in self.layout.actions}
 
-    def _checked_carefully(self, action: ActionLayout, values: Mapping[str, Array]) -> Array:
-        entries, acting, legal = values[action.name], self.context.acting(action, values), self.context.legal(action)
-        for counted in (acting, legal and legal.has_choice()):
-            if counted is not None:
-                entries = np.where(counted.reshape(-1, *[1] * len(action.shape)), entries, action.filler())
-        if (checked := action.check_all(entries)) is not None:
-            return checked
-        if action.actors:
-            return np.asarray(action.check(entries, len(entries)))
-        return np.concatenate([action.check(each, 1) for each in entries])
+    def _counting(self, action: ActionLayout, values: Mapping[str, Array]) -> Array:
+        acting, legal = self.context.acting(action, values), self.context.legal(action)
+        counting = np.ones(self.context.actor_count(action), bool) if legal is None else legal.has_choice()
+        return counting if acting is None else counting & acting
 
     def counted(self, name: str, values: Mapping[str, Array]) -> Array:
         """Those of an action's checked entries for which its `when` holds."""
         acting = self.context.acting(self.layout.actions[name], values)
         return values[name] if acting is None else values[name][acting]
+
+
+def _place(is_single: bool, number: int) -> str:
+    return in_observation(None if is_single else number)

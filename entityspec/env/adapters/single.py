@@ -12,6 +12,7 @@ from entityspec.env.record import StepRecord
 from entityspec.env.wrappers import FilterEntities
 
 _new, _ndarray = tuple.__new__, np.ndarray  # this is in every step, and a NamedTuple is slow to call
+_OUTSIDE_RESET = StepRecord(None, None, None)[2:]
 
 
 class EnvAdapter(Adapter):
@@ -31,10 +32,11 @@ class EnvAdapter(Adapter):
 
     def of_reset(self, observation: Any, info: Any) -> StepRecord:
         if (own := self.game and self.game.last_record) is None or self._is_folded:
-            return StepRecord(observation, info, None)
+            return _new(StepRecord, (observation, info, *_OUTSIDE_RESET))
         if self.is_rewarded:
             self._follows_on()
-        return StepRecord(observation, info, self._ids(observation), None, None, False, False, False, (), own.acting)
+        ids = self._ids(observation)
+        return _new(StepRecord, (observation, info, ids, None, None, False, False, False, (), own.acting, None, None))
 
     def of_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> StepRecord:
         """With the env's own typed reward and its discount, unless a wrapper has overruled them."""

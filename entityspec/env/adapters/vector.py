@@ -40,6 +40,7 @@ class VectorAdapter(Adapter):
         self.players = players if isinstance(players, tuple) else None  # an outside env may mean something else by it
         self.is_direct = env is self.game and self.is_plain
         self._exact_infos = exact_infos
+        self._everyone, self._numbers = np.ones(self.size, bool), np.arange(self.size)
         self._sub_envs = SubEnvs(inner, self.autoreset.is_immediate, exact_infos)
         self._latest: Any = None  # observations, where there is no better sign of what a reset did
 
@@ -66,8 +67,8 @@ class VectorAdapter(Adapter):
                 finals = self._with_ids(finals.showing(batch))
             return result, own._replace(states=states, finals=finals, context=None)
         rewards = as_array(rewards)
-        terminated, truncated = (np.array(as_array(flags), bool) for flags in (terminated, truncated))
-        ended, discounts = terminated | truncated, np.where(terminated, 0.0, 1.0)
+        terminated, truncated = as_array(terminated).astype(bool), as_array(truncated).astype(bool)
+        ended, discounts = terminated | truncated, (~terminated).astype(np.float64)
         if own:
             moved, began, acted, acting = own.moved, own.began, own.acted, own.acting
             if own.discounts.shape == rewards.shape:  # its own, except where a wrapper has overruled its ending
@@ -81,26 +82,14 @@ class VectorAdapter(Adapter):
         finals = self._finals(infos, restarted, own and own.finals) if len(restarted) else None
         self._keep(observations)
         parts = own.entity_rewards if own and self.keeps_rows else None
-        return result, BatchRecord(
-            states,
-            finals,
-            rewards,
-            discounts,
-            terminated,
-            truncated,
-            moved,
-            began,
-            acted,
-            acting,
-            None,
-            parts,
-        )
+        outcome, turns = (rewards, discounts, terminated, truncated), (moved, began, acted, acting)
+        return result, BatchRecord(states, finals, *outcome, *turns, None, parts)
 
     def _call(self, call: partial[Any]) -> Any:
         if self.game:
             return call()
         # Should the call fail, nobody knows which envs wait for a reset, so the next step must count as no move.
-        waiting, self.autoreset.waiting = self.autoreset.waiting, np.ones(self.size, bool)
+        waiting, self.autoreset.waiting = self.autoreset.waiting, self._everyone
         with self._sub_envs.watching():
             result = call()
         self.autoreset.waiting = waiting
@@ -108,7 +97,7 @@ class VectorAdapter(Adapter):
 
     def lose_track(self) -> None:
         """Say that the result of the latest call may not have been followed to its end."""
-        self.autoreset.waiting = np.ones(self.size, bool)
+        self.autoreset.waiting = self._everyone
 
     def _left_alone(self, others: Array, observations: Any) -> bool:
         """Whether a reset spared the envs outside its mask. Many vector envs ignore the mask."""
@@ -130,7 +119,7 @@ class VectorAdapter(Adapter):
             return self._with_ids(own.showing(observations))
         if self.autoreset.is_immediate:
             infos = _without_finals(infos) if isinstance(infos, Mapping) else [*map(_without_finals, infos)]
-        return self._joined(np.arange(self.size), observations, infos, own, self._sub_envs.infos)
+        return self._joined(self._numbers, observations, infos, own, self._sub_envs.infos)
 
     def _finals(self, infos: Any, numbers: Array, own: States | None) -> States:
         if not (own and own.are_columns and isinstance(infos, Mapping) and infos.keys() >= set(FINAL_KEYS)):
@@ -147,8 +136,9 @@ class VectorAdapter(Adapter):
     def _joined(self, numbers: Array, batch: Any, infos: Any, own: States | None, seen: dict[int, Any]) -> States:
         """The states that wrappers show, with each env's own ids, and its own info wherever they left that alone."""
         size, ids = len(numbers), own if own and self._encoder else None
-        if self._exact_infos and own and not own.are_columns:
-            stacked = merge_infos(own.each_info, np.arange(size), size)  # anew, as a wrapper may edit it in place
+        if self._exact_infos and own and not (own.are_columns and isinstance(infos, dict)):
+            # Merged anew, as a wrapper may have edited the columns in place.
+            stacked = own.infos if own.are_columns else merge_infos(own.each_info, np.arange(size), size)
             infos = [*map(restored, split_infos(infos, size), split_infos(stacked, size), own.each_info)]
         elif any(seen.values()):
             stacked_each, each = self._sub_envs.stacked(seen), zip(split_infos(infos, size), numbers, strict=True)

@@ -10,7 +10,6 @@ from gymnasium.vector.utils import batch_space
 
 from entityspec import tree
 from entityspec.encoding.encoder import Batch, Observation
-from entityspec.encoding.ragged import Ragged
 from entityspec.env.actions import ActionReader, Actions, Entries, Ids, read_batch
 from entityspec.env.context import ActionContext
 from entityspec.env.entity_env import Options
@@ -178,12 +177,6 @@ class BaseVectorEnv(VectorEnv[Batch, Any, Array]):
 
     def _by_name(self, actions: Any) -> Actions:
         self._action_reader.check_names(actions)
-        for name, values in actions.items():
-            if not (isinstance(values, Ragged | list | tuple) or np.ndim(values)) or len(values) != self.num_envs:
-                raise ActionError(
-                    f"{name} = {show(values)}: expected an item for each of the {self.num_envs} envs "
-                    "(give Ragged(values, offsets) with the acting entity's offsets, or a list)"
-                )
         return actions  # type: ignore[no-any-return]
 
     def _publish(self, step: VectorStep, moved: Array, began: Array, acted: Array) -> BatchRecord:

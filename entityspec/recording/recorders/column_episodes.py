@@ -19,7 +19,7 @@ from entityspec.recording.format.columns import Column, Values, as_records
 from entityspec.recording.format.dict_columns import NotColumns, pack_dicts, pack_ids
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable, unpack
-from entityspec.recording.recorders.seats import Start
+from entityspec.recording.recorders.seats import NO_START, Start
 from entityspec.recording.writing.batch_writer import BatchWriter
 from entityspec.recording.writing.column_log import Batch, ColumnLog
 from entityspec.recording.writing.writer import Writer
@@ -79,7 +79,7 @@ class ColumnEpisodes:
         episodes.end(envs)
         packed, ids = None, {}
         if starts or problems:
-            each = {env: start for env in envs.tolist() if (start := starts.get(env, Start())) is not None}
+            each = {env: start for env in envs.tolist() if (start := starts.get(env, NO_START)) is not None}
             problems = {place: problems[env] for place, env in enumerate(each) if env in problems}
             packed = _each(lambda start: self._snapshots.start(*start), each.values(), problems)
             for place, env in enumerate(each) if problems else ():

@@ -12,7 +12,7 @@ from entityspec.env.adapters.single import EnvAdapter
 from entityspec.errors import RecordingError
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.recorders.opening import check_arguments, open_writer
-from entityspec.recording.recorders.seats import Extras, Seat, Start
+from entityspec.recording.recorders.seats import NO_START, Extras, Seat, Start
 from entityspec.recording.recorders.session import Recording, Session
 from entityspec.recording.writing.options import RecordOptions
 
@@ -50,7 +50,7 @@ class Recorder(GymnasiumRecording[Shown]):
     ) -> None:
         check_arguments("Recorder", env, options)
         super().__init__(env, path, options)
-        self._seat = Seat(self._session.writer_of, Start())
+        self._seat = self._session.seats[None] = Seat(self._session.writer_of, NO_START)
         self._snapshots = self.writer.snapshots.for_another_thread()
         self._is_simple = self._adapter.autoreset is None and self.writer.transform is None
         self._is_simple &= not self._adapter.is_rewarded
@@ -70,14 +70,14 @@ class Recorder(GymnasiumRecording[Shown]):
         metadata: Mapping[Any, Any] | None = None,
     ) -> tuple[Shown, dict[str, Any]]:
         """Reset the env and begin an episode, whose `episode_id` is random by default."""
-        session = self._session
-        start = Start(episode_id, seed, options and tree.copy(options), metadata and tree.copy(metadata))
+        session, seat, start = self._session, self._seat, NO_START
+        if not (episode_id is None and seed is None and options is None and metadata is None):
+            start = Start(episode_id, seed, tree.copy(options), tree.copy(metadata))  # envs pop their options
         with session.call(start):
-            if (last := self._seat.episode) is not None and not last.closed:
+            if seat.episode is not None and seat.episode.rows:
                 session.end_episodes()
-            self._seat = session.seats[None] = seat = Seat(session.writer_of, start)
             result: tuple[Shown, dict[str, Any]] = self.env.reset(seed=seed, options=options)
-            record = self._adapter.of_reset(*result)
+            record, seat.start = self._adapter.of_reset(*result), start
             self._is_quick = self._is_simple and record.acting
             session.attempt(seat.show, record)
         return result
@@ -103,9 +103,8 @@ class Recorder(GymnasiumRecording[Shown]):
             if adapter.game is None:
                 episode.record(snapshots, frozen_action, packed_extras, result, None, None)
             else:
-                observation, info, ids, reward, discount, terminated, truncated, _, _, _, _, _ = adapter.of_step(
-                    *result
-                )
+                record = adapter.of_step(*result)
+                observation, info, ids, reward, discount, terminated, truncated, _, _, _, _, _ = record
                 typed = observation, reward, terminated, truncated, info
                 episode.record(snapshots, frozen_action, packed_extras, typed, discount, ids)
         except BaseException as error:

@@ -29,6 +29,9 @@ class Start(NamedTuple):
     metadata: Mapping[Any, object] | None = None
 
 
+NO_START = Start()
+
+
 def player_episode_id(game_id: object, first_step: int, player: object) -> str:
     return f"{game_id}/{first_step}/{player}"
 
@@ -101,7 +104,7 @@ class Seat:
         if follows_gap:
             self._tally.take()
         episode, start = self._next_episode(None)
-        episode.begin(record.observation, record.info, record.ids or None, *start[1:])
+        episode.begin(record.observation, record.info, record.ids or None, start.seed, start.options, start.metadata)
 
     def _step(self, record: StepRecord, action: object, extras: Extras, since: int) -> None:
         assert self.episode is not None
@@ -119,10 +122,10 @@ class Seat:
 
     def _next_episode(self, inherited: Mapping[Any, object] | None) -> tuple[EpisodeWriter, Start]:
         start, player, earlier = self.start, self._player, self.episode
-        if earlier is not None:
+        if earlier is not None and not earlier.closed:
             earlier.close()
         if player is None:  # only its first episode is the one that the reset began
-            start, self.start = start if inherited is None else Start(metadata=inherited), Start()
+            start, self.start = start if inherited is None else Start(metadata=inherited), NO_START
         else:
             name = player if type(player) in (str, int, tuple) else str(player)
             own = {"agent": name, "game": start.id, "first_step": self._steps}
@@ -138,7 +141,7 @@ class Seat:
                 self.show(self._idle)
         finally:
             self.move, self._idle, self.is_new, self._is_lost = None, None, False, True
-            self.start = Start() if self._player is None else self.start
+            self.start = NO_START if self._player is None else self.start
             self._tally.take()
             if self.episode is not None and not self.episode.closed:
                 self.episode.close()

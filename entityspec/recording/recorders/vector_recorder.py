@@ -19,7 +19,7 @@ from entityspec.recording.format.spaces import walk
 from entityspec.recording.recorders.column_episodes import ColumnEpisodes, Starts, items_of, split_extras
 from entityspec.recording.recorders.opening import check_arguments, open_writer
 from entityspec.recording.recorders.recorder import Shown
-from entityspec.recording.recorders.seats import Seat, Start
+from entityspec.recording.recorders.seats import NO_START, Seat, Start
 from entityspec.recording.recorders.session import Recording, Session, new_game_id
 from entityspec.recording.writing.options import RecordOptions
 from entityspec.spec.arrays import Array
@@ -63,7 +63,7 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
         kept, seeds = tree.copy(options), self._seeds(seed)
         asked = kept.pop("reset_mask", None) if kept else None
         kept = kept if asked is None else kept or None
-        with self._session.call(Start()):
+        with self._session.call(NO_START):
             result, record = self._adapter.reset(seed, options)
             slots = (record.began if asked is None else record.began & np.asarray(asked, bool)).nonzero()[0].tolist()
             known = {slot: Start(None, seeds and seeds[slot], kept) for slot in slots if seeds or kept is not None}
@@ -111,7 +111,7 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
                 step = StepRecord._make((*finals.get(slot, states[slot]), *outcome, None, parts and parts[slot]))
                 session.attempt(seat.add, step, actions[slot], extras[slot])
             if record.began[slot]:
-                self._begin(slot, starts.get(slot, Start()), games, StepRecord(*states[slot], acting=outcome[-1]))
+                self._begin(slot, starts.get(slot, NO_START), games, StepRecord(*states[slot], acting=outcome[-1]))
         return None
 
     def _begin(self, slot: int, start: Start | None, games: Mapping[int, str], first: StepRecord) -> None:
