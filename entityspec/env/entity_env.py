@@ -8,8 +8,7 @@ import gymnasium
 import numpy as np
 
 from entityspec.encoding.encoder import Observation
-from entityspec.encoding.inputs import Rows
-from entityspec.env.actions import ActionReader, Actions, Ids, Illegal
+from entityspec.env.actions import ActionReader, Actions, Ids, Illegal, ids_of
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
 from entityspec.env.entity_rewards import Ledger, RewardedReader, by_name
@@ -208,13 +207,3 @@ def require_bare(env: object, kind: type, caller: str, remedy: str) -> None:
     else:
         return
     raise SpecError(f"{problem}, and {caller} would bypass that ({remedy})")
-
-
-def ids_of(raw: object) -> Ids:
-    """The ids of each entity that a raw observation gives as `Rows`."""
-    ids = {}
-    if type(raw) is dict or isinstance(raw, Mapping):  # anything else is the encoder's to refuse
-        for name in raw:
-            if type(rows := raw[name]) is Rows and rows.ids is not None:
-                ids[name] = rows.ids
-    return ids

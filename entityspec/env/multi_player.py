@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from entityspec.encoding.encoder import Observation
+from entityspec.env.actions import ids_of
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
-from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options, ids_of
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, EntityEnv, OnIllegal, Options
 from entityspec.env.entity_rewards import ENTITY_REWARDS, Ledger, by_name
 from entityspec.env.record import StepRecord, row_bytes
 from entityspec.env.sampling import legal_actions

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from entityspec.encoding.encoder import Observation, RawObservation
-from entityspec.env.actions import ActionReader, Actions, Ids
+from entityspec.env.actions import ActionReader, Actions, Ids, ids_of
 from entityspec.env.context import ActionContext
 from entityspec.env.decisions import Decisions
-from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal, ids_of
+from entityspec.env.entity_env import ILLEGAL_ACTIONS, OnIllegal, Options, check_on_illegal
 from entityspec.env.filtering import Filter
 from entityspec.env.fixed_actions import DiscreteAction, FixedActions
 from entityspec.env.makers import Env

@@ -203,3 +203,16 @@ def test_rows_are_followed_by_id_within_each_env(kind):
 def test_an_outside_env_cannot_have_rewarded_entities():
     with pytest.raises(es.SpecError, match="subclass EntityEnv"):
         es.EncodeEntities(gym.make("CartPole-v1"), SPEC, act=lambda actions: 0)
+
+
+def test_a_wrapper_that_skips_frames_is_told_that_the_rewards_are_the_teams(tmp_path):
+    class Twice(gym.Wrapper):
+        def step(self, action):
+            observation, first, *_ = self.env.step(action)
+            observation, second, *rest = self.env.step(work_hard(observation))
+            return observation, first + second, *rest
+
+    with es.record(Twice(Crew(2)), tmp_path / "twice.esr") as env, pytest.warns(UserWarning, match="several steps"):
+        first_step(env)
+    (episode,) = es.open_dataset(tmp_path / "twice.esr")
+    assert episode.rewards.tolist() == [total(CREW[0]) + total(CREW[1])]

@@ -1,5 +1,6 @@
 """The record of a step of one Gymnasium env, or of one game for several players."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,10 @@ class EnvAdapter(Adapter):
         if not self.is_plain and not np.array_equal(terminated, own_ending):
             discount = None
         ids = self._ids(observation) if own.rows or self._encoder is not self.game else None
-        if parts is not None and not (self._follows_on() and self.keeps_rows):
+        if parts is not None and not self._follows_on():
+            warnings.warn("a wrapper makes several steps in one, so entity rewards count as the team's", stacklevel=3)
+            parts = None
+        elif parts is not None and not self.keeps_rows:
             parts = None
         return _new(
             StepRecord,
