@@ -102,7 +102,7 @@ class Scalar(_Numbers):
 
     `integer` takes whole numbers only, and only those that the dtype holds exactly. `normalize` stores
     `low`..`high` as 0..1. `clip` moves a finite value that is out of bounds to the bound. `scale="log"` stores
-    sign(x) * log(1 + |x|), for amounts of any size. The bounds still apply to x.
+    sign(x) * log(1 + abs(x)), for amounts of any size. The bounds still apply to x.
 
     As for every kind of feature, `optional` allows None, which is stored as 0 with a 0 in one more column,
     and rows that have names may leave out a feature with a `default`.
