@@ -16,8 +16,9 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted([*ROOT.glob("docs/*.
 RUN_TESTS = "\n[test() for name, test in list(globals().items()) if name.startswith('test_')]"  # that a page defines
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
+def code_of(page, mark="python"):
+    """Blocks that are marked `py` need more than the page's own script, such as a server or an earlier command."""
+    return "\n".join(re.findall(rf"^```{mark}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE))
 
 
 def run_python(arguments, folder):
@@ -63,7 +64,8 @@ def test_the_site_lists_every_page():
     assert names - set(listed) == {"index"}
 
 
-def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):
+@pytest.mark.slow
+def test_the_commands_of_the_readme_lead_to_a_replay_and_a_bot(tmp_path):
     shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples", ignore=shutil.ignore_patterns("node_modules"))
     lines = re.findall(r"^entityspec (.*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     few = ["--episodes", "2"]
@@ -72,3 +74,4 @@ def test_the_commands_of_the_readme_lead_to_a_replay(tmp_path):
         words = [word for word in shlex.split(line, comments=True) if word != "--open"]
         run_python(["-m", "entityspec.cli", "--traceback", *words, *shorter.get(words[0], [])], tmp_path)
     assert "miner" in (tmp_path / "runs/gems.html").read_text("utf-8")
+    run_python(["-c", code_of(ROOT / "README.md", "py")], tmp_path)
