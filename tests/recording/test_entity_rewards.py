@@ -1,7 +1,5 @@
 """A reward for each entity, from every kind of env into a dataset, and out of it again."""
 
-from contextlib import nullcontext
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -75,7 +73,7 @@ class SkipFrames(gym.Wrapper):
 
 @pytest.mark.parametrize("wrapper", [Reversed, SkipFrames])
 def test_rewards_that_no_longer_fit_the_rows_are_left_to_the_team(tmp_path, wrapper):
-    with pytest.warns(UserWarning, match="rewards are n") if wrapper is Reversed else nullcontext():
+    with pytest.warns(UserWarning, match="rewards are n"):
         episode = recorded(wrapper(Crew(4)), tmp_path, 2)[0]
     assert not episode.entity_rewards["unit"].values.any()
     assert episode.entity_rewards["global"].tolist() == episode.rewards.tolist()
