@@ -73,7 +73,7 @@ class SkipFrames(gym.Wrapper):
 
 @pytest.mark.parametrize("wrapper", [Reversed, SkipFrames])
 def test_rewards_that_no_longer_fit_the_rows_are_left_to_the_team(tmp_path, wrapper):
-    with pytest.warns(UserWarning, match="rewards are n"):
+    with pytest.warns(UserWarning, match="entity.* rewards"):
         episode = recorded(wrapper(Crew(4)), tmp_path, 2)[0]
     assert not episode.entity_rewards["unit"].values.any()
     assert episode.entity_rewards["global"].tolist() == episode.rewards.tolist()
