@@ -25,10 +25,12 @@ from entityspec.spec.arrays import Array, Arrays, DType, row_count
 from entityspec.spec.spec import Spec
 
 with needs_extra("onnx"):
+    # First, because it switches off ONNX Runtime's telemetry before anything else imports that.
+    from entityspec.runtime.graph import GRAPH_FILE, SEAL, Graph, seal_of
+
+    # isort: split
     import onnxscript.optimizer
     from onnxscript import ir
-
-    from entityspec.runtime.graph import GRAPH_FILE, SEAL, Graph, seal_of
 
 Port = dict[str, Any]  # an input or an output, as the manifest describes it
 
@@ -115,6 +117,7 @@ def _model_of(actor: _Actor, outputs: Sequence[Port], seal: str) -> bytes:
         program = torch.onnx.export(actor, (example,), dynamic_shapes=(axes,), opset_version=_OPSET, optimize=False)
         assert program is not None
         model = onnxscript.optimizer.optimize(program.model)
+    _count_axes_from_the_front(model)
     _anonymize(model)
     for port, value in zip([*actor.inputs, *outputs], [*model.graph.inputs, *model.graph.outputs], strict=True):
         value.name = port["name"]
@@ -131,6 +134,18 @@ def _quietly() -> Iterator[None]:
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)
         yield
+
+
+def _count_axes_from_the_front(model: ir.Model) -> None:
+    """Given no rows, onnxruntime-web and older builds leave an axis with a negative number unreduced."""
+    for number, node in enumerate(model.graph):
+        if node.op_type.startswith("Reduce") and len(node.inputs) > 1:
+            data, axes = node.inputs
+            if data and data.shape and axes and axes.const_value is not None:
+                tensor = ir.tensor(axes.const_value.numpy() % len(data.shape))
+                model.graph.register_initializer(value := ir.val(f"axes{number}", const_value=tensor))
+                node.replace_input_with(1, value)
+    onnxscript.optimizer.remove_unused_nodes(model)
 
 
 def _anonymize(model: ir.Model) -> None:
