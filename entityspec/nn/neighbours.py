@@ -123,7 +123,7 @@ class Search(NamedTuple):
         ours, theirs = to_array(origins).astype(float), to_array(places).astype(float)
         apart = 10 * (1 + max(np.abs(np.nan_to_num(each)).max(initial=0) for each in (ours, theirs)))
         # One more axis keeps the envs apart, and within each, the rows with no position and the hidden ones.
-        ranks = np.isnan(theirs[:, 0]) + (0 if is_visible is None else ~to_array(is_visible))
+        ranks = np.isnan(theirs[:, 0]).astype(int) + (0 if is_visible is None else ~to_array(is_visible))
         tree = KDTree(np.column_stack([np.nan_to_num(theirs), apart * (8 * to_array(envs) + ranks)]))
         _, rows = tree.query(np.column_stack([np.nan_to_num(ours), apart * 8 * to_array(owners)]), self.most + 1)
         return to_tensor(np.asarray(rows, np.int64), origins.device)

@@ -55,7 +55,7 @@ class _Scene(NamedTuple):
 class EntityNetwork(nn.Module):
     """The network of an `EntityPolicy`. It checks nothing, and its results are tensors.
 
-    Rows are embedded, with what lies under them and what their `Ref`s tell. The globals get a summary of each entity,
+    Rows are embedded, with what lies under them and what their references tell. The globals get a summary of each entity,
     and feed the memory. Layers then relate the rows: by their neighbourhoods, or without positions by attention.
     """
 
@@ -156,7 +156,7 @@ class EntityNetwork(nn.Module):
         as a whole has an axis of envs in a batch, and none in one observation. `state` and the results always have it.
 
         `noise` has for each action a uniform number in 0..1 for each actor, or for a `Continuous` standard normal
-        ones, (actors, *shape). Zeros, or no noise, give the likeliest values. Given `actions` replace the samples.
+        ones, `(actors, *shape)`. Zeros, or no noise, give the likeliest values. Given `actions` replace the samples.
         `state`, `starts` and `lengths` are as for `EntityPolicy`. `actor` and `critic` say which parts to run.
         """
         if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]

@@ -47,9 +47,7 @@ class Relations(nn.Module):
         self.shared: dict[str, dict[str, Slot]] = {}
         for feature in dict.fromkeys(slot.name for _, slot in own if isinstance(slot.feature, Categorical)):
             slots = {name: rows.by_name[feature] for name, rows in layout.rows.items() if feature in rows.by_name}
-            slots = {name: slot for name, slot in slots.items() if isinstance(slot.feature, Categorical)}
-            if layout.max_count(tuple(slots)) != 1:
-                self.shared[feature] = slots
+            self.shared[feature] = {name: slot for name, slot in slots.items() if isinstance(slot.feature, Categorical)}
         self._keys: dict[tuple[str, str], str] = {}
         codes: dict[str, Array] = {}
         for feature, slots in self.shared.items():

@@ -15,6 +15,7 @@ from tests.laws.test_actions import Still, assert_legal, few_rows
 torch = pytest.importorskip("torch")
 
 from entityspec.nn import EntityPolicy  # noqa: E402
+from tests.nn.games import assert_close, numbers, stirred  # noqa: E402
 
 fewer = settings(max_examples=settings().max_examples // 2)
 
@@ -24,36 +25,23 @@ def has_small_tables(spec):
     return all(len(slot.categories or ()) <= 100_000 for slot in slots)
 
 
-def policy_of(spec):
-    """Its heads are far from their first weights, at which all choices are about as likely."""
+def policy_of(spec, neighbours=2):
+    """Its weights are far from the first ones, and it has every part that the spec allows."""
     torch.manual_seed(0)
-    features = (each for entity in spec.entities.values() for each in entity.features)
-    position = [each.name for each in features if isinstance(each, es.Scalar) and not each.optional][:1]
-    try:
-        policy = EntityPolicy(spec, width=8, layers=2, heads=2, position=position)
-    except es.SpecError:  # another entity has a Vector of that name
-        policy = EntityPolicy(spec, width=8, layers=2, heads=2, position=())
-    for weights in policy.network.heads.parameters():
-        weights.data.normal_(0, 0.5)
-    return policy
+    features = [each for entity in spec.entities.values() for each in entity.features]
+    position = [each.name for each in features if isinstance(each, es.Scalar) and each.scale == "linear"][:1]
+    options = {"width": 8, "layers": 2, "heads": 2, "memory": 3, "neighbours": neighbours}
+    return stirred(EntityPolicy(spec, position=position, **options))
 
 
 @st.composite
 def cases(draw, playable=True):
     spec = draw(testing.specs(capped=True, max_features=3).filter(has_small_tables))
     raws = draw(raw_batches(spec, 1, 3, counts=few_rows(spec), playable=playable))
-    policy, batch = policy_of(spec), spec.compile().encode_batch(raws)
+    policy, batch = policy_of(spec, draw(st.sampled_from([2, 32, 0]))), spec.compile().encode_batch(raws)
     if draw(st.booleans()):
         policy.update_statistics(batch)
     return policy, raws, batch
-
-
-def numbers(out):
-    return torch.stack([out.log_prob, out.entropy, out.value], -1)
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=2e-3, atol=2e-3)
 
 
 @fewer

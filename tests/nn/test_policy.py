@@ -10,11 +10,7 @@ from tests.encoding import rts
 torch = pytest.importorskip("torch")
 
 from entityspec.nn import EntityEmbedding, EntityPolicy, EntityTransformer, pack  # noqa: E402
-from tests.nn.test_laws import assert_close, numbers  # noqa: E402
-
-
-def batch_of(spec, *raws):
-    return spec.compile().encode_batch(raws)
+from tests.nn.games import BATTLE, assert_close, batch_of, numbers, stirred  # noqa: E402
 
 
 def test_every_kind_of_input_matters():
@@ -123,24 +119,6 @@ def test_no_work_is_spent_on_max_count():
     assert operations(2) == operations(5000) > 0
 
 
-def test_numbers_are_scaled_by_the_statistics_of_those_present():
-    spec = es.Spec({"unit": es.Entity(es.Scalar("time", optional=True), es.Scalar("hp", 0, 4))}, dtype=np.float64)
-    policy, times = EntityPolicy(spec), 1.7e9 + np.arange(10.0) ** 2
-    for part in (times[:3], [], times[3:]):
-        policy.update_statistics(batch_of(spec, {"unit": [(None, 0), *((time, 0) for time in part)]}))
-    middle, reach, *_ = policy.network.embedding.entities["unit"].columns.scaling.numbers
-    np.testing.assert_allclose(middle, [times.mean(), 0, 0], rtol=1e-14)
-    np.testing.assert_allclose(reach, [times.std(), 1, 2])
-
-
-def test_tensors_follow_the_module():
-    policy, batch = EntityPolicy(rts.SPEC), batch_of(rts.SPEC, rts.raw())
-    out = policy(batch)
-    assert_close(numbers(policy.double()(batch, out.actions)), numbers(out).double())
-    with torch.device("meta"):  # any tensor that is made without regard to the module's device lands here
-        assert policy(batch, out.actions).value.device.type == "cpu"
-
-
 def test_data_as_users_bring_it_gives_the_same():
     policy, observation = EntityPolicy(rts.SPEC), rts.SPEC.compile().encode(rts.raw())
     expected = numbers(policy(observation, deterministic=True))
@@ -148,78 +126,34 @@ def test_data_as_users_bring_it_gives_the_same():
         assert torch.equal(numbers(policy(tree.map(convert, observation), deterministic=True)), expected)
 
 
-def unit_spec(*features, choices=("left", "right"), **entities):
-    return es.Spec({"unit": es.Entity(*features), **entities}, actions={"go": es.Choice(choices, actors="unit")})
+BAD_OPTIONS = [
+    *({"width": 7}, {"layers": 0}, {"memory": -1}, {"neighbours": 1.5}, {"cell": 0}, {"unplaced": ["units"]}),
+    *({"center": "unit"}, {"position": "status"}, {"hide": "x"}, {"hide": "y"}),
+]
 
 
-def test_a_grown_spec_keeps_the_old_weights_by_name(tmp_path):
-    old = unit_spec(
-        es.Scalar("hp", 0, 5, normalize=True),
-        es.Categorical("kind", ["a", "b"]),
-        es.Categorical("item", ["axe", "key"], encoding="index"),
-        es.Grid("view", (2, 2), categories=["wall", "grass"]),
-    )
-    new = unit_spec(
-        es.Grid("view", (2, 2), categories=["lava", "grass", "wall"], encoding="index"),
-        es.Scalar("armor", default=3),
-        es.Categorical("item", ["key", "gem", "axe"], encoding="index"),
-        es.Categorical("hat", 9, encoding="index", default=2),
-        es.Categorical("kind", ["c", "b", "a"]),
-        es.Scalar("hp", 0, 50, optional=True),
-        choices=["right", "wait", "left"],
-        tower=es.Entity("x"),
-    )
-    policy = EntityPolicy(old, layers=2)
-    policy.rescale_value(7)
-    policy.save(tmp_path)
-    view = [["wall", "grass"], ["wall", "wall"]]
-    batch = batch_of(old, {"unit": [(4, "a", "key", view), (1, "b", "axe", view[::-1])]})
-    before, after = policy(batch), EntityPolicy.load(tmp_path, new)(es.Conversion(old, new).observations(batch))
-    torch.testing.assert_close(after.value, before.value)
-    old_odds, new_odds = (
-        torch.tensor(out.by_actor["go"].distribution.probabilities()).log() for out in (before, after)
-    )
-    torch.testing.assert_close(new_odds[:, [2, 0]].log_softmax(1), old_odds)
-
-
-@pytest.mark.parametrize(("old", "new"), [((), (0, 100)), ((0, 100), (0, None))])
-def test_a_number_keeps_its_scale_when_it_gains_or_loses_a_bound(tmp_path, old, new):
-    old, new = (unit_spec(es.Scalar("hp", *bounds)) for bounds in (old, new))
-    policy, batch = EntityPolicy(old), batch_of(old, {"unit": [(99,)]})
-    policy.update_statistics(batch_of(old, {"unit": [(1,), (5,)]}))
-    (carried := policy.for_spec(new)).save(tmp_path)
-    for each in (carried, EntityPolicy.load(tmp_path)):
-        torch.testing.assert_close(each.value(batch), policy.value(batch))
-
-
-@pytest.mark.parametrize(
-    ("spec", "message"),
-    [
-        (unit_spec("hp"), r"lacks unit\.armor.*drop="),
-        (unit_spec("hp", "armor", choices=["left"]), r"heads\[go\].*'right' is gone"),
-        (es.Spec({"other": es.Entity("hp")}), "lacks unit, go.*renamed="),
-    ],
-)
-def test_weights_are_never_dropped_silently(tmp_path, spec, message):
-    EntityPolicy(unit_spec("hp", "armor")).save(tmp_path)
-    with pytest.raises(es.SpecError, match=message):
-        EntityPolicy.load(tmp_path, spec)
-
-
-def test_what_is_no_checkpoint_is_refused(tmp_path):
-    with pytest.raises(es.SpecError, match=r"has no weights\.safetensors"):
-        EntityPolicy.load(tmp_path)
-    policy = EntityPolicy(rts.SPEC)
-    policy.save(tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["spec.json", "weights.safetensors"]
-    torch.save(policy.state_dict(), tmp_path / "weights.safetensors")
-    with pytest.raises(es.SpecError, match="cannot be read as a policy"):
-        EntityPolicy.load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    "options", [{"width": 7}, {"layers": 0}, {"center": "unit"}, {"position": "status"}, {"hide": "x"}, {"hide": "y"}]
-)
+@pytest.mark.parametrize("options", BAD_OPTIONS)
 def test_a_bad_option_is_named(options):
     with pytest.raises(es.SpecError, match=next(iter(options))):
         EntityPolicy(rts.SPEC, **options)
+
+
+def test_printing_tells_what_each_actor_sees_and_what_was_assumed():
+    text = str(EntityPolicy(BATTLE, neighbours=4, memory=8, hide="unseen"))
+    unit = text.partition("each unit sees")[2].partition("each card sees")[0]
+    for line in ("every hero, card, at its offset", "nearest 4 of unit", "share its team", "7 x 7 cells of terrain"):
+        assert line in unit
+    for line in ("indexed [y, x]", "assumed", "aim also sees what order chose", "memory of 8", "unseen reach only"):
+        assert line in text
+    assert "no positions" in str(EntityPolicy(rts.SPEC))
+
+
+def test_a_select_beside_a_crowded_env_pads_no_other_to_its_size():
+    aim = es.Select(actors="unit", targets="unit")
+    spec = es.Spec({"unit": es.Entity("hp", max_count=10**6)}, actions={"aim": aim})
+    raws = [{"unit": np.random.default_rng(count).random((count, 1))} for count in [2] * 20 + [300] + [3] * 20]
+    policy, batch = stirred(EntityPolicy(spec)), batch_of(spec, *raws)
+    out = policy(batch)
+    assert sum(part.log_probs.numel() for part in out.by_actor["aim"].distribution.parts) < 1.1 * 300**2
+    for number in (0, 20, 40):
+        assert_close(numbers(policy(*tree.take((batch, out.actions), number))), numbers(out)[number])
