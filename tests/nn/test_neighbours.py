@@ -6,10 +6,7 @@ from entityspec import tree
 
 torch = pytest.importorskip("torch")
 
-from entityspec.nn import (  # noqa: E402
-    EntityPolicy,  # noqa: E402
-    neighbours,
-)
+from entityspec.nn import EntityPolicy, neighbours  # noqa: E402
 from entityspec.nn.packed import maximum_by  # noqa: E402
 from tests.nn.games import BATTLE, assert_close, batch_of, battles, rows, stirred  # noqa: E402
 
