@@ -1,6 +1,6 @@
 """`EntityNetwork`: the whole of a policy's network, with tensors in and tensors out."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import torch
@@ -55,8 +55,8 @@ class _Scene(NamedTuple):
 class EntityNetwork(nn.Module):
     """The network of an `EntityPolicy`. It checks nothing, and its results are tensors.
 
-    Rows are embedded, with what lies under them and what their references tell. The globals get a summary of each entity,
-    and feed the memory. Layers then relate the rows: by their neighbourhoods, or without positions by attention.
+    Rows are embedded, with the map under them and what their references tell. The globals get a summary of each
+    entity, and feed the memory. Layers then relate the rows: by their neighbours, or without positions by attention.
     """
 
     def __init__(self, spec: Spec, options: Options) -> None:
@@ -66,8 +66,7 @@ class EntityNetwork(nn.Module):
         placed, axes, actions = options.placed(spec), options.axes or 0, layout.actions.values()
         self.positions = Positions(placed, axes, options.cell) if axes else None
         self.hiding = options.hiding_columns(spec)
-        self.rewarded: Sequence[str] = getattr(spec, "rewarded", ())
-        self.acting = [*dict.fromkeys([*(name for action in actions for name in action.actors), *self.rewarded])]
+        self.acting = [*dict.fromkeys([*(name for action in actions for name in action.actors), *spec.rewarded])]
         self.targets = [*dict.fromkeys(name for action in actions for name in action.targets)]
         self.readers = self._readers(placed)
         self.sources = [name for name in layout.rows if name != GLOBAL or name in placed]
@@ -94,7 +93,7 @@ class EntityNetwork(nn.Module):
                 for each in actions
             ),
         )
-        valued = [*self.rewarded, GLOBAL] if self.rewarded else []
+        valued = [*spec.rewarded, GLOBAL] if spec.rewarded else []
         self.critic, self.entity_critics = Critic(width), ByName("entity", ((name, Critic(width)) for name in valued))
         self.register_load_state_dict_post_hook(refresh_after_loading)  # type: ignore[no-untyped-call]
         self.refresh()
