@@ -73,7 +73,7 @@ def main():
             rows += [(f"A cue, {name} steps later, PPO", make, partial(by_ppo, make, 200_000, None))]
             rows += [(f"A cue, {name} steps later, cloning", make, partial(by_cloning, make))]
     if "minigrid" in options.tasks:
-        train = partial(by_ppo, minigrid_memory, 600_000, PPOSettings(gamma=0.99))
+        train = partial(by_ppo, minigrid_memory, 400_000, PPOSettings(gamma=0.99))
         rows += [("MiniGrid-MemoryS7, PPO", minigrid_memory, train)]
     print("| Task | No memory |", *(f"Seed {seed} |" for seed in options.seeds))
     print("|---|" + "--:|" * (1 + len(options.seeds)))
