@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from types import GenericAlias
@@ -98,7 +99,10 @@ def write_log(folder: Path, first_columns: list[str], rows: list[Row]) -> None:
     writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
-    write_whole(folder / LOG, text.getvalue().encode(errors="backslashreplace"))
+    try:
+        write_whole(folder / LOG, text.getvalue().encode(errors="backslashreplace"))
+    except PermissionError:  # Windows refuses while a spreadsheet shows the file, which should not end a run
+        warnings.warn(f"{folder / LOG} cannot be replaced, and falls behind (close what has it open)", stacklevel=1)
 
 
 def read_log(folder: Path, steps: int) -> list[Row]:

@@ -226,6 +226,17 @@ def test_a_save_that_fails_leaves_the_log_whole(run, monkeypatch):
     assert log() == before
 
 
+def test_a_log_that_another_program_holds_does_not_end_the_run(run, monkeypatch):
+    def refusing(old, new, replace=os.replace):
+        if str(new).endswith(".csv"):
+            raise PermissionError(new)
+        replace(old, new)
+
+    monkeypatch.setattr(os, "replace", refusing)
+    assert "close what has it open" in run("train Hands-v0 out --steps 1 --envs 1").output
+    assert Path("out/state.safetensors").exists()
+
+
 EACH_PROCESS = """
 import os, sys
 from entityspec.cli import main
