@@ -38,6 +38,7 @@ class Options:
         """These options as plain data, with what follows from `spec` filled in. Raises `SpecError` for a bad one."""
         check_spec_argument(spec)
         limits = {"width": MAX_WIDTH, "layers": MAX_LAYERS, "embedding_dim": MAX_WIDTH}
+        sizes = evolve(self, memory=self.memory or 0, neighbours=self.neighbours or 0)
         optional = {"heads": MAX_WIDTH, "memory": MAX_WIDTH, "neighbours": MAX_WIDTH, "axes": MAX_WIDTH}
         limits |= {name: most for name, most in optional.items() if getattr(self, name) not in (None, 0)}
         counts = {name: check_count(getattr(self, name), name, most) for name, most in limits.items()}
@@ -48,7 +49,7 @@ class Options:
             if name not in spec.layout.rows:
                 raise SpecError(f"unplaced names the unknown entity {show(name)} ({suggest(name, spec.entities)})")
         cell, position = self.cell and float(self.cell), check_position(self.position)
-        options = evolve(self, **counts, cell=cell, position=position, unplaced=unplaced)  # type: ignore[arg-type]
+        options = evolve(sizes, **counts, cell=cell, position=position, unplaced=unplaced)  # type: ignore[arg-type]
         placed = options.placed(spec)
         options.hiding_columns(spec)
         return evolve(options, axes=max(map(len, placed.values()), default=0), center=self._center(spec, [*placed]))

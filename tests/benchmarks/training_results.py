@@ -16,6 +16,7 @@ import entityspec as es
 from entityspec import tree
 from entityspec.cli.commands import train
 from entityspec.nn import EntityPolicy, train_ppo
+from tests.nn.lessons import heal_or_hit, richest_cell
 
 ENVS = ["Minefield", "BestOfMany", "TreasureHunt", "Skirmish", "Outposts", "Courier", "MultiSnakeBatch"]
 DEFAULTS = {option.name: option.default for option in train.params}
@@ -69,8 +70,13 @@ def main():
     parser.add_argument("envs", nargs="*", default=ENVS)
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=DEFAULTS["steps"])
+    parser.add_argument("--cloning", action="store_true", help="print the table of docs/policy.md instead")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    if options.cloning:
+        for lesson in (richest_cell, heal_or_hit):
+            print(f"| {lesson.__name__} |", *(f"{lesson(seed=seed):.1%} |" for seed in options.seeds))
+        return
     print("| Env | Random | Scripted |", *(f"Seed {seed} |" for seed in options.seeds))
     print("|---|" + "--:|" * (2 + len(options.seeds)))
     for name in options.envs:

@@ -8,6 +8,7 @@ import entityspec as es
 torch = pytest.importorskip("torch")
 
 from tests.nn.games import STEPS, accuracy, rows, taught  # noqa: E402
+from tests.nn.lessons import heal_or_hit, richest_cell  # noqa: E402
 
 pytestmark = pytest.mark.slow
 
@@ -25,20 +26,8 @@ def towards_nearest(units, others):
 
 
 @pytest.mark.parametrize("axes", [None, ("x", "-y")])
-def test_a_unit_steps_to_the_richest_cell_of_a_map_that_is_not_square(axes):
-    place = es.Scalar("x", 0, 13, integer=True), es.Scalar("y", 0, 8, integer=True)
-    grid = es.Grid("map", (14, 9) if axes else (9, 14), 0, 1e6, axes=axes)
-    spec = es.Spec({"unit": es.Entity(*place)}, globals=[grid], actions=GO)
-
-    def lesson(count, rng):
-        riches, units = rng.uniform(0, 500, (count, 9, 14)), rng.integers([14, 9], size=(count, 8, 2))
-        x, y = np.moveaxis(units[:, :, None] + STEPS + 1, -1, 0)
-        around = np.pad(riches, [(0, 0), (1, 1), (1, 1)], constant_values=-1)[np.arange(count)[:, None, None], y, x]
-        stored = riches[:, ::-1].transpose(0, 2, 1) if axes else riches
-        observations = {"unit": rows(units * 1.0), "global": np.zeros((count, 0)), "global_map": stored}
-        return observations, {"go": rows(around.argmax(-1))}
-
-    assert accuracy(taught(spec, lesson, 300), lesson) > 0.95
+def test_a_clone_steps_to_the_richest_cell_of_a_map_that_is_not_square(axes):
+    assert richest_cell(axes) > 0.95
 
 
 @pytest.mark.parametrize(("unit", "origin", "bounds"), [(1, 0, (0, 1)), (1e-3, 0, (0, 1e9)), (1e4, -3e5, ())])
@@ -73,24 +62,8 @@ def test_a_unit_tells_which_neighbour_shares_its_category():
 
 
 @pytest.mark.parametrize("place", [[], ["x", "y"]])
-def test_a_target_suits_the_order_that_it_follows(place):
-    spec = es.Spec(
-        {"unit": es.Entity(*place), "other": es.Entity(*place, es.Flag("friend"), max_count=4)},
-        actions={
-            "order": es.Choice(["hit", "heal", "wait"], actors="unit"),
-            "target": es.Select(actors="unit", targets="other", when={"order": ["hit", "heal"]}),
-        },
-    )
-
-    def lesson(count, rng):
-        units, others = rng.random((count, 3, len(place))), rng.random((count, 4, len(place) + 1))
-        others[:, :, -1], orders = [0, 1, 0, 1], rng.integers(2, size=(count, 3))
-        actions = {"order": rows(orders), "target": rows(orders + 2 * rng.integers(2, size=(count, 3)))}
-        return {"unit": rows(units), "other": rows(others)}, actions
-
-    actions = taught(spec, lesson, 100)(lesson(500, np.random.default_rng(1))[0]).actions
-    assert np.mean(actions["target"].values % 2 == actions["order"].values) > 0.98
-    assert 0.4 < np.mean(actions["order"].values) < 0.6
+def test_a_clones_target_suits_the_order_that_it_follows(place):
+    assert heal_or_hit(place) > 0.98
 
 
 def test_an_order_and_its_target_suit_the_unit_that_was_picked():
