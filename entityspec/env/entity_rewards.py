@@ -5,7 +5,7 @@ on, and "global" has the team's own reward. Until a player has acted, its parts 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import fsum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from entityspec.spec.checks import BadValue
 from entityspec.spec.layout import GLOBAL
 
 ENTITY_REWARDS = "entity_rewards"  # where a recording's extras have the parts
+_FEW = 64  # numbers, which Python goes through sooner than NumPy
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _DecisionsWithIds(Decisions):
@@ -62,18 +64,18 @@ class Ledger:
 
     def settle(self, team: Any, given: object, place: str = ENTITY_REWARDS) -> Any:
         """The whole reward, in the dtype of the team's."""
-        team = np.asarray(team)[()]
+        team = team if isinstance(team, np.generic) else np.asarray(team)[()]
         if team.ndim:
             raise _not_one_reward(team.shape)
-        given, dtype, parts = by_name(given, self.rewarded, place), _dtype_of_parts(team.dtype), Parts()
+        (rewards, dtype), parts = _formats(team.dtype), Parts()
+        given, total = by_name(given, self.rewarded, place), float(team)
         for name in self.rewarded:
             ids = None if self.ids is None else self.ids[name]
-            parts[name] = _by_row(given.get(name), ids, dtype, f"{place}[{name!r}]")
-        total = fsum([float(team), *(each.sum(dtype=np.float64) for each in parts.values())])
-        total = number_formats((), team.dtype, None)[0].typed(total)
+            parts[name] = values = _by_row(given.get(name), ids, dtype, f"{place}[{name!r}]")
+            total += sum(values.tolist()) if len(values) < _FEW else float(values.sum(dtype=np.float64))
         self.parts = {GLOBAL: dtype.type(total)} if self.ids is None else {**parts, GLOBAL: dtype.type(team)}
         self.steps += 1
-        return total
+        return rewards.typed(total)
 
 
 def by_name(given: object, names: Sequence[str], place: str = ENTITY_REWARDS, kind: str = "rewarded entity") -> Any:
@@ -82,7 +84,7 @@ def by_name(given: object, names: Sequence[str], place: str = ENTITY_REWARDS, ki
         return {}
     if not names:
         raise EncodeError(f"{place} was given, and the spec rewards no entity (name them in Spec(rewarded=...))")
-    if not isinstance(given, Mapping):
+    if type(given) is not dict and not isinstance(given, Mapping):
         raise EncodeError(f"{place} = {show(given)}: expected a dict by {kind}, out of {list(names)}")
     for name in given:
         if name not in names:
@@ -94,7 +96,7 @@ def _by_row(given: Any, ids: Sequence[Any] | None, dtype: DType, place: str) -> 
     """A number for each of `ids`. If those are None, any numbers will do."""
     if given is None:
         return np.zeros(len(ids or ()), dtype)
-    if isinstance(given, Mapping):
+    if type(given) is not list and isinstance(given, Mapping):
         rows = dict.fromkeys(ids or (), 0)
         rows.update(given)
         if ids is not None and len(rows) > len(ids):
@@ -123,14 +125,18 @@ def _numbers(given: object, place: str) -> Array:
 
 def _finite(values: Array, dtype: DType, place: str) -> Array:
     """A copy in that dtype."""
+    if len(values) < _FEW and sum(map(abs, values.tolist())) <= _LARGEST:
+        return values.astype(dtype)
     wide = values.astype(np.float64)
     if np.count_nonzero(fits := abs(wide) <= np.finfo(dtype).max) < len(wide):
         raise EncodeError(f"{place} has {wide[~fits][0]}: expected finite numbers that {dtype} can hold")
     return wide.astype(dtype, copy=False)
 
 
-def _dtype_of_parts(of_rewards: DType) -> DType:
-    return np.promote_types(of_rewards, np.float32)
+@cache
+def _formats(of_team: DType) -> tuple[Any, DType]:
+    """The format of the whole reward, and the dtype of its parts."""
+    return number_formats((), of_team, None)[0], np.promote_types(of_team, np.float32)
 
 
 def _not_one_reward(shape: tuple[int, ...]) -> EncodeError:
@@ -146,8 +152,10 @@ def _rows_without_ids(name: str) -> EncodeError:
 
 def stacked(each: Sequence[Parts], rewarded: Iterable[str]) -> Parts:
     """The parts of several envs as a batch. Those that have not moved give an empty dict."""
-    none, zero = np.empty(0, np.float32), np.float32(0)
-    batch: Parts = {name: Ragged.from_arrays([parts.get(name, none) for parts in each]) for name in rewarded}
+    none, zero, batch = np.empty(0, np.float32), np.float32(0), Parts()
+    for name in rewarded:
+        items = [parts.get(name, none) for parts in each]
+        batch[name] = Ragged.unchecked(np.concatenate(items), offsets_of([*map(len, items)]))
     return batch | {GLOBAL: np.array([parts.get(GLOBAL, zero) for parts in each])}
 
 
@@ -160,7 +168,8 @@ def settle_batch(team: Array, given: object, rows: Mapping[str, BatchRows], move
     """`Ledger.settle` for the columns of a `BatchEnv`, whose rewarded `rows` were acted on. Also returns the parts."""
     if team.ndim > 1:
         raise _not_one_reward(team.shape[1:])
-    given, dtype, parts, total = by_name(given, list(rows)), _dtype_of_parts(team.dtype), Parts(), team.astype(float)
+    (rewards, dtype), parts = _formats(team.dtype), Parts()
+    given, total = by_name(given, list(rows)), team.astype(np.float64)
     for name, own in rows.items():
         place, values = f"{ENTITY_REWARDS}[{name!r}]", given.get(name)
         if isinstance(values, Ragged) and np.array_equal(values.offsets, own.offsets):
@@ -178,7 +187,7 @@ def settle_batch(team: Array, given: object, rows: Mapping[str, BatchRows], move
         counts = moved[own.envs]
         parts[name] = Ragged.unchecked(_finite(values[counts], dtype, place), offsets_of(own.counts * moved))
         total += np.bincount(own.envs[counts], parts[name].values, own.size)
-    return number_formats((), team.dtype, None)[0].typed_batch(total, ~moved, 0), parts | {GLOBAL: team.astype(dtype)}
+    return rewards.typed_batch(total, ~moved, 0), parts | {GLOBAL: team.astype(dtype)}
 
 
 def require_ids(name: str, before: BatchRows, after: BatchRows, goes_on: Array) -> None:

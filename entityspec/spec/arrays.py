@@ -126,7 +126,7 @@ def extremes(values: Array) -> tuple[float, float]:
     """The least and the greatest value, or NaN. `argmin` costs a fraction of what `min` does to call."""
     if values.ndim > 1:
         values = values.ravel("K")
-    if values.nbytes > _LARGE:
+    if values.nbytes > _LARGE and values.dtype != object:
         return values.min().item(), values.max().item()
     return values.item(values.argmin()), values.item(values.argmax())
 

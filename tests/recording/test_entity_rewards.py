@@ -6,7 +6,21 @@ import pytest
 
 import entityspec as es
 from entityspec import tree
-from tests.env.rewarded_games import CREW, SHIFTS, SPEC, Crew, Crews, Shifts, listed, play, recorded, total, view
+from entityspec.recording.recorders import column_episodes
+from tests.env.rewarded_games import (
+    CREW,
+    SHIFTS,
+    SPEC,
+    Crew,
+    Crews,
+    Shifts,
+    listed,
+    play,
+    recorded,
+    total,
+    view,
+    work_hard,
+)
 
 FOLLOWING = [[-1, 1, 0], [1, -1], [1, -1, 0]]  # of `Crew`, at each step
 
@@ -40,6 +54,20 @@ def test_the_rows_of_a_batch_env_are_followed_by_slot(tmp_path):
     episode = recorded(Crews(2), tmp_path, 3)[1]
     assert [each["unit"] for each in parts_of(episode)] == [sorted(each["unit"]) for each in CREW[:3]]
     assert [rows.tolist() for rows in episode.following_rows["unit"]] == [[-1, 0, 1], [-1, 0], [-1, 0, 1]]
+
+
+@pytest.mark.parametrize("extras", [None, {"value": np.arange(3000.0)}, {"name": np.array(["a", "bc"] * 1500, object)}])
+def test_many_games_are_stored_as_columns_beside_other_extras(tmp_path, monkeypatch, extras):
+    if not extras or "value" in extras:
+        monkeypatch.delattr(column_episodes, "unstacked")
+    with es.record(Crews(3000), tmp_path) as envs:
+        batch, _ = envs.reset()
+        for _ in range(3):
+            batch, *_ = envs.step(work_hard(batch), extras)
+    data = es.open_dataset(tmp_path).load()
+    assert parts_of(data[-1]) == [each | {"unit": sorted(each["unit"])} for each in CREW[:3]]
+    assert data.transitions([8999]).following_rows["unit"][0].tolist() == [-1, 0, 1]
+    assert all(data[-1].extras[2][key] == column[-1] for key, column in (extras or {}).items())
 
 
 @pytest.mark.parametrize("make", [Shifts, lambda: es.EntityVectorEnv(Shifts, 1)])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from entityspec.encoding.ragged import Ragged, offsets_of
-from entityspec.recording.format.values import ValuePacker
+from entityspec.recording.format.values import EMPTY, ValuePacker
 from entityspec.spec.arrays import Array
 
 # Some bytes of each env's record: a row for each env or one for all, and which of them count, if not all do.
@@ -107,15 +107,35 @@ def pack_ids(pack: ValuePacker, ids: Mapping[str, Ragged], size: int) -> Ragged:
     """One record for each env, with a tuple of integers for each entity."""
     parts: list[_Part] = [(_constant(b"\xdf" + len(ids).to_bytes(4)), None)]
     for name, each in ids.items():
-        lengths = each.lengths
-        if each.dtype != np.int64 or lengths.max() * size > 16 * len(each.values) + (1 << 16):  # too much padding
+        if each.dtype != np.int64:
             raise NotColumns
-        is_used = np.arange(lengths.max()) < lengths[:, None]
-        slots = np.full((*is_used.shape, 9), 0xD3, np.uint8)
-        slots[is_used, 1:] = each.values.astype(">i8").view(np.uint8).reshape(-1, 8)
-        start = [_constant(pack(name, "ids") + b"\xdd"), _rows(lengths + 1, ">u4"), _constant(pack((), "ids")[1:])]
-        parts += [*((part, None) for part in start), (slots.reshape(size, -1), is_used.repeat(9, axis=1))]
+        parts += [(_constant(pack(name, "ids")), None), *_tuples(pack, each)]
     return _joined(parts, size)
+
+
+def with_numbers(pack: ValuePacker, dicts: Ragged | None, key: str, columns: Mapping[str, Any], size: int) -> Ragged:
+    """Records of `pack_dicts`, or empty ones, with a further dict under `key`: a number or a tuple for each column."""
+    if dicts is not None and (np.ptp(dicts.lengths) or not 0x80 <= dicts.values[0] < 0x8F):  # of few and equal keys
+        raise NotColumns
+    records = _constant(EMPTY) if dicts is None else dicts.values.reshape(size, -1)
+    start = [records[:, :1] + 1, records[:, 1:], _constant(pack(key, "a key") + b"\xdf" + len(columns).to_bytes(4))]
+    parts: list[_Part] = [(part, None) for part in start]
+    for name, column in columns.items():
+        parts.append((_constant(pack(name, "a key")), None))
+        parts += _tuples(pack, column) if type(column) is Ragged else [(each, None) for each in _numpy(pack, column)]
+    return _joined(parts, size)
+
+
+def _tuples(pack: ValuePacker, rows: Ragged) -> list[_Part]:
+    """Of MessagePack's own int64, float32 or float64."""
+    lengths, code, width = rows.lengths, {"i8": 0xD3, "f4": 0xCA, "f8": 0xCB}[rows.dtype.str[1:]], rows.dtype.itemsize
+    if lengths.max() * len(rows) > 16 * len(rows.values) + (1 << 16):  # too much padding
+        raise NotColumns
+    is_used = np.arange(lengths.max()) < lengths[:, None]
+    slots = np.full((*is_used.shape, width + 1), code, np.uint8)
+    slots[is_used, 1:] = rows.values.astype(rows.dtype.newbyteorder(">")).view(np.uint8).reshape(-1, width)
+    start = [_constant(b"\xdd"), _rows(lengths + 1, ">u4"), _constant(pack((), "a tuple")[1:])]
+    return [*((part, None) for part in start), (slots.reshape(len(rows), -1), is_used.repeat(width + 1, axis=1))]
 
 
 def _joined(parts: list[_Part], size: int) -> Ragged:

@@ -16,7 +16,7 @@ from entityspec.env.record import BatchRecord, States
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import Column, Values, as_records
-from entityspec.recording.format.dict_columns import NotColumns, pack_dicts, pack_ids
+from entityspec.recording.format.dict_columns import NotColumns, pack_dicts, pack_ids, with_numbers
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
 from entityspec.recording.format.values import EMPTY, Unstorable, unpack
 from entityspec.recording.recorders.seats import NO_START, Start
@@ -131,11 +131,15 @@ class ColumnEpisodes:
             rewards = snapshots.reward.column(record.rewards, size)
         except Unstorable:
             rewards = np.array(_each(snapshots.reward, record.rewards, problems))
-        if np.count_nonzero(is_ignored := record.moved > record.acted) or record.entity_rewards:
+        parts, any_ignored = record.entity_rewards, np.count_nonzero(is_ignored := record.moved > record.acted)
+        if parts and not any_ignored and not isinstance(extras, list):
+            with suppress(NotColumns):
+                extras, parts = with_numbers(snapshots.pack, extras, ENTITY_REWARDS, parts, size), None
+        if any_ignored or parts:
             each = [unpack(own.tobytes()) for own in extras] if isinstance(extras, Ragged) else extras or [{}] * size
             extras = [{**own, SITS_OUT: True} if flag else own for own, flag in zip(each, is_ignored, strict=True)]
-            for env, parts in enumerate(unstacked(record.entity_rewards) if record.entity_rewards else ()):
-                extras[env] = {**extras[env], ENTITY_REWARDS: parts}
+            for env, own in enumerate(unstacked(parts) if parts else ()):
+                extras[env] = {**extras[env], ENTITY_REWARDS: own}
         return [
             *_frozen(self._schema.actions, actions, size, problems),
             rewards,
