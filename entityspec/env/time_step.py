@@ -58,7 +58,7 @@ class RewardedStep(TimeStep):
 
     entity_rewards: Any = None
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Self:
         return rewarded(super()._replace(**changes), self.entity_rewards)  # type: ignore[return-value]
 
 
