@@ -266,3 +266,61 @@ function writeMask(out, action, observation, scene) {
   });
   for (const row of range(no_target === null ? 0 : scene.count(actors))) out[row * count + no_target] = 1;
 }
+
+const NOISES = {
+  uniform: () => Math.floor(Math.random() * 2 ** 24) / 2 ** 24, // which stays below 1 as a float32
+  normal: () => Math.sqrt(-2 * Math.log(1 - Math.random())) * Math.cos(2 * Math.PI * Math.random()),
+};
+
+async function sha256(bytes) {
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
+  return Array.from(digest, byte => byte.toString(16).padStart(2, "0")).join("");
+}
+
+// An exported policy. `ort` is the module onnxruntime-web, and `read(name)` gives the bytes of a file of its folder.
+export class Bot {
+  static async load(ort, read, { deterministic = false } = {}) {
+    const encoder = new Encoder(JSON.parse(new TextDecoder().decode(await read("manifest.json"))));
+    const { graph } = encoder.manifest;
+    if (!graph) throw new RangeError("this manifest has no policy (give a folder that export-policy wrote)");
+    const model = new Uint8Array(await read(graph.file));
+    // A cache may hold one of the files from an earlier export. Plain HTTP has no `subtle`, except on localhost.
+    if (crypto.subtle && (await sha256(model)) !== graph.sha256) {
+      throw new RangeError(`${graph.file} is not the one that manifest.json was written with`);
+    }
+    const session = await ort.InferenceSession.create(model);
+    return Object.assign(new Bot(), { ort, encoder, session, deterministic, memory: null });
+  }
+
+  // Call it when an episode starts.
+  reset() {
+    this.memory = null;
+  }
+
+  // From what `Encoder.encode` takes to what `Encoder.decode` gives.
+  async decide(observation, ids = {}) {
+    const arrays = this.encoder.encode(observation, ids),
+      { outputs } = this.encoder.manifest.graph;
+    const results = await this.run(arrays),
+      values = {};
+    for (const { name, action, memory } of outputs) {
+      if (memory) this.memory = results[name].data;
+      else values[action] = results[name].data;
+    }
+    return this.encoder.decode(values, arrays, ids);
+  }
+
+  // The graph's outputs. `given` may fix the values of any input.
+  run(arrays, given = {}) {
+    const { graph, actions } = this.encoder.manifest;
+    const tensorOf = ({ name, dtype, array, action, noise, shape }) => {
+      if (array !== undefined) return new this.ort.Tensor(dtype, typed(dtype, arrays[array].data), arrays[array].shape);
+      const actors = actions.find(each => each.name === action)?.actors.map(entity => arrays[entity].shape[0]);
+      const whole = actors ? [actors.length ? actors.reduce((a, b) => a + b) : 1, ...shape] : shape;
+      const draw = noise && !this.deterministic ? NOISES[noise] : () => 0;
+      const values = given[name] ?? (!noise && this.memory ? this.memory : range(product(whole)).map(draw));
+      return new this.ort.Tensor(dtype, typed(dtype, values), whole);
+    };
+    return this.session.run(byName(graph.inputs, tensorOf));
+  }
+}
