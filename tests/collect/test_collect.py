@@ -17,6 +17,7 @@ def drawn(observation, rng, env):
     return {"move": rng.integers(4, size=env.unwrapped.num_snakes)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["random", drawn, MultiSnake.scripted_policy])
 def test_episodes_depend_on_the_seed_and_not_on_the_workers(tmp_path, policy):
     options = {"policy": policy, "env_options": {"num_snakes": 3}, "max_steps": 20}
@@ -115,6 +116,7 @@ def test_workers_know_an_env_that_only_this_process_registered(tmp_path, monkeyp
     assert done[-1] == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "error", "message"),
     [

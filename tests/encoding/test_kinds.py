@@ -97,6 +97,7 @@ def test_json_has_version_2_only_where_it_is_needed():
 ALL = {name: getattr(es, name) for name in es.spec.__all__}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize(
     ("feature", "value", "stored"),

@@ -87,6 +87,7 @@ def setting(feature, dtype):
     return features, es.Spec({"unit": es.Entity(*features)}, dtype=dtype).compile()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("feature", "dtype", "good", "bad"), CASES, ids=IDS)
 def test_every_form_gives_the_reference_arrays(feature, dtype, good, bad):
     features, encoder = setting(feature, dtype)
@@ -99,6 +100,7 @@ def test_every_form_gives_the_reference_arrays(feature, dtype, good, bad):
         assert_same(encoder.encode(encoder.decode(expected)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("feature", "dtype", "good", "bad"), CASES, ids=IDS)
 def test_every_form_names_the_culprit(feature, dtype, good, bad):
     features, encoder = setting(feature, dtype)

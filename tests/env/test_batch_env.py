@@ -121,6 +121,7 @@ def careless_actions(envs, rng):
     return actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 @pytest.mark.parametrize(("form", "padded"), [("present", False), ("lengths", False), ("present", True)])
 def test_it_plays_as_the_same_games_do_one_by_one(mode, form, padded):

@@ -58,6 +58,7 @@ def play(kind, move, folder):
         envs.step({"go": [0, 0]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vector", "collect"])
 def test_workers_stuck_in_native_code_end_with_their_killed_parent(kind, tmp_path):
     program = "import sys; from tests.env.test_processes import *; play(sys.argv[1], block_with_the_gil, sys.argv[2])"

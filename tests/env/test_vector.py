@@ -45,6 +45,7 @@ def assert_same_play(ours, theirs, mode):
     theirs.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(("padded", "workers"), [(False, 0), (True, 0), (False, 2)])
 def test_the_same_batches_as_sync_vector_env(mode, padded, workers):
@@ -53,6 +54,7 @@ def test_the_same_batches_as_sync_vector_env(mode, padded, workers):
     assert_same_play(ours, theirs, mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padded", [False, True])
 def test_the_same_batches_as_spawned_async_vector_env(padded):
     ours = es.EntityVectorEnv(MAKERS, padded=padded, max_episode_steps=3)

@@ -34,6 +34,7 @@ def policies(env):
     return {"random": lambda observation: env.action_space.sample(), "scripted": env.unwrapped.scripted_policy}
 
 
+@pytest.mark.slow
 @every_env
 def test_the_scripted_policy_beats_random_by_far_more_than_chance(name):
     env = make(name)

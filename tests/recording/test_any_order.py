@@ -212,6 +212,7 @@ class AnyOrder(RuleBasedStateMachine):
         assert self.finished <= finished
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # an interrupt in a finalizer
 @pytest.mark.parametrize(
     ("kind", "variant"),

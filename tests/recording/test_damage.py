@@ -82,6 +82,7 @@ def small(tmp_path_factory, request):
     return Small(tmp_path_factory.mktemp("small"), request.param)
 
 
+@pytest.mark.slow
 def test_every_cut_of_an_open_file_gives_an_exact_prefix(small):
     for size in range(small.first_byte, len(small.bytes)):
         if size < small.frames[1].offset:
@@ -100,6 +101,7 @@ def test_every_cut_of_an_open_file_gives_an_exact_prefix(small):
             assert (report.ok, report.unsealed) == (True, [small.path])
 
 
+@pytest.mark.slow
 def test_every_cut_of_a_closed_file_is_damage(small):
     for size in range(max(small.first_byte, 17), len(small.bytes)):
         with pytest.raises(es.RecordingError, match="was closed, and has since been cut short"):
@@ -111,6 +113,7 @@ def test_every_cut_of_a_closed_file_is_damage(small):
             small.assert_true(salvaged)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sealed", [True, False])
 def test_no_flipped_byte_gives_wrong_data_or_goes_unseen(small, sealed):
     whole = small.bytes if sealed else small.unclosed[: small.frames[-2].offset]
@@ -226,6 +229,7 @@ def read_or_refuse(small, forged):
     contents(salvaged)
 
 
+@pytest.mark.slow
 @settings(max_examples=4 * settings.default.max_examples)
 @given(
     st.integers(0, 5), st.lists(st.tuples(st.integers(0, 9999), st.binary(max_size=3), st.integers(0, 3)), max_size=3)

@@ -34,6 +34,7 @@ def random_episode(rng, length, is_odd):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd_share", [0, 0.01])
 @pytest.mark.parametrize("paged_past", [None, 0, 40])
 def test_episodes_and_steps_read_as_they_were_given(tmp_path, monkeypatch, paged_past, odd_share):

@@ -57,6 +57,7 @@ plain_data = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(plain_data)
 def test_any_plain_data_survives_packing(value):
     assert_identical(values.unpack(values.ValuePacker()(value, "info")), value)

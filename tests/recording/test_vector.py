@@ -332,6 +332,7 @@ class Crashing(Clock):
         return super().act(actions)
 
 
+@pytest.mark.slow
 @every_mode
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_game_that_raises_keeps_the_steps_before_it(tmp_path, mode, workers):

@@ -63,6 +63,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "check", "problem", "moves"), FAULTS, ids=[env.__name__ for env, *_ in FAULTS])
 def test_a_fault_is_found_shrunk_and_reproduced(env, check, problem, moves):
     failure = failure_of(env, max_steps=30 if env is broken.ColorPastCap else 6)
@@ -152,6 +153,7 @@ def test_an_invariant_may_return_false_or_raise():
     assert_reproduces(failure, make_env=Painter, invariant=invariant)
 
 
+@pytest.mark.slow
 def test_a_policy_reaches_what_random_play_does_not():
     def stays_short(game, observation):
         return len(observation["body"]) < 3
@@ -161,6 +163,7 @@ def test_a_policy_reaches_what_random_play_does_not():
     assert_reproduces(failure, invariant=stays_short)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -182,6 +185,7 @@ def test_wrapped_envs_get_legal_actions_and_show_their_faults(wrap):
     assert_reproduces(failure, make_env=lambda: wrap(broken.Cornered()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["BestOfMany", "Courier", "MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"]
 )
@@ -198,6 +202,7 @@ def test_classes_instances_and_ids_pass(make_env):
     check_env(make_env, max_examples=5, max_steps=15, seed=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "space",
     [

@@ -15,6 +15,7 @@ SPEC = es.Spec(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["BestOfMany", "Courier", "MultiSnake", "Minefield", "Skirmish", "Swarm", "TreasureHunt"]
 )
@@ -62,6 +63,7 @@ SABOTAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("law", LAWS)
 def test_a_broken_law_is_reported(law, monkeypatch):

@@ -69,6 +69,7 @@ def test_check_spec_tries_a_spec_with_many_actions():
     testing.check_spec(MANY_ACTIONS, max_examples=4, seed=0, skip=set(LAWS) - {"recording"})
 
 
+@pytest.mark.slow
 def test_a_search_that_tries_only_the_simplest_example_fails():
     @st.composite
     def too_large_unless_simplest(draw):

@@ -112,6 +112,7 @@ def test_a_wide_mask_is_reached_with_nothing_legal():
     assert reaches(testing.observations(spec), lambda observation: not observation["pick_mask"].any())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @pytest.mark.parametrize(("types", "features"), [(1, 1000), (50, 30)])
 def test_large_specs_pass_the_health_checks(types, features):
@@ -136,6 +137,7 @@ def test_rows_shrink_to_one_minimal_row():
     assert smallest(testing.entities(FOOD), lambda rows: len(rows) >= 300) == [LEAST_FOOD] * 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_wide_rows_shrink_to_one_row_too(seed):
     wide = es.Entity(*(es.Scalar(f"f{number}", 0, 50, integer=True) for number in range(10)))
@@ -198,6 +200,7 @@ def test_actions_reach_their_edges(edge):
     assert reaches(testing.actions(SPEC, CROWD), edge)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 @settings(max_examples=15)
 @given(data=st.data())
@@ -266,6 +269,7 @@ def test_infos_hold_every_kind_of_plain_data(kind):
     assert reaches(testing.infos(), lambda info: any(isinstance(value, kind) for value in info.values()), 300)
 
 
+@pytest.mark.slow
 def test_infos_and_episodes_shrink_to_the_least():
     assert smallest(testing.infos()) == {}
     episode = smallest(testing.episodes(SPEC), lambda episode: "b" in episode.infos[-1])
