@@ -100,7 +100,7 @@ class PadEntities(_ActingWrapper, RecordConstructorArgs):
     and else a `Dict`. Slots run action by action, row by row. Those of absent rows are ignored.
 
     With `discrete=True` the action is one `Discrete`, as DQN needs. The spec's only action must then be a
-    `Choice` without actors.
+    `Choice` or a `Select` without actors.
     """
 
     def __init__(self, env: Env, *, discrete: bool = False) -> None:
