@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from entityspec.errors import needs_extra
 
 
 @contextmanager
-def local_ray(cpus: int | None) -> Iterator[None]:
-    """On loopback, with no dashboard and no usage statistics. Ray must not have been imported yet."""
+def local_ray(cpus: int | None, **options: Any) -> Iterator[None]:
+    """On loopback, with no dashboard and no usage statistics. Ray must not have been imported yet.
+
+    `options` go to `ray.init`.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this means loopback only
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "error")
@@ -35,6 +39,7 @@ def local_ray(cpus: int | None) -> Iterator[None]:
                 include_dashboard=False,
                 logging_level=logging.ERROR,
                 runtime_env={"worker_process_setup_hook": lambda: restore()},
+                **options,
             )
         finally:
             restore()
