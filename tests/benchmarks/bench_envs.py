@@ -179,6 +179,31 @@ def wrappers():
     yield Result("the same, `FilterEntities`", "no wrapper", *(time / STEPS for time in times))
 
 
+class Idle(es.EntityEnv):
+    """A game that does nothing, so that only the library's work is timed."""
+
+    def __init__(self, units, rewarded):
+        actions = {"go": es.Choice(3, actors="unit")}
+        super().__init__(es.Spec({"unit": es.Entity("x", "y")}, actions=actions, rewarded=["unit"] * rewarded))
+        self.view = {"unit": es.Rows(np.zeros((units, 2), np.float32), ids=range(units))}
+        self.earned = {"unit": [0.5] * units} if rewarded else None
+
+    def begin(self, options):
+        return es.restart(self.view)
+
+    def act(self, actions):
+        return es.transition(1, self.view, entity_rewards=self.earned)
+
+
+def entity_rewards():
+    for units in 6, 1000:
+        envs, action = [Idle(units, True), Idle(units, False)], {"go": np.zeros(units, int)}
+        for env in envs:
+            env.reset()
+        times = race(*(partial(env.step, action) for env in envs))
+        yield Result(f"a step of an idle game, with a reward for each of {units:,} units", "one reward", *times)
+
+
 def contains():
     spec = es.Spec({"food": es.Entity("x", "y", es.Categorical("color", 4))})
     rng = np.random.default_rng(0)
@@ -203,4 +228,5 @@ def results():
         yield from workers_on_a_slower_game()
     yield from beside_stock_vector_envs()
     yield from wrappers()
+    yield from entity_rewards()
     yield from contains()

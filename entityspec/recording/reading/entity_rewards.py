@@ -25,7 +25,7 @@ FIELDS = ENTITY_REWARDS, FOLLOWING_ROWS  # which are read like stored ones, if t
 
 def parts_of(acted_on: Batch, extras: Infos, rewards: Array) -> Parts:
     """`acted_on` has the rewarded entities' rows at each step. Where no parts are stored, all is the team's."""
-    stored = [{} if each is ABSENT else each for each in extras._looked_up((ENTITY_REWARDS,))]
+    stored: list[Any] = [{} if each is ABSENT else each for each in extras._looked_up((ENTITY_REWARDS,))]
     dtype, parts = np.promote_types(rewards.dtype, np.float32), Parts()
     try:
         for name, rows in acted_on.items():

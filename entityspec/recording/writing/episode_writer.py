@@ -14,7 +14,7 @@ from entityspec.errors import EncodeError, RecordingError, show
 from entityspec.recording.format import frames, index, steps
 from entityspec.recording.format.columns import SpaceWarning, Stored, pack_records, size_of
 from entityspec.recording.format.index import TERMINATED, TRUNCATED
-from entityspec.recording.format.values import EMPTY, Unstorable, unpack
+from entityspec.recording.format.values import EMPTY, Unstorable, as_numbers, unpack
 from entityspec.recording.writing.open_file import LARGE_ROW_BYTES, PIECE_BYTES, OpenFile, refusal, write_until_refused
 from entityspec.recording.writing.snapshots import NO_MOVE, Row, Snapshots, Whereabouts, as_flags, transformed
 from entityspec.spec.layout import GLOBAL
@@ -154,7 +154,9 @@ class EpisodeWriter:
         team = given[GLOBAL] if is_whole else reward
         try:
             own = {name: part for name, part in given.items() if name != GLOBAL} if is_whole else given
-            total = ledger.settle(team if isinstance(team, np.floating) else np.float64(team), own)
+            total = ledger.settle(
+                team if isinstance(team, np.floating) else as_numbers(team, "reward").astype(float), own
+            )
         except EncodeError as error:
             raise Unstorable(f"{error}{_AFTER_A_TRANSFORM * (self._writer.transform is not None)}") from None
         return reward if is_whole else total, ledger.parts
