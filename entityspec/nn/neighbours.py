@@ -110,9 +110,10 @@ class Search(NamedTuple):
         if self.axes > 1:
             squares = squares + (places[:, 1][rows] - origins[:, 1:]).square()
         squares = torch.where(squares.isnan(), _NOWHERE, squares).where(kept, np.inf)
-        padded = nn.functional.pad(squares, (0, self.most + 1), value=np.inf)
+        # The spare reader is for ONNX Runtime, whose releases before 1.31 crash in a `topk` of no rows.
+        padded = nn.functional.pad(squares, (0, self.most + 1, 0, 1), value=np.inf)
         # The margin makes rows at one distance go together, however their positions were rounded.
-        return squares < padded.topk(self.most + 1, largest=False).values[:, -1:] * 0.999
+        return squares < padded.topk(self.most + 1, largest=False).values[:-1, -1:] * 0.999
 
     def _from_tree(
         self, origins: Tensor, owners: Tensor, places: Tensor, envs: Tensor, is_visible: Tensor | None
