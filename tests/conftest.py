@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for any test that imports ONNX Runtime before entityspec.runtime does
+
 # Only the health check on speed is off: a busy machine must not fail a test.
 _untimed = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_untimed)

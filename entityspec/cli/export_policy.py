@@ -17,7 +17,7 @@ def run(
 ) -> None:
     """A run in which each player trained its own policy gives a folder for each, laid out as in the run."""
     reader = None if observer is None else _observer_of(observer)
-    spec = spec_of(env_id, env_options) if env_id else reader and reader.spec
+    spec = spec_of(env_id, env_options) if env_id else reader.spec if reader else None
     for folder in sorted(checkpoint.glob(f"{PLAYERS_FOLDER}/*/")) or [checkpoint]:
         target = out / folder.relative_to(checkpoint)
         EntityPolicy.load(folder, spec).export(target, observer=reader, cases=cases)

@@ -43,7 +43,7 @@ def cases_of(spec: Spec, count: int = 32, *, seed: int = 0) -> dict[str, Any]:
 
 def raw_observation(case: Mapping[str, Any]) -> dict[str, Any]:
     """The observation of a test case with its ids, as `encode` takes it."""
-    return case["observation"] | {name: Rows(case["observation"][name], ids) for name, ids in case["ids"].items()}
+    return dict(case["observation"]) | {name: Rows(case["observation"][name], ids) for name, ids in case["ids"].items()}
 
 
 def _case(spec: Spec, number: int, rng: np.random.Generator) -> dict[str, object]:

@@ -156,7 +156,8 @@ def _anonymize(model: ir.Model) -> None:
         *model.graph.initializers.values(),
         *(each for node in nodes for each in node.outputs),
     ]
-    for number, part in enumerate([*nodes, *values]):
+    parts: list[ir.Node | ir.Value] = [*nodes, *values]
+    for number, part in enumerate(parts):
         part.name, part.doc_string = f"_{number}", None
         part.metadata_props.clear()
     model.graph.metadata_props.clear()

@@ -79,7 +79,7 @@ class Agent:
 
     def __call__(self, observation: Observation | Array) -> Actions | Array:
         """What `step` takes, for one encoded observation. A padded or flat one gets the actions of `PadEntities`."""
-        observation, is_fixed = unpadded(self.spec, observation)  # type: ignore[assignment]
+        observation, is_fixed = unpadded(self.spec, observation)
         arrays, _, size = self._structure.conform(observation)
         if size is not None:
             raise EncodeError(
