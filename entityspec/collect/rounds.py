@@ -100,7 +100,7 @@ class OneAtATime(Rounds):
 
         def is_over(action: Any, reward: Any, terminated: bool, truncated: bool) -> bool:
             own = reward if type(reward) is float else np.array(reward, np.float64)
-            steps.append((players and [*action], own, terminated))
+            steps.append((players and {*action}, own, terminated))
             return terminated or truncated
 
         named = {"game_id" if players else "episode_id": id, "metadata": self.metadata or None} if self.recorder else {}

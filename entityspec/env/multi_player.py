@@ -53,7 +53,6 @@ class MultiPlayerEnv(EntityEnv):
     array([-1.,  1.], dtype=float32)
     """
 
-    can_sit_out = True
     last_ids: ByPlayer
 
     def __init__(
@@ -74,6 +73,11 @@ class MultiPlayerEnv(EntityEnv):
     def observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
         """A `Dict` with each player's view."""
         return views_space(self.entity_spec, self.players)
+
+    @cached_property
+    def can_sit_out(self) -> bool:  # type: ignore[override]
+        """Whether the game has an `acting_players` of its own."""
+        return getattr(self.acting_players, "__func__", None) is not MultiPlayerEnv.acting_players
 
     def acting_players(self) -> Iterable[str]:
         """The players who act in the next step; by default all. It is asked after each `begin` and `act`.
@@ -163,11 +167,12 @@ class MultiPlayerEnv(EntityEnv):
         if acting is players and not illegal:
             self.last_acting = players
             return step
-        self.last_acting, infos = self._checked_acting(acting), dict(infos)
+        acting, infos = self._checked_acting(acting), dict(infos)
+        self.last_acting = [player for player in players if player in acting]
         for player in players:
             if player in illegal:
                 infos[player] = {**infos.get(player, {}), ILLEGAL_ACTIONS: illegal[player]}
-            if player not in self.last_acting:
+            if player not in acting:
                 infos[player] = {**infos.get(player, {}), SITS_OUT: True}
         return step._replace(info=infos)
 
@@ -182,13 +187,13 @@ class MultiPlayerEnv(EntityEnv):
                 "(an info is part of what a player sees, so give each its own)"
             )
 
-    def _checked_acting(self, given: Iterable[str]) -> Collection[str]:
+    def _checked_acting(self, given: Iterable[str]) -> set[str]:
         acting = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
-        if not all(name in self.players for name in acting):
+        if not all(isinstance(name, str) and name in self._names for name in acting):
             raise EncodeError(
                 f"{type(self).__name__}.acting_players returned {show(given)}: expected a list out of {self.players}"
             )
-        return [player for player in self.players if player in acting]
+        return set(acting)
 
     def _view(self, player: str, raw: Any) -> tuple[dict[str, Any], ActionContext]:
         """Encode one player's view."""
@@ -215,7 +220,7 @@ class MultiPlayerEnv(EntityEnv):
     def _sample_actions(self, rng: np.random.Generator) -> ByPlayer | None:
         if (last := self.last_record) is None:
             return None
-        acting = () if last.terminated or last.truncated else last.acting
+        acting = () if last.terminated or last.truncated else set(last.acting)
         return {
             player: legal_actions(self.entity_spec.layout, context, rng, [player not in acting])
             for player, context in self._contexts.items()

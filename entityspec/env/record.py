@@ -5,7 +5,7 @@ elsewhere. `last_record` is None from when the game starts to move until its ste
 env refuses leaves the same record in place. Nothing writes to a record, and later steps do not change it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
@@ -26,7 +26,7 @@ Parts: TypeAlias = dict[str, Any]  # of a reward, as `entity_rewards.py` describ
 
 
 class StepRecord(NamedTuple):
-    """The latest call of one env. In a game for several players, `of_player` gives each player's part."""
+    """The latest call of one env. In a game for several players, `by_player` gives each player's part."""
 
     observation: Any
     info: Any
@@ -41,13 +41,15 @@ class StepRecord(NamedTuple):
     rows: Any = None  # `row_bytes` of the observation if it has ids, out of reach of wrappers that edit it in place
     entity_rewards: Any = None  # the `Parts` of the game's own reward, if the spec has `rewarded`
 
-    def of_player(self, player: str, seat: int) -> "StepRecord":
-        """The part of `player`, whose place among the players is `seat`."""
-        view, info, ids, reward, discount, terminated, truncated, moved, acted, acting, _, parts = self
-        reward, discount = None if reward is None else reward[seat], None if discount is None else discount[seat]
-        state = view[player], info.get(player), ids and ids.get(player)
-        turns = moved, player in acted, player in acting
-        return StepRecord(*state, reward, discount, terminated, truncated, *turns, None, parts and parts[player])
+    def by_player(self, players: Iterable[str]) -> Iterator["StepRecord"]:
+        """The part of each of the game's `players`, in turn."""
+        view, info, ids, rewards, discounts, terminated, truncated, moved, acted, acting, _, parts = self
+        acted, acting = set(acted), set(acting)
+        for seat, player in enumerate(players):
+            numbers = None if rewards is None else rewards[seat], None if discounts is None else discounts[seat]
+            state = view[player], info.get(player), ids and ids.get(player)
+            turns = moved, player in acted, player in acting
+            yield StepRecord(*state, *numbers, terminated, truncated, *turns, None, parts and parts[player])
 
 
 def row_keys(layout: Layout) -> list[str]:

@@ -37,7 +37,8 @@ class PlayerGroup(Group):
         return self._by_slot(super().step(given, context, waiting))
 
     def _turns(self) -> bytearray:
-        return bytearray([player in game.last_acting for game in self.envs for player in self.players])
+        by_game = (set(game.last_acting) for game in self.envs)
+        return bytearray([player in acting for acting in by_game for player in self.players])
 
     def _by_slot(self, outcome: Outcome) -> Outcome:
         (moved, terminated, truncated), size = outcome.flags, len(self.players)
@@ -52,7 +53,7 @@ class PlayerGroup(Group):
         for place, (game, waits) in enumerate(zip(self.envs, waiting, strict=True)):
             chosen: ByPlayer = {}
             illegal: ByPlayer = {}
-            acting, slot = () if waits else game.last_acting, place * len(players)
+            acting, slot = () if waits else set(game.last_acting), place * len(players)
             for player in players:
                 given = {}
                 for name, items in columns:

@@ -41,10 +41,10 @@ class _AgentRecording(Recording):
         self._keeps_infos = options.get("infos", True)
         self._steps = 0  # of the game
 
-    def _has_turn(self, agent: object) -> bool:
-        """False for a player of one of our games who sits out, which PettingZoo has no word for."""
-        record = self._adapter.players and self._adapter.game.last_record
-        return not record or agent in record.acting
+    def _sitting_out(self) -> set[Any]:
+        """The players of one of our games who have no turn, which PettingZoo has no word for."""
+        record = (players := self._adapter.players or ()) and self._adapter.game.last_record
+        return set(players).difference(record.acting) if record else set()
 
 
 class ParallelRecorder(_AgentRecording, BaseParallelWrapper):  # type: ignore[misc]
@@ -69,10 +69,10 @@ class ParallelRecorder(_AgentRecording, BaseParallelWrapper):  # type: ignore[mi
 
     def step(self, actions: Mapping[Any, Any], extras: Mapping[Any, Extras] | None = None) -> StepResult:
         """Step the env. `extras` has, by agent, plain data to keep beside its action."""
-        session = self._session.call()
+        session, idle = self._session.call(), self._sitting_out()
         for agent in self._just_ended.difference(actions):  # it was only listed late, and has not come back
             self._leave(agent)
-        acting = {agent: seat for agent, seat in session.seats.items() if self._has_turn(agent)}
+        acting = {agent: seat for agent, seat in session.seats.items() if agent not in idle}
         for agent, seat in acting.items():
             if agent not in actions and seat.episode and not seat.episode.closed:
                 raise RecordingError(f"the agent {show(agent)} has no action to record (give one for each agent)")
@@ -85,7 +85,7 @@ class ParallelRecorder(_AgentRecording, BaseParallelWrapper):  # type: ignore[mi
     def _add(self, actions: ByAgent, extras: Mapping[Any, Extras], result: tuple[Any, ...]) -> None:
         """Add a step, or a reset with no rewards, for each agent that was there before it or is there now."""
         observations, rewards, terminations, truncations, infos = result
-        session, present = self._session, dict.fromkeys(self.env.agents)
+        session, present, idle = self._session, dict.fromkeys(self.env.agents), self._sitting_out()
         self._agents.update(present)
         given = {"observations": observations, "infos": infos if self._keeps_infos else {}}
         parts = {name: {key: each[key] for key in each if key not in self._agents} for name, each in given.items()}
@@ -97,11 +97,13 @@ class ParallelRecorder(_AgentRecording, BaseParallelWrapper):  # type: ignore[mi
             seat = session.seat_of(agent, self._steps)
             seat.start = seat.start._replace(metadata=shared)
             own = {**shared, **(extras.get(agent) or {})}
-            session.attempt(self._add_for, seat, agent, actions, own, result, is_joining)
+            session.attempt(self._add_for, seat, agent, actions, own, result, is_joining, agent not in idle)
             if agent not in present:
                 self._leave(agent)
 
-    def _add_for(self, seat: Seat, agent: Any, actions: ByAgent, extras: Extras, result: Any, is_joining: bool) -> None:
+    def _add_for(
+        self, seat: Seat, agent: Any, actions: ByAgent, extras: Extras, result: Any, is_joining: bool, has_turn: bool
+    ) -> None:
         observations, rewards, terminations, truncations, infos = result
         moved = rewards is not None and not is_joining
         for what, by_agent in ("observation", observations), ("reward", rewards if moved else observations):
@@ -113,7 +115,7 @@ class ParallelRecorder(_AgentRecording, BaseParallelWrapper):  # type: ignore[mi
         if is_joining and seat.is_new and rewards and agent in rewards:
             seat.bring(rewards[agent])
         outcome = rewards[agent] if moved else None, None, terminations.get(agent, False), truncations.get(agent, False)
-        turns = moved, agent in actions, self._has_turn(agent)
+        turns = moved, agent in actions, has_turn
         seat.add(StepRecord(observations[agent], infos.get(agent), None, *outcome, *turns), actions.get(agent), extras)
 
     def _leave(self, agent: Any) -> None:
@@ -154,7 +156,7 @@ class AECRecorder(_AgentRecording, BaseWrapper):  # type: ignore[misc]
         with session.call():
             agent, self._observations = self.env.agent_selection, {}
             is_move = agent in self.env.agents and not self._has_ended(agent)  # or else the agent only leaves
-            counts = is_move and self._has_turn(agent)
+            counts = is_move and agent not in self._sitting_out()
             self.env.step(action)
             if counts:
                 session.attempt(session.seat_of(agent, self._steps).act, *kept)
@@ -167,7 +169,8 @@ class AECRecorder(_AgentRecording, BaseWrapper):  # type: ignore[misc]
         return bool(self.env.terminations[agent] or self.env.truncations[agent])
 
     def _show_selected(self) -> None:
-        if (agent := self.env.agent_selection) in self.env.agents and (self._has_turn(agent) or self._has_ended(agent)):
+        agent = self.env.agent_selection
+        if agent in self.env.agents and (agent not in self._sitting_out() or self._has_ended(agent)):
             self._session.attempt(self._show, agent)
 
     def _show(self, agent: Any) -> None:

@@ -59,6 +59,5 @@ class MultiPlayerRecorder(GymnasiumRecording[Views]):
         return result
 
     def _add(self, record: StepRecord, actions: ByPlayer, extras: Mapping[str, Extras]) -> None:
-        for number, player in enumerate(self.players):
-            own = record.of_player(player, number), actions.get(player), extras.get(player)
-            self._session.attempt(self._session.seat_of(player).add, *own)
+        for player, own in zip(self.players, record.by_player(self.players), strict=True):
+            self._session.attempt(self._session.seat_of(player).add, own, actions.get(player), extras.get(player))
