@@ -1,5 +1,7 @@
 """Recordings of games for several players."""
 
+from contextlib import suppress
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -128,3 +130,42 @@ def test_a_vector_env_records_what_each_game_alone_does_and_a_split_keeps_games_
         one, other = ({each.metadata["game"] for each in part} for part in parts)
         assert one.isdisjoint(other)
         assert sum(map(len, parts)) == 3 * len(one | other)
+
+
+class TokensWithTurns(Tokens):
+    def acting_players(self):
+        return self.players
+
+
+class FailingOnce(gym.vector.VectorWrapper):
+    steps = 0
+
+    def step(self, actions):
+        result, self.steps = super().step(actions), self.steps + 1
+        if self.steps == 2:
+            raise OSError
+        return result
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_games_without_turns_share_frames_and_give_the_same_episodes(tmp_path, mode):
+    def record(game):
+        vector = FailingOnce(es.EntityVectorEnv(game, 4, autoreset_mode=mode))
+        with es.record(vector, tmp_path / game.__name__) as envs:
+            envs.reset(seed=5, options={"level": 1})
+            for step in range(12):
+                with suppress(OSError):
+                    envs.step({"pick": np.zeros(12, int)}, extras={"value": np.arange(12.0) + step})
+        episodes, games = [], {}
+        for each in es.open_dataset(tmp_path / game.__name__):
+            metadata = dict(each.metadata)
+            assert each.id == "{game}/{first_step}/{agent}".format(**metadata)
+            metadata["game"] = games.setdefault(metadata["game"], len(games))
+            columns = each.observations, each.actions, each.rewards, each.discounts
+            episodes.append((metadata, each.seed, each.complete, columns, [*each.infos], [*each.ids], [*each.extras]))
+        return episodes, envs.writer.file.step_frames
+
+    (together, few_frames), (apart, frames) = record(Tokens), record(TokensWithTurns)
+    assert tree.difference(together, apart) is None
+    assert any(metadata["first_step"] for metadata, *_ in together)
+    assert few_frames <= 13 < frames

@@ -17,7 +17,7 @@ from entityspec.env.turns import SITS_OUT
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format.columns import Column, Values, as_records
 from entityspec.recording.format.dict_columns import NotColumns, pack_dicts, pack_ids, with_numbers
-from entityspec.recording.format.index import TERMINATED, TRUNCATED
+from entityspec.recording.format.index import TERMINATED, TRUNCATED, split_key
 from entityspec.recording.format.values import EMPTY, Unstorable, unpack
 from entityspec.recording.recorders.seats import NO_START, Start
 from entityspec.recording.writing.batch_writer import BatchWriter
@@ -36,7 +36,7 @@ class ColumnEpisodes:
         self._writer, self._size, self._has_discounts = writer, size, has_discounts
         self._schema, self._snapshots = writer.schema, writer.snapshots
         self._episodes = BatchWriter(writer, size, errors)
-        self._unseen = np.ones(size, bool)  # the envs whose next state must begin an episode
+        self.unseen = np.ones(size, bool)  # the envs whose next state must begin an episode
 
     def copy_extras(self, extras: Any) -> Ragged | list[Any] | None:
         """Packed if they are arrays of numbers, or else a dict for each env."""
@@ -53,7 +53,7 @@ class ColumnEpisodes:
                 latest, problems = self._add_states(record.states)
                 if np.count_nonzero(self._episodes.is_open & record.moved):
                     self._step(record, actions, extras, latest, problems)
-                self._begin(record.began if is_reset else record.began | self._unseen, latest, problems, starts)
+                self._begin(record.began if is_reset else record.began | self.unseen, latest, problems, starts)
             except Unstorable as problem:
                 raise RecordingError(f"in the vector env's batch, {problem}") from None
 
@@ -75,9 +75,9 @@ class ColumnEpisodes:
         episodes.step(moved, following[moved], moves[moved], flags[moved])
 
     def _begin(self, chosen: Array, states: Array, problems: _Problems, starts: Starts) -> None:
-        episodes, envs, self._unseen = self._episodes, chosen.nonzero()[0], self._unseen > chosen
+        episodes, envs, self.unseen = self._episodes, chosen.nonzero()[0], self.unseen > chosen
         episodes.end(envs)
-        packed, ids = None, {}
+        packed, ids, games = None, {}, {}
         if starts or problems:
             each = {env: start for env in envs.tolist() if (start := starts.get(env, NO_START)) is not None}
             problems = {place: problems[env] for place, env in enumerate(each) if env in problems}
@@ -88,12 +88,13 @@ class ColumnEpisodes:
             kept = [place for place in range(len(each)) if place not in problems]
             envs, packed = np.fromiter(each, np.int64, len(each))[kept], [packed[place] for place in kept]
             ids = {env: id for env in envs.tolist() if (id := each[env].id) is not None}
+            games = {env: key for env in ids if (key := split_key(each[env].metadata))}
         if len(envs):
-            episodes.begin(envs, states[envs], packed, ids)
+            episodes.begin(envs, states[envs], packed, ids, games)
         episodes.tidy()
 
     def lose_track(self) -> None:
-        self._unseen = np.ones(self._size, bool)
+        self.unseen = np.ones(self._size, bool)
         with self._writer.lock:
             self._episodes.end(np.arange(self._size))
 

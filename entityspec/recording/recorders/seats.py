@@ -28,6 +28,12 @@ class Start(NamedTuple):
     options: object = None
     metadata: Mapping[Any, object] | None = None
 
+    def of_player(self, player: Any, step: int, joined: int, inherited: Mapping[Any, object] | None = None) -> "Start":
+        """From a game's start to that of a player's episode which begins at `step`. Its id has the step `joined`."""
+        name = player if type(player) in (str, int, tuple) else str(player)
+        own = {**(inherited or {}), "agent": name, "game": self.id, "first_step": step, **(self.metadata or {})}
+        return Start(player_episode_id(self.id, joined, player), self.seed, self.options, own)
+
 
 NO_START = Start()
 
@@ -127,10 +133,7 @@ class Seat:
         if player is None:  # only its first episode is the one that the reset began
             start, self.start = start if inherited is None else Start(metadata=inherited), NO_START
         else:
-            name = player if type(player) in (str, int, tuple) else str(player)
-            own = {"agent": name, "game": start.id, "first_step": self._steps}
-            id = player_episode_id(start.id, self._steps if earlier else self._joined, player)
-            start = start._replace(id=id, metadata={**(inherited or {}), **own, **(start.metadata or {})})
+            start = start.of_player(player, self._steps, self._steps if earlier else self._joined, inherited)
         self.episode, self._is_lost = self._writer_of(player).new_episode(start.id), False
         return self.episode, start
 

@@ -51,7 +51,10 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
         self._session = Session(writer, lambda player: writer, adapter)
         self._players: Sequence[Any] = adapter.players or [None]
         self._columns = None
-        if adapter.players or writer.transform is not None:  # turns and transforms go slot by slot
+        self._games: dict[int, Start | None] = {}  # for columns of players, the start of each slot's game
+        self._game_steps = np.zeros(env.num_envs, np.int64)
+        has_turns = adapter.players and (not adapter.game or adapter.game.can_sit_out)
+        if has_turns or writer.transform is not None:  # those go slot by slot
             self._observations = walk(spaces[0], "observation", "never")[0]
             self._actions = walk(spaces[1], "action", "never")[0]
         else:
@@ -96,9 +99,34 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
         return known
 
     def _add(self, record: BatchRecord, actions: Any, extras: Any, starts: Starts, is_reset: bool) -> None:
-        if self._columns is not None:
-            return self._columns.add(record, actions, extras, starts, is_reset)
-        session, size, games = self._session, self.num_envs, defaultdict[int, str](new_game_id)
+        if self._adapter.players:
+            starts = self._with_game_ids(record, starts)
+        if self._columns is None:
+            self._add_to_seats(record, actions, extras, starts, is_reset)
+            return
+        if self._adapter.players:
+            starts = self._of_players(record, starts, self._columns.unseen)
+        self._columns.add(record, actions, extras, starts, is_reset)
+
+    def _with_game_ids(self, record: BatchRecord, starts: Starts) -> Starts:
+        named, ids = dict(starts), defaultdict[int, str](new_game_id)
+        for slot in record.began.nonzero()[0].tolist():
+            if (start := starts.get(slot, NO_START)) is not None and start.id is None:
+                named[slot] = start._replace(id=ids[slot // len(self._players)])
+        return named
+
+    def _of_players(self, record: BatchRecord, starts: Starts, unseen: Array) -> Starts:
+        """Each player's own start, where its game begins or goes on after a gap."""
+        self._game_steps = steps = np.where(record.began, 0, self._game_steps + record.moved)
+        own = {}
+        for slot in (record.began | unseen).nonzero()[0].tolist():
+            game = self._games[slot] = starts[slot] if record.began[slot] else self._games.get(slot)
+            player, step = self._players[slot % len(self._players)], steps.item(slot)
+            own[slot] = game and game.of_player(player, step, step)
+        return own
+
+    def _add_to_seats(self, record: BatchRecord, actions: Any, extras: Any, starts: Starts, is_reset: bool) -> None:
+        session, size = self._session, self.num_envs
         states = self._each_state(record.states)
         finals = self._each_state(record.finals) if record.finals else {}
         actions = [None] * size if is_reset else items_of(self._actions, actions, size)
@@ -111,18 +139,16 @@ class VectorRecorder(Recording, VectorWrapper, Generic[Shown]):
                 step = StepRecord._make((*finals.get(slot, states[slot]), *outcome, None, parts and parts[slot]))
                 session.attempt(seat.add, step, actions[slot], extras[slot])
             if record.began[slot]:
-                self._begin(slot, starts.get(slot, NO_START), games, StepRecord(*states[slot], acting=outcome[-1]))
-        return None
+                self._begin(slot, starts.get(slot, NO_START), StepRecord(*states[slot], acting=outcome[-1]))
 
-    def _begin(self, slot: int, start: Start | None, games: Mapping[int, str], first: StepRecord) -> None:
-        session, (game, number) = self._session, divmod(slot, len(self._players))
+    def _begin(self, slot: int, start: Start | None, first: StepRecord) -> None:
+        session = self._session
         if (seat := session.seats.get(slot)) is not None:
             session.attempt(seat.end, True)
         if start is None:
             session.seats.pop(slot, None)
         else:
-            start = start._replace(id=games[game]) if self._adapter.players and start.id is None else start
-            session.seats[slot] = seat = Seat(session.writer_of, start, self._players[number])
+            session.seats[slot] = seat = Seat(session.writer_of, start, self._players[slot % len(self._players)])
             session.attempt(seat.add, first)
 
     def _each_state(self, states: States) -> dict[int, tuple[Any, Any, Any]]:

@@ -1,7 +1,7 @@
 """The episodes of many envs on their way to disk, as columns. Nothing here runs Python for each env at each step."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,24 +40,32 @@ class BatchWriter:
         self.is_open = np.zeros(size, bool)  # False once an episode has ended or was refused
         self._steps, self._written, self._ordinals, self._numbers = np.zeros((4, size), np.int64)
         self._flags, self._starts = np.zeros(size, np.uint8), np.full(size, b"", object)
-        self._keys = np.zeros((size, 2), "<u8")
-        self.made_up_ids: dict[int, str] = {}  # by env, where an episode's id is needed before its number
+        self._keys, self._games = np.zeros((2, size, 2), "<u8")
         self._given_ids = np.full(size, None, object)
         # The positions in the logs of the steps that wait, by step and env. Rows take memory only once they are used.
         self._state_slots, self._move_slots = np.empty((2, MAX_STEPS + 1, size), np.int64)
         self._key = secrets.randbits(64), secrets.randbits(62)  # a made-up key is this, plus the episode's number
         file.open_episodes[self] = None
 
-    def begin(self, envs: Array, states: Array, starts: Sequence[bytes] | None, ids: dict[int, str | int]) -> None:
-        """Start episodes in these envs, which have none open. Those with `ids`, by env, get this order in the file."""
+    def begin(
+        self, envs: Array, states: Array, starts: Sequence[bytes] | None, ids: dict[int, Any], games: dict[int, bytes]
+    ) -> None:
+        """Start episodes in these envs, which have none open. `ids` and the split keys `games` are by env.
+
+        Episodes with ids get this order in the file, unless they are parts of games.
+        """
         self._state_slots[0, envs] = states
         self._steps[envs] = self._written[envs] = self._ordinals[envs] = self._flags[envs] = 0
         self._numbers[envs], self._given_ids[envs] = -1, None
         self._starts[envs] = b"" if starts is None else np.fromiter(starts, object, len(envs))
         if ids:
-            self._numbered(named := np.array([*ids]))
-            self._keys[named] = np.frombuffer(b"".join(map(index.key_of, ids.values())), "<u8").reshape(-1, 2)
-            self._given_ids[named] = list(ids.values())
+            named = np.array([*ids])
+            self._keys[named], self._given_ids[named] = _as_keys(map(index.key_of, ids.values())), list(ids.values())
+            if not games:
+                self._numbered(named)
+        self._games[envs] = 0
+        if games:
+            self._games[[*games]] = _as_keys(games.values())
         self.is_open[envs] = True
 
     def step(self, envs: Array, states: Array, moves: Array, flags: Array) -> None:
@@ -170,7 +178,7 @@ class BatchWriter:
         found = found + file.schema.rewards.inspect(stored_moves[-3], total)
         table = np.zeros(len(envs), PIECE)
         table["episode"], table["key"] = self._numbered(envs), self._keys.take(envs, 0)
-        table["ordinal"], table["steps"] = self._ordinals[envs], counts
+        table["game"], table["ordinal"], table["steps"] = self._games.take(envs, 0), self._ordinals[envs], counts
         table["flags"] = flags | index.VECTOR_REWARDS if rewards.ndim > 1 else flags
         if rewards.ndim == 1:
             with np.errstate(all="ignore"):  # rewards may be infinite
@@ -198,14 +206,20 @@ class BatchWriter:
         return stored and self._file.schema.ids.records(stored, count)
 
     def _numbered(self, envs: Array) -> Array:
-        """The episodes' numbers in the file. They get those, and their keys, when they are first needed."""
+        """The episodes' numbers in the file. They get those, and any made-up keys, when they are first needed."""
         file, new = self._file, envs[self._numbers[envs] < 0]
         file.episode_count += len(new)
         numbers = np.arange(file.episode_count - len(new), file.episode_count)
-        self._keys[new, 0], self._keys[new, 1], self._numbers[new] = self._key[0], numbers + self._key[1], numbers
+        unnamed = new[has_no_id := self._given_ids[new] == None]  # noqa: E711
+        made_up = self._key[0], numbers[has_no_id] + self._key[1]
+        (self._keys[unnamed, 0], self._keys[unnamed, 1]), self._numbers[new] = made_up, numbers
         return self._numbers[envs]
 
     def _id_of(self, env: int) -> str | int:
         self._numbered(np.array([env]))
         given: str | int | None = self._given_ids[env]
         return self._keys[env].tobytes().hex() if given is None else given
+
+
+def _as_keys(keys: Iterable[bytes]) -> Array:
+    return np.frombuffer(b"".join(keys), "<u8").reshape(-1, 2)
