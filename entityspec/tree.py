@@ -144,7 +144,8 @@ def unbatch(batch: Tree) -> list[Tree]:
 
 def _items(batch: Tree, size: int) -> list[Tree]:
     if isinstance(batch, dict):
-        items: list[dict[Hashable, Tree]] = [{} for _ in range(size)]
+        blank = dict.fromkeys(batch)
+        items = [blank.copy() for _ in range(size)]
         for key, child in batch.items():
             for item, value in zip(items, _items(child, size), strict=True):
                 item[key] = value

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Set, Sized
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from entityspec.spec.features.base import Slot
 _FORMS = "a list of rows, a 2-D or structured array, or named columns"
 _ONLY_ARRAYS = frozenset({np.ndarray})
 _SMALL_TABLE = 2048  # rows; longer tables gain nothing from being joined
+_MANY_IDS, _SHARED_IDS = 256, 1 << 15
 
 
 class Rows:
@@ -53,13 +55,15 @@ class Rows:
                 raise EncodeError("Rows has both lengths and present (give one: lengths for rows end to end)")
             self.ids, self.lengths, self.present = ids, lengths, present
             return
+        # For thousands of ids, seeing that they rise is far quicker than putting them in a set.
+        self.known_unique = type(ids) is range or (type(ids) is np.ndarray and _rise(ids))
+        if type(ids) is np.ndarray and self.known_unique and ids.size > _MANY_IDS:
+            ids = _as_shared_integers(ids)
         given = ids.tolist() if ids is not None and hasattr(ids, "tolist") else ids
         if given is not None and (not hasattr(given, "__iter__") or isinstance(given, (set, frozenset, str))):
             raise EncodeError(f"ids = {show(ids)}: expected an id for each row, in the rows' order (give a list)")
         # A copy, because games change their own lists while they act.
         self.ids = None if given is None else tuple(given)
-        # For thousands of ids, seeing that they rise is far quicker than putting them in a set.
-        self.known_unique = type(ids) is range or (type(ids) is np.ndarray and _rise(ids))
 
     def __repr__(self) -> str:
         whose = f", lengths={self.lengths!r}, present={self.present!r}" if self.is_batch else ""
@@ -198,6 +202,16 @@ def _are_small(counts: list[int]) -> bool:
 
 def _rise(ids: NDArray[Any]) -> bool:
     return ids.ndim == 1 and ids.dtype.kind in "iu" and not np.count_nonzero(ids[1:] <= ids[:-1])
+
+
+def _as_shared_integers(rising: NDArray[Any]) -> NDArray[Any]:
+    """Making a new `int` for each id at each step takes longer than encoding its row."""
+    return _integers()[rising] if rising.item(0) >= 0 and rising.item(-1) < _SHARED_IDS else rising
+
+
+@cache
+def _integers() -> NDArray[Any]:
+    return np.arange(_SHARED_IDS).astype(object)
 
 
 def check_ids(ids: tuple[Any, ...], count: int, known_unique: bool) -> None:

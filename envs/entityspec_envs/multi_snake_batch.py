@@ -56,6 +56,7 @@ class MultiSnakeBatch(es.BatchEnv):
         self.snakes = np.zeros((game.num_snakes, self.num_envs, game.max_length + 1), np.intp)
         self.head_places = np.arange(0, self.snakes.size, game.max_length + 1).reshape(shape[::-1]).T.copy()
         self.all_colors = np.tile(self.colors, (self.num_envs, 1))
+        self.all_things = np.tile(np.arange(self.free, dtype=self.board.dtype), self.num_envs)  # food, then snakes
         self.lengths = np.ones(shape, np.intp)
         self.food = np.zeros(shape, np.intp)
         self.steps = np.zeros(self.num_envs, np.intp)
@@ -65,7 +66,7 @@ class MultiSnakeBatch(es.BatchEnv):
         self.board.reshape(self.num_envs, -1)[games] = self.empty_board
         self.steps[games] = self.growth[games] = 0
         self.lengths[games] = 1
-        things = np.arange(len(games) * self.free) % self.free  # each game's food, and then its snakes
+        things = self.all_things[: len(games) * self.free]
         cells = self.place(games.repeat(self.free), things).reshape(len(games), 2, -1)
         self.food[games] = cells[:, 0]
         self.snakes.put(self.head_places.take(games, 0), cells[:, 1])
@@ -77,9 +78,9 @@ class MultiSnakeBatch(es.BatchEnv):
         while len(waiting):
             draws = (self.np_random.random(len(waiting)) * len(self.inner_cells)).astype(np.intp)
             cells[waiting] = tried = corners[waiting] + self.inner_cells[draws]
-            thing, is_free = things[waiting], self.board[tried] == self.free
+            thing, is_free = things[waiting], self.board.take(tried) == self.free
             self.board[tried[is_free]] = thing[is_free]
-            waiting = waiting[self.board[tried] != thing]
+            waiting = waiting[self.board.take(tried) != thing]
         return cells
 
     def act(self, actions: dict[str, es.BatchAction]) -> es.BatchStep:
@@ -90,14 +91,15 @@ class MultiSnakeBatch(es.BatchEnv):
         ate = np.empty(self.lengths.shape, bool)
         for color in range(game.num_snakes):
             cells = self.snakes[color, :, 0] + strides[:, color]
-            found = self.board[cells]
+            found = self.board.take(cells)
             ate[:, color] = eats = found == color
             moves = eats | (found == self.free)
+            stuck = (~moves).nonzero()[0]
             grows = eats & (self.lengths[:, color] < game.max_length)
-            outcome = np.where(moves, outcome, self.harm_of.take(found))
+            outcome[stuck] = self.harm_of.take(found[stuck])
             eaten += eats
             grown += grows
-            self.advance(color, cells, moves, grows)
+            self.advance(color, cells, stuck, grows)
         self.growth += grown
         self.respawn(ate)
 
@@ -106,19 +108,21 @@ class MultiSnakeBatch(es.BatchEnv):
         terminated = outcome != PLAYING
         truncated = ~terminated & (self.steps == game.max_steps)
         outcome[truncated], ended = TIME, terminated | truncated
-        info = {"eaten": eaten, "outcome": OUTCOMES[outcome], "score": self.growth / full_growth}
+        info = {"eaten": eaten, "outcome": OUTCOMES.take(outcome), "score": self.growth / full_growth}
         info |= {"_outcome": ended, "_score": ended}
         return es.BatchStep(grown / full_growth, terminated, truncated, info=info)
 
-    def advance(self, color: int, cells: Array, moves: Array, grows: Array) -> None:
-        """Move the snake of this colour onto `cells`, in the games where it `moves`."""
-        snakes, lengths, stuck = self.snakes[color], self.lengths[:, color], (~moves).nonzero()[0]
+    def advance(self, color: int, cells: Array, stuck: Array, grows: Array) -> None:
+        """Move the snake of this colour onto `cells`, except in the games `stuck`."""
+        snakes, lengths = self.snakes[color], self.lengths[:, color]
         before = snakes.take(stuck, 0)
         snakes.ravel()[1:] = snakes.ravel()[:-1]  # moving all and putting a few back is quicker than picking
         snakes[:, 0] = cells
         snakes[stuck] = before
         self.board[snakes[:, 0].copy()] = self.game.num_snakes + color
-        self.board[self.snakes.take((self.head_places[:, color] + lengths)[moves & ~grows])] = self.free
+        sheds = ~grows
+        sheds[stuck] = False
+        self.board[self.snakes.take((self.head_places[:, color] + lengths).compress(sheds))] = self.free
         lengths += grows
 
     def respawn(self, ate: Array) -> None:
@@ -133,11 +137,13 @@ class MultiSnakeBatch(es.BatchEnv):
     def observe(self, games: Array) -> dict[str, Any]:
         heads, food = self.head_places.take(games, 0), self.food.take(games, 0)
         colors, sizes = self.all_colors[: len(games)], self.lengths.take(games, 0).ravel() - 1
-        ends = sizes.cumsum()  # of each snake's rows among those of all bodies
-        bodies = (heads.ravel() + 1 - (ends - sizes)).repeat(sizes) + np.arange(ends[-1])
+        sizes = sizes[long := (sizes > 0).nonzero()[0]]
+        firsts = sizes.cumsum() - sizes  # of each long snake's rows among those of all bodies
+        bodies = (heads.take(long) + 1 - firsts).repeat(sizes)
+        bodies, body_colors = bodies + np.arange(len(bodies)), colors.take(long).repeat(sizes)
         return {
             "head": es.Rows(self.rows(self.snakes.take(heads), colors), present=np.ones(heads.shape, bool)),
-            "body": es.Rows(self.rows(self.snakes.take(bodies), colors.repeat(sizes)), lengths=self.growth[games]),
+            "body": es.Rows(self.rows(self.snakes.take(bodies), body_colors), lengths=self.growth[games]),
             "food": es.Rows(self.rows(food, colors), present=food != NO_CELL),
             "global": {"step": self.steps[games]},
         }

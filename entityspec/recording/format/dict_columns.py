@@ -56,8 +56,7 @@ def _dict_parts(
             form = _python if is_own and column.itemsize <= 8 else _numpy
             parts += [(each, present) for each in form(pack, column)]
         elif (kind == "O" and column.ndim == 1) or (kind == "U" and is_own):
-            texts, is_used = _texts(pack, column.tolist())
-            parts.append((texts, is_used if present is None else is_used & present))
+            parts.append(_texts(pack, column, slice(None) if present is None else present.nonzero()[0]))
         else:
             raise NotColumns
     header = [_rows(counts + 0x80, "u1")] if len(columns) < 16 else [_constant(b"\xdf"), _rows(counts, ">u4")]
@@ -82,17 +81,19 @@ def _python(pack: ValuePacker, column: Array) -> list[Array]:
     return [_constant(code), _rows(column, dtype)]
 
 
-def _texts(pack: ValuePacker, values: list[object]) -> tuple[Array, Array]:
+def _texts(pack: ValuePacker, column: Array, present: slice | Array) -> _Part:
     """Short texts, such as the cause of an ending, of which each different one is packed once."""
+    values = column[present].tolist()
     if not {str, NoneType}.issuperset(map(type, values)):
         raise NotColumns
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    packed = [pack(value, "a value") for value in codes]
-    lengths, chosen = np.array(list(map(len, packed))), np.fromiter(map(codes.__getitem__, values), np.intp)
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values), 1)}
+    packed = [b"", *(pack(value, "a value") for value in codes)]  # the first is for the envs that have none
+    lengths, chosen = np.array(list(map(len, packed))), np.zeros(len(column), np.intp)
+    chosen[present] = np.fromiter(map(codes.__getitem__, values), np.intp)
     if (width := lengths.max()) > _MAX_TEXT_BYTES:
         raise NotColumns
-    rows = np.frombuffer(b"".join(each.ljust(width) for each in packed), np.uint8).reshape(-1, width)
-    return rows.take(chosen, axis=0), np.arange(width) < lengths[chosen, None]
+    rows = np.frombuffer(b"".join(each.ljust(width) for each in packed), np.uint8).reshape(len(packed), width)
+    return rows.take(chosen, axis=0), (np.arange(width) < lengths[:, None]).take(chosen, axis=0)
 
 
 def _numpy(pack: ValuePacker, column: Array) -> list[Array]:

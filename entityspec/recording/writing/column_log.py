@@ -11,6 +11,7 @@ from entityspec.spec.arrays import Array
 
 Batch = Sequence[Values | None]  # the values of each leaf. None stands for defaults, such as empty dicts.
 _LONG_ROWS = 64  # values with more rows than this are copied one by one, which needs no index of the rows
+_NO_OFFSETS = np.zeros(0, np.int64)
 
 
 class ColumnLog:
@@ -46,7 +47,7 @@ class ColumnLog:
         return np.arange(start, stop)
 
     def _offsets_of(self, place: int, stop: int) -> Array:
-        if len(offsets := self._offsets.get(place, np.zeros(0, np.int64))) <= stop:
+        if len(offsets := self._offsets.get(place, _NO_OFFSETS)) <= stop:
             offsets = self._offsets[place] = np.concatenate([offsets, np.zeros(2 * stop + 1 - len(offsets), np.int64)])
         return offsets
 

@@ -294,7 +294,7 @@ class EpisodeWriter:
         stored_observations, stored_actions = schema.observations.pack(observations), schema.actions.pack(actions[1:])
         found = writer.check(stored_observations, ids if has_ids else None, stored_actions, (count,))
         # Only a writer that has been given a discount needs to look for one.
-        is_default = writer.snapshots.discount.shape is None or all(each is None for each in discounts)
+        is_default = writer.snapshots.discount.shape is None or {*map(type, discounts)} == {NoneType}
         (stored_rewards,) = schema.rewards.pack(rewards)
         columns = [
             *stored_observations,

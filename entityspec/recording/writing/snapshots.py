@@ -156,7 +156,8 @@ class Snapshots:
     def info(self, info: Mapping[Any, Any] | None) -> bytes:
         if self._check_info is not None:
             self._check_info({} if info is None else info)
-        return self.pack(info, "info") if info is not None and self._keeps_infos else EMPTY
+        is_empty = info is None or (type(info) is dict and not info)
+        return EMPTY if is_empty or not self._keeps_infos else self.pack(info, "info")
 
     def infos(self, infos: Sequence[Any]) -> list[bytes]:
         if self.takes_any_info:
