@@ -332,3 +332,26 @@ def test_the_command_takes_tables_that_were_cleaned_in_sql(tmp_path):
     assert result.exit_code == 0, result.output
     assert "7 of 8 episodes have problems" in result.output
     assert [episode.id for episode in es.open_dataset(tmp_path / "data")] == ["h"]
+
+
+def test_skipping_a_bad_episode_lets_no_problem_that_it_hid_into_the_dataset(tmp_path):
+    tables = logs("abc")
+    ticks = tables["observations"].astype({"tick": float})
+    ticks.loc[5, "tick"] = np.inf
+    tables["observations"] = ticks.drop(3)  # the globals cannot be read while "a" lacks a row
+    with pytest.warns(UserWarning, match="(?s)2 of 3 episodes.*a bad value of tick"):
+        data = import_parquet(tables, tmp_path / "data", entity_spec=SPEC, skip_bad=True)
+    assert_same_steps(data, import_parquet(logs("c"), tmp_path / "clean", entity_spec=SPEC))
+
+
+def test_a_feature_that_was_exported_under_its_old_name_does_not_get_its_default(tmp_path):
+    old = es.Spec({"unit": es.Entity("health")}, actions={"go": es.Choice(2)})
+    new = es.Spec({"unit": es.Entity(es.Scalar("hp", default=1.0))}, actions=old.actions, renamed={"unit.health": "hp"})
+    with es.Writer(tmp_path / "data", entity_spec=old, raw=True) as writer:
+        writer.begin({"unit": [(7,)]}).step({"go": 0}, {"unit": [(5,)]}, 0.0, True)
+    tables = es.open_dataset(tmp_path / "data").tables()
+    with pytest.raises(es.RecordingError, match="entity_unit has 'hp' under its old name 'health'"):
+        import_parquet(tables, tmp_path / "back", entity_spec=new)
+    tables["entity_unit"] = tables["entity_unit"].to_pandas().rename(columns={"health": "hp"})
+    (episode,) = import_parquet(tables, tmp_path / "back", entity_spec=new)
+    assert episode.observations["unit"].values.tolist() == [[7], [5]]

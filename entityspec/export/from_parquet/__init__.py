@@ -24,6 +24,8 @@ from entityspec.recording.writing.drafts import destination
 from entityspec.recording.writing.whole_episodes import add_episodes
 from entityspec.recording.writing.writer import schema_of
 from entityspec.spec import Spec
+from entityspec.spec.layout import GLOBAL
+from entityspec.spec.renaming import Renaming
 
 
 def import_parquet(
@@ -66,9 +68,10 @@ def import_parquet(
         Writer(draft, observation_space, action_space, entity_spec=spec, **options) as writer,
     ):
         for parts in groups.read(Path(draft)):
-            episodes = episodes_in(parts, schema, problems)
-            if skip_bad and not problems.episodes.isdisjoint(parts["steps"].keys):
-                episodes = episodes_in(_without(parts, problems.episodes), schema, Problems())
+            known, episodes = len(problems.episodes), episodes_in(parts, schema, problems)
+            while skip_bad and known < len(problems.episodes):  # one episode's problem may have hidden another's
+                known = len(problems.episodes)
+                episodes = episodes_in(_without(parts, problems.episodes), schema, problems)
             if episodes and (skip_bad or not problems.episodes):
                 add_episodes(writer, episodes)
             done += len(parts["steps"])
@@ -83,7 +86,24 @@ def _origin(sources: Mapping[str, Source], spec: Spec | None) -> Origin:
     noted = [each.schema.metadata or {} for each in sources.values()]
     ours = (Origin.from_metadata(each) for each in noted if b"entityspec" in each or b"entity_spec" in each)
     origin = next(ours, Origin())
-    return origin if spec is None or spec == origin.spec else Origin()
+    if spec is None or spec == origin.spec:
+        return origin
+    if origin.spec is not None:
+        _refuse_old_names(sources, Renaming(origin.spec, spec, strict=False))
+    return Origin()
+
+
+def _refuse_old_names(sources: Mapping[str, Source], renaming: Renaming) -> None:
+    """Columns go by the new spec's names alone, so a renamed feature that has a default would be lost unnoticed."""
+    for entity, features in renaming.features.items():
+        table = "observations" if entity == GLOBAL else f"entity_{renaming.entities[entity]}"
+        columns = sources[table].schema.names if table in sources else ()
+        for old, new in features.items():
+            if old in columns and new not in columns:
+                raise RecordingError(
+                    f"{table} has {show(new)} under its old name {show(old)} (rename the column, or import without "
+                    "entity_spec and open the dataset with spec=)"
+                )
 
 
 def _needed(found: Mapping[str, Source], schema: Schema, infos: bool) -> dict[str, Source]:
