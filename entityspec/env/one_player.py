@@ -62,7 +62,9 @@ class OnePlayer(EntityEnv):
         super().__init__(game.entity_spec, on_illegal=game.on_illegal, render_mode=game.render_mode)
         self.game, self.player, self.others_form = game, player, others_form
         self._seat = game.players.index(player)
-        self._for_seed = Policy(others).for_players(game, [name for name in game.players if name != player])
+        policy = Policy(others)
+        self._for_seed = policy.for_players(game, [name for name in game.players if name != player])
+        self._others_remember = policy.remembers
         self._policies: Mapping[str, Callable[[Any], object]] | None = None
         self._fixed_actions = None if others_form == "ragged" else FixedActions(game.entity_spec)
         # Our own policies take the ragged form, whatever a function of the user's beside them takes.
@@ -82,7 +84,7 @@ class OnePlayer(EntityEnv):
     def begin(self, options: Options) -> TimeStep:
         """Start a game, and play up to the player's first turn."""
         seed, self._seed = self._seed, None
-        if seed is not None or self._policies is None:
+        if seed is not None or self._policies is None or self._others_remember:
             self._policies = self._for_seed(int(self.np_random.integers(SEEDS)))
         first, self._tally = self.game._begin(seed, dict(options)), Tally()
         step = self._until_own_turn(first, False)

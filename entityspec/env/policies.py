@@ -87,6 +87,11 @@ class Policy:
         """Whether it, or the policy of any of its players, gains from playing many slots at once."""
         return hasattr(self._function, "for_slots") or any(each.is_batched for each in (self.by_player or {}).values())
 
+    @property
+    def remembers(self) -> bool:
+        """Whether it, or the policy of any of its players, must be bound anew for each episode."""
+        return hasattr(self._function, "for_episode") or any(each.remembers for each in (self.by_player or {}).values())
+
     def for_env(self, env: Env | BatchEnv) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
         if isinstance(env, BatchEnv) and hasattr(self._function, "for_episode"):

@@ -115,3 +115,19 @@ def test_a_folder_and_a_network_play_as_a_saved_policy_does(tmp_path):
     assert [tree.difference(each, played[0]) for each in played] == [None] * 4
     with pytest.raises(es.SpecError, match="has no weights"):
         Policy(tmp_path)
+
+
+def test_the_others_of_one_player_forget_at_a_reset_without_a_seed():
+    said = []
+
+    class Overheard(Turns):
+        def act(self, actions):
+            said.extend(own.choice("say").label for player, own in actions.items() if player == "second")
+            return super().act(actions)
+
+    env = es.OnePlayer(Overheard(), "first", Counter())
+    for seed in (0, None):
+        env.reset(seed=seed)
+        for _ in range(3):
+            env.step({"say": 0, "go": []})
+    assert said == [0, 1, 0, 1]
