@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from entityspec.encoding.encoder import Encoder, Observation
-from entityspec.encoding.inputs import Rows
+from entityspec.env.actions import ids_of
 from entityspec.env.context import ActionContext
 from entityspec.env.time_step import EntityRewards
 from entityspec.errors import ActionError, EncodeError, show, suggest
@@ -81,14 +81,12 @@ class _RawState:
     """A raw observation, encoded, with the `ids` of its `Rows`. It gives the actions taken there as arrays."""
 
     def __init__(self, encoder: Encoder, raw: Any, ids: Ids | None) -> None:
-        self._layout, spec = encoder.spec.layout, encoder.spec
+        self._layout = encoder.spec.layout
         try:
             self.observation: Observation = encoder.encode(raw)
         except EncodeError as error:
             raise Unstorable(str(error)) from None
-        given = ((name, raw.get(name)) for name in spec.entities)
-        self.ids = {name: rows.ids for name, rows in given if isinstance(rows, Rows) and rows.ids is not None}
-        self.ids |= {name: tuple(each) for name, each in (ids or {}).items()}
+        self.ids = {**ids_of(raw), **{name: tuple(each) for name, each in (ids or {}).items()}}
 
     def encode_actions(self, given: object) -> dict[str, Any]:
         try:
