@@ -16,7 +16,7 @@ from entityspec.nn import EntityPolicy
 from entityspec.runtime import Agent
 from tests.benchmarks.timing import Result, race
 
-RELEASE, STEPS, ROUNDS = "c3d6824", 100, 9
+RELEASE, STEPS, ROUNDS = "c3d6824", 100, 15
 
 # Both sides play the same scripted games. For each line that it reads, it prints the CPU seconds of one decision.
 RELEASED = f"""
@@ -31,8 +31,8 @@ while len(observations) < {STEPS}:
     observation, _, terminated, truncated, _ = env.step(env.scripted_policy(observation))
     is_over = terminated or truncated
 policy = EntityPolicy(env.entity_spec)
-with torch.no_grad():
-    for line in sys.stdin:
+for line in sys.stdin:
+    with torch.no_grad():
         start = time.process_time()
         for observation in observations:
             policy(observation)

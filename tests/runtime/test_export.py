@@ -30,10 +30,13 @@ def assert_plays_as(policy, agent, count=40):
     for observation in (space.sample() for _ in range(count)):
         with torch.no_grad():
             out = policy(observation, state=memory, rng=rng, deterministic=agent.deterministic)
-        actions, memory = agent(observation), out.state
+            scored, memory = policy(observation, actions := agent(observation), state=memory), out.state
         assert list(actions) == list(out.actions)
         for name, values in actions.items():
-            np.testing.assert_allclose(values, out.actions[name], 1e-3, 1e-3, strict=True)
+            if agent.deterministic and values.dtype.kind == "i":  # hidden targets are all equally likely
+                np.testing.assert_allclose(scored.by_actor[name].log_prob, out.by_actor[name].log_prob, atol=1e-4)
+            else:
+                np.testing.assert_allclose(values, out.actions[name], 1e-3, 1e-3, strict=True)
 
 
 @pytest.mark.slow
