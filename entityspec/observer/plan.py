@@ -19,6 +19,7 @@ class Plan:
         rows = spec.layout.rows.get(name)
         self.name, self.source, self.path = name, source, parse(source.path, "path")
         self.is_global, self.max_count = name == GLOBAL, rows.max_count if rows else None
+        self.is_rewarded = name in spec.rewarded  # so a row must keep its id from step to step
         self.slots = rows.by_name if rows else {}
         self.position = list(dict.fromkeys(each.slot for each in spec.placement().entities.get(name, ())))
         self.references = [slot for slot in self.slots.values() if slot.targets and slot.name != source.parent]

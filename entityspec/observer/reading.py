@@ -83,20 +83,27 @@ class ReadingSource(Source):
 
     @contextmanager
     def each(
-        self, owner: str, read: Read, names: list[str] | None = None, keyed: bool = False, is_read_often: bool = False
+        self,
+        owner: str,
+        read: Read,
+        names: list[str] | None = None,
+        keyed: bool = False,
+        is_read_often: bool = False,
+        needs_keys: bool = False,
     ) -> Iterator[tuple[str, list[str]]]:
         """Loops through each star of a path, and through its end, where a row has some of `names`.
 
         Gives the variable of the innermost item, and, if `keyed`, one for its key or position in each loop.
+        With `needs_keys`, a position will not do.
         """
         keys, variables = list(read.keys), []
         with ExitStack() as loops:
             while True:
                 star = keys.index(EACH) if EACH in keys else len(keys)
                 items = self.holder(owner, read._replace(keys=tuple(keys[:star]), absent=None))
-                members = Members(None if EACH in keys else names)
+                members = Members(None if EACH in keys else names, needs_keys)
                 owner, key = self.variable("row"), self.variable("position")
-                quick = {f"type({items}) is list": f"enumerate({items})" if keyed else items}
+                quick = {} if needs_keys else {f"type({items}) is list": f"enumerate({items})" if keyed else items}
                 if members.names is not None:
                     is_row = f"type({items}) in {self.constant(members.row_types, 'row_types')}"
                     if members.names:

@@ -97,10 +97,8 @@ class RowsWriter:
                 read, start, owner = read._replace(keys=plan.parents[parent.plan.name]), "parent", ["owner"]
                 if len(plan.slots[plan.source.parent or ""].targets) > 1:
                     source.add(f"owner = {source.constant(parent_name)}, owner")
-            with source.each(start, read, plan.names_read(), keyed, plan.has_distance or bool(plan.where)) as (
-                row,
-                keys,
-            ):
+            is_read_often, needs_keys = plan.has_distance or bool(plan.where), keyed and plan.is_rewarded
+            with source.each(start, read, plan.names_read(), keyed, is_read_often, needs_keys) as (row, keys):
                 self.id = f"({', '.join(owner + keys)})" if keyed else "None"
                 yield row, "owner" if parent else "None"
 

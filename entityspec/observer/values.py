@@ -25,11 +25,11 @@ real = number_rule("a position", np.dtype(np.float64), -math.inf, math.inf).chec
 class Members:
     """The items of what a star stands for, or, given the `names` that a row is read by, of the end of a path.
 
-    There one object is one row, and so is a dict that has any of the names.
+    There one object is one row, and so is a dict that has any of the names. With `needs_keys`, a list is refused.
     """
 
-    def __init__(self, names: list[str] | None) -> None:
-        self.names = names
+    def __init__(self, names: list[str] | None, needs_keys: bool = False) -> None:
+        self.names, self._needs_keys = names, needs_keys
         self.row_types: set[type] = set()  # those seen so far whose every instance is one row
 
     def keyed(self, given: Any) -> Iterable[tuple[Any, Any]]:
@@ -55,14 +55,20 @@ class Members:
             return None if is_row else value.items() if isinstance(value, dict) else [(key, value[key]) for key in keys]
         if hasattr(value, "ndim") and hasattr(value, "__array__"):
             if value.ndim:
-                return enumerate(as_array(value))
+                return self._by_position(as_array(value), place)
         elif _is_collection(value) and not (self.names is not None and _is_record(value)):
-            return enumerate(value)
+            return self._by_position(value, place)
         elif self.names is not None and len(self.row_types) < _MAX_TYPES:
             self.row_types.add(type(value))
         if self.names is None:
             raise BadValue(value, "a list or a dict", "for one object, remove the star from the path", place)
         return None
+
+    def _by_position(self, items: Iterable[Any], place: str) -> Iterable[tuple[int, Any]]:
+        if self._needs_keys:
+            remedy = "a place in a list passes to the next row when one goes, so give its From an id="
+            raise BadValue(items, "a dict by id, as the entity is rewarded", remedy, place)
+        return enumerate(items)
 
 
 def _is_collection(value: object) -> bool:

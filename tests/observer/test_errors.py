@@ -249,3 +249,11 @@ def test_bad_json_is_refused(changes, message):
         es.Observer.from_dict(observer_of(View()).to_dict() | changes)
     with pytest.raises(es.SpecError, match="not an observer's JSON"):
         es.Observer.from_json("{")
+
+
+def test_a_place_in_a_list_is_no_id_for_a_rewarded_entity():
+    spec = es.Spec({"unit": es.Entity("x")}, actions={"go": es.Choice(2, actors="unit")}, rewarded=["unit"])
+    with pytest.raises(es.EncodeError, match=r"^units = .*rewarded.*id="):
+        es.Observer(spec, {"unit": "units"})({"units": [{"x": 1}]})
+    assert es.Observer(spec, {"unit": "units"})({"units": {"ant": {"x": 1}}})["unit"].ids == ("ant",)
+    assert es.Observer(spec, {"unit": es.From("units", id="x")})({"units": [{"x": 7}]})["unit"].ids == (7,)
