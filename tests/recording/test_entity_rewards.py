@@ -191,6 +191,19 @@ def test_a_transform_that_drops_rows_must_drop_their_rewards(tmp_path):
     assert data.save(tmp_path / "good", transform=with_rewards)[0].entity_rewards["unit"].values.tolist() == [2, 6, 10]
 
 
+@pytest.mark.parametrize("cuts", [False, True])
+def test_rewards_follow_the_rows_that_a_transform_reorders(tmp_path, cuts):
+    def by_number(step):
+        order = np.argsort(step.ids["unit"])[::-1]
+        step.observation["unit"] = step.observation["unit"][order]
+        step.ids = {"unit": [step.ids["unit"][row] for row in order]}
+        step.truncated = cuts and not step.first
+
+    saved = recorded(Crew(), tmp_path / "plain", 3).save(tmp_path / "saved", transform=by_number)
+    for data in saved, recorded(Crew(), tmp_path / "recorded", 3, transform=by_number):
+        assert [each["unit"] for episode in data for each in parts_of(episode)] == [[6, 4, 2], [6, 4], [10, 8, 6]]
+
+
 def test_a_writer_takes_an_env_s_time_steps(tmp_path):
     env = Crew()
     with es.Writer(tmp_path / "written", entity_spec=SPEC) as writer:

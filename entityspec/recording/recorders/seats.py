@@ -76,6 +76,8 @@ class Seat:
             episode, start = self._next_episode(ended.where.metadata_of_the_rest() if self._was_cut else None)
             with self._writer_of(self._player).lock:
                 episode.begin_at(ended.last, *start[1:])
+            if ended.where is not None:
+                episode.where.old_rows = ended.where.old_rows
 
     def earn(self, reward: object, discount: object = None, parts: Parts | None = None) -> None:
         """Call this once for each step of the game."""

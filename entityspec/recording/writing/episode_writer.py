@@ -81,7 +81,7 @@ class EpisodeWriter:
         if writer.transform is not None:
             fields = None, observation, None, False, False, info, None, ids, None, True, options
             self.where = Whereabouts(self.id, metadata, writer.metadata)
-            step = transformed(writer.transform, self.where, *fields)
+            step = transformed(writer.transform, self.where, writer.schema, *fields)
             observation, info, ids, options = step.observation, step.info, step.ids, step.options
         with writer.lock:
             try:
@@ -130,7 +130,7 @@ class EpisodeWriter:
                 extras = {**(extras or {}), ENTITY_REWARDS: parts}
             if writer.transform is not None and self.rows:  # outside the lock, as it may be slow
                 fields = action, observation, reward, terminated, truncated, info, discount, ids, extras
-                step = transformed(writer.transform, self.where, *fields)
+                step = transformed(writer.transform, self.where, writer.schema, *fields)
                 action, observation, reward, info = step.action, step.observation, step.reward, step.info
                 terminated, truncated = step.terminated, step.truncated
                 discount, ids, extras = step.discount, step.ids, step.extras

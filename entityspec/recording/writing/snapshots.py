@@ -10,6 +10,7 @@ import numpy as np
 from attrs import define
 
 from entityspec import tree
+from entityspec.env.entity_rewards import ENTITY_REWARDS
 from entityspec.errors import RecordingError, show
 from entityspec.recording.format import values
 from entityspec.recording.format.description import Schema
@@ -59,6 +60,7 @@ class Whereabouts:
 
     def __init__(self, id: str | int, own: Mapping[Any, Any] | None, shared: Mapping[Any, Any]) -> None:
         self.id, self.number = id, 0
+        self.old_rows: dict[str, list[int]] = {}  # where each row of the latest state was, if the transform moved any
         self._own = tree.copy(dict(own)) if isinstance(own, Mapping) else {}  # anything else is refused later
         self.metadata = MappingProxyType(tree.copy(dict(shared)) | self._own)
 
@@ -67,7 +69,7 @@ class Whereabouts:
         return {CUT_FROM: self.id} | self._own
 
 
-def transformed(transform: Transform, where: Whereabouts, *fields: Any) -> Step:
+def transformed(transform: Transform, where: Whereabouts, schema: Schema, *fields: Any) -> Step:
     given, step = Step(*fields), Step(*map(tree.copy, fields))
     where.number += not step.first
     step.episode_id, step.metadata, step.number = where.id, where.metadata, where.number
@@ -80,7 +82,28 @@ def transformed(transform: Transform, where: Whereabouts, *fields: Any) -> Step:
         is_terminal = as_flags(step.terminated, False)[0]
         if is_terminal != as_flags(given.terminated, False)[0]:  # the discount went with the other ending
             step.discount = np.full_like(values.as_numbers(given.discount, "discount"), not is_terminal)[()]
+    if schema.spec and schema.spec.rewarded:
+        _move_rewards(given, step, where.old_rows)
+        where.old_rows = _old_rows(given, step, schema.spec.rewarded)
     return step
+
+
+def _old_rows(given: Step, step: Step, names: Iterable[str]) -> dict[str, list[int]]:
+    """For each of these entities whose rows the transform has only put in another order, where each row was."""
+    found = {}
+    for name in names if isinstance(given.ids, Mapping) and isinstance(step.ids, Mapping) else ():
+        rows, ids = {id: row for row, id in enumerate(given.ids.get(name, ()))}, [*step.ids.get(name, ())]
+        if ids != [*rows] and {*ids} == rows.keys() and tree.difference(step.observation, given.observation):
+            found[name] = [rows[id] for id in ids]
+    return found
+
+
+def _move_rewards(given: Step, step: Step, old_rows: Mapping[str, list[int]]) -> None:
+    """A step's entity rewards are for the rows of the step before, and follow those unless the transform edits them."""
+    for name, rows in old_rows.items():
+        before, now = ((each.extras or {}).get(ENTITY_REWARDS, {}).get(name, ()) for each in (given, step))
+        if len(now) == len(rows) and np.array_equal(now, before):
+            step.extras[ENTITY_REWARDS][name] = np.asarray(now)[rows]
 
 
 def as_flags(terminated: Any, truncated: Any) -> tuple[bool, bool]:
