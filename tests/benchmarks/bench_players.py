@@ -1,5 +1,7 @@
 """Self-play: the cost of a slot beside that of a single-player env, and 64 games beside PettingZoo with SuperSuit."""
 
+import tempfile
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -29,15 +31,15 @@ class Alone(es.EntityEnv):
 
 
 class Together(es.MultiPlayerEnv):
-    def __init__(self, spec, view):
-        super().__init__(spec, ["red", "blue"])
-        self.views = {"red": view, "blue": view}
+    def __init__(self, spec, view, players=("red", "blue")):
+        super().__init__(spec, players)
+        self.views, self.rewards = dict.fromkeys(players, view), [0.5] * len(players)
 
     def begin(self, options):
-        return es.restart(self.views, shape=2)
+        return es.restart(self.views, shape=len(self.players))
 
     def act(self, actions):
-        return es.transition([0.5, -0.5], self.views, shape=2)
+        return es.transition(self.rewards, self.views, shape=len(self.players))
 
 
 def stepper(envs, actions=None):
@@ -55,6 +57,14 @@ def self_play(title, make):
     return Result(f"Self-play, {GAMES} games of {title}", "ParallelEntityEnv in SuperSuit's vector env", *costs, 3)
 
 
+def crowds(view):
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        games = [partial(Together, SMALL, view, [f"p{seat}" for seat in range(size)]) for size in (5000, 500)]
+        recorders = [stack.enter_context(es.record(es.EntityVectorEnv(game, 1), folder)) for game in games]
+        many, few = race(*map(stepper, recorders))
+    return Result("A recorded step of one of 5,000 players", "one of 500", many / 5000, few / 500, 1 / 1.5)
+
+
 def results():
     game = Outposts()
     game.reset(seed=0)
@@ -64,5 +74,6 @@ def results():
         singles = es.EntityVectorEnv(partial(Alone, *given), 2 * GAMES)
         costs = (cost / (2 * GAMES) for cost in race(stepper(slots), stepper(singles)))
         yield Result(f"The library's cost for a slot with {title}", "a single-player env", *costs, 1 / 1.2)
+    yield crowds(views["4 rows"][1])
     yield self_play("Outposts", Outposts)
     yield self_play("no rules, with an Outposts view", partial(Together, *views["an Outposts view"]))
