@@ -42,7 +42,8 @@ def enn_trainer(env_id, envs, layers, minibatch_size, epochs, like=None, steps=N
     ppo = {"gamma": like.gamma, "gae_lambda": like.gae_lambda, "ent_coef": like.entropy_weight} if like else {}
 
     def run(note_update):
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(log or io.StringIO()):
+        # When a run is stopped early, its TensorBoard thread may still be writing.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, redirect_stdout(log or io.StringIO()):
             manager = StateManager(config.TrainConfig, State, init_train_state)
             manager._config = config.TrainConfig(
                 env=config.EnvConfig(id=env_id, validate=False),
