@@ -1,12 +1,11 @@
 """`entityspec export-policy`."""
 
-import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from entityspec.cli import terminal
 from entityspec.cli.manifest import spec_of
-from entityspec.env.policies import PLAYERS_FOLDER
+from entityspec.env.policies import PLAYERS_FOLDER, imported
 from entityspec.errors import SpecError, show
 from entityspec.nn import EntityPolicy
 from entityspec.observer import Observer
@@ -27,10 +26,6 @@ def run(
 def _observer_of(source: str) -> Observer:
     if ":" not in source or Path(source).is_file():
         return Observer.from_json(Path(source).read_bytes())
-    try:
-        found = pkgutil.resolve_name(source)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SpecError(f"the observer {show(source)} cannot be imported: {error}") from error
-    if not isinstance(found, Observer):
+    if not isinstance(found := imported(source, "observer"), Observer):
         raise SpecError(f"{source} = {show(found)}: expected an Observer")
     return found

@@ -5,8 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from entityspec.cli import terminal
-from entityspec.env import BatchEnv
-from entityspec.env.makers import batch_maker_of, maker_of
+from entityspec.env.makers import batch_maker_of, entity_spec_of, maker_of
 from entityspec.errors import SpecError
 from entityspec.manifest import write_manifest
 from entityspec.spec import Spec
@@ -20,12 +19,7 @@ def spec_of(source: str, env_options: Mapping[str, object]) -> Spec:
         return Spec.from_json(Path(source).read_bytes())
     make = batch_maker_of(source, env_options, 1) or maker_of(source, env_options)
     with closing(make()) as env:
-        try:  # a wrapper may have given the env its spec, or changed it
-            spec: Spec = env.entity_spec if isinstance(env, BatchEnv) else env.get_wrapper_attr("entity_spec")
-        except AttributeError:
-            remedy = "name an entity env, or a .json file that Spec.to_json wrote"
-            raise SpecError(f"{source} has no spec ({remedy})") from None
-    return spec
+        return entity_spec_of(env, "name an entity env, or a .json file that Spec.to_json wrote")
 
 
 def run(source: str, env_options: Mapping[str, object], out: Path, cases: int, seed: int) -> None:

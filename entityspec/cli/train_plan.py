@@ -15,7 +15,8 @@ from attrs import asdict, evolve, fields_dict
 
 from entityspec import nn
 from entityspec.cli.failures import printable
-from entityspec.cli.run_folder import PLAN, Plan
+from entityspec.cli.run_folder import BEST, PLAN, Plan
+from entityspec.env.policies import PLAYERS_FOLDER
 from entityspec.errors import show, suggest
 from entityspec.nn.cloning import BATCH_SIZE, LEARNING_RATE
 from entityspec.recording.format.keywords import safe_keywords
@@ -68,8 +69,8 @@ def new_plan(asked: Plan, given: Collection[str]) -> Plan:
 
 def _run_around(folder: Path) -> Plan | None:
     """The plan of the run that wrote a policy: its latest, its best, or that of one of its players."""
-    folder = folder.parent.parent if folder.parent.name == "players" else folder
-    return Plan.read(folder) or (Plan.read(folder.parent) if folder.name == "best" else None)
+    folder = folder.parent.parent if folder.parent.name == PLAYERS_FOLDER else folder
+    return Plan.read(folder) or (Plan.read(folder.parent) if folder.name == BEST else None)
 
 
 def resumed_plan(stored: Plan, asked: Plan, given: Collection[str]) -> Plan:

@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from entityspec.env.batch.batch_env import BatchEnv
 from entityspec.errors import SpecError, show
+from entityspec.spec.spec import Spec
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 _Made = TypeVar("_Made")
@@ -33,6 +34,15 @@ def vector_env_of(env_id: str, num_envs: int, options: Mapping[str, Any]) -> Vec
     """What `gymnasium.make_vec` gives for an id, which for a sample env needs no module."""
     _register_samples(env_id)
     return _make(gymnasium.make_vec, env_id, {"num_envs": num_envs, **options})
+
+
+def entity_spec_of(env: Env | BatchEnv, remedy: str) -> Spec:
+    """The outermost one, as a wrapper may have given the env its spec, or changed it."""
+    if isinstance(env, BatchEnv):
+        return env.entity_spec
+    if not env.has_wrapper_attr("entity_spec"):
+        raise SpecError(f"{env.unwrapped} has no spec ({remedy})")
+    return env.get_wrapper_attr("entity_spec")  # type: ignore[no-any-return]
 
 
 def _register_samples(env: str) -> None:

@@ -175,7 +175,7 @@ def _resolved(given: object, deterministic: bool) -> Any:
                 return pkgutil.resolve_name(player)(given, deterministic=deterministic)
         raise SpecError(f"{folder} has no {' or '.join(_FOLDER_PLAYERS)} (give a saved or exported policy)")
     if isinstance(given, str) and ":" in given:
-        found = _imported(given)
+        found = imported(given, "policy")
     if (network := sys.modules.get("entityspec.nn.policy")) and isinstance(found, network.EntityPolicy):
         return pkgutil.resolve_name("entityspec.nn:SavedPolicy")(found, deterministic=deterministic)
     if not (callable(found) or hasattr(found, "for_episode")):
@@ -224,11 +224,12 @@ def _sampler(space: gymnasium.Space[Any], seed: int) -> Callable[[Any], object]:
     return lambda observation: space.sample()
 
 
-def _imported(name: str) -> Any:
+def imported(name: str, role: str) -> Any:
+    """What "module:attribute" names."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise SpecError(f"the policy {show(name)} cannot be imported: {error}") from error
+        raise SpecError(f"the {role} {show(name)} cannot be imported: {error}") from error
 
 
 def _supplied_parameters(function: Callable[..., object]) -> tuple[list[str], list[str]]:

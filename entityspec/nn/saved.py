@@ -11,7 +11,7 @@ from entityspec import tree
 from entityspec.encoding.encoder import Batch, Observation
 from entityspec.encoding.ragged import Ragged
 from entityspec.env import BatchEnv
-from entityspec.env.makers import Env
+from entityspec.env.makers import Env, entity_spec_of
 from entityspec.env.slot_policies import SlotPolicy, WithExtras, of_slots
 from entityspec.errors import SpecError
 from entityspec.nn.distributions import MaskedChoice
@@ -44,7 +44,7 @@ class SavedPolicy:
 
     def for_episode(self, env: Env | BatchEnv, rng: np.random.Generator) -> Callable[[Observation], WithExtras]:
         """A function of the observation for one episode of one player, with a memory of its own."""
-        policy, state = self._policy_for(self._spec_of(env)), None
+        policy, state = self._policy_for(entity_spec_of(env, f"give {self.__name__} an EntityEnv to play")), None
 
         def act(observation: Observation) -> WithExtras:
             nonlocal state
@@ -58,11 +58,6 @@ class SavedPolicy:
     def for_slots(self, spec: Spec, size: int, rng: np.random.Generator, extras: bool = False) -> SlotPolicy:
         """What plays any of the `size` slots of a vector env in one batch, with a memory for each."""
         return _Slots(self._policy_for(spec), size, self.deterministic, rng, extras)
-
-    def _spec_of(self, env: Env | BatchEnv) -> Spec:
-        if not (isinstance(env, BatchEnv) or env.has_wrapper_attr("entity_spec")):
-            raise SpecError(f"{env.unwrapped} has no spec, so {self.__name__} cannot play it (give an EntityEnv)")
-        return env.entity_spec if isinstance(env, BatchEnv) else env.get_wrapper_attr("entity_spec")
 
     def _policy_for(self, spec: Spec) -> EntityPolicy:
         if spec is not self._playing.spec and spec != self._playing.spec:

@@ -131,8 +131,7 @@ def _restore(spec: Spec, sources: Mapping[str, From], enum_values: EnumValues) -
 def _checked_sources(spec: Spec, given: object) -> dict[str, From]:
     if not isinstance(given, Mapping):
         raise SpecError(f"sources = {show(given)}: expected a dict that gives each entity a From")
-    has_globals = spec.globals or any(not action.actors for action in spec.layout.masked)
-    names = [*spec.entities, GLOBAL] if has_globals else list(spec.entities)
+    names = [*spec.entities, GLOBAL] if spec.layout.has_globals else list(spec.entities)
     for name, source in given.items():
         if name not in names:
             raise SpecError(f"sources names {show(name)}, of which the spec has nothing ({suggest(name, names)})")

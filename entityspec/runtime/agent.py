@@ -116,13 +116,9 @@ class Agent:
 
     def for_episode(self, env: Env | BatchEnv, rng: np.random.Generator) -> Agent:
         """A copy with an empty memory that draws from `rng`, as `collect` and `OnePlayer` make for each episode."""
-        try:
-            spec = env.get_wrapper_attr("entity_spec") if hasattr(env, "get_wrapper_attr") else env.entity_spec
-        except AttributeError:
-            raise SpecError(
-                f"{env.unwrapped} has no spec, so {self.__name__} cannot play it (give an EntityEnv)"
-            ) from None
-        self._require(spec)
+        from entityspec.env.makers import entity_spec_of  # it loads Gymnasium
+
+        self._require(entity_spec_of(env, f"give {self.__name__} an EntityEnv to play"))
         return self._fresh(rng)
 
     def for_slots(self, spec: Spec, size: int, rng: np.random.Generator, extras: bool = False) -> SlotPolicy:

@@ -58,6 +58,11 @@ class Layout:
     involved: list[str]  # the entities that act or are targets
     fields: dict[str, Field]
 
+    @property
+    def has_globals(self) -> bool:
+        """Whether an observation has anything that is no entity's: global features, or a global action's mask."""
+        return GLOBAL in self.rows or not all(action.actors for action in self.masked)
+
     def max_count(self, entities: tuple[str, ...]) -> int | None:
         """The most rows that these entities can have together."""
         caps = [self.rows[entity].max_count or 0 for entity in entities]

@@ -12,7 +12,6 @@ import numpy as np
 from gymnasium import Space
 
 from entityspec.errors import RecordingError, show, suggest
-from entityspec.export.from_parquet.entities import has_globals
 from entityspec.export.from_parquet.episodes import episodes_in, shared_metadata
 from entityspec.export.from_parquet.part import Part, Problems
 from entityspec.export.from_parquet.sources import Groups, Source, sources_of
@@ -108,7 +107,7 @@ def _refuse_old_names(sources: Mapping[str, Source], renaming: Renaming) -> None
 
 def _needed(found: Mapping[str, Source], schema: Schema, infos: bool) -> dict[str, Source]:
     spec, names = schema.spec, ["steps"]
-    if spec is None or has_globals(spec):
+    if spec is None or spec.layout.has_globals:
         names.append("observations")
     if spec is not None:
         names += [f"entity_{name}" for name in spec.entities]

@@ -34,7 +34,7 @@ class EntityBatches:
         self._layout, self._parts, self._timeline, self._problems = spec.layout, parts, timeline, problems
         self.spec = spec
         self.entities = {name: EntityRows(parts[f"entity_{name}"], timeline, problems) for name in spec.entities}
-        self._globals = timeline.every_state(parts["observations"]) if has_globals(spec) else None
+        self._globals = timeline.every_state(parts["observations"]) if spec.layout.has_globals else None
         self.observations: Batch = {}
         for name, rows in self.entities.items():
             if most := self._layout.rows[name].max_count:
@@ -234,8 +234,3 @@ class EntityBatches:
                 for state in rows.has_ids.nonzero()[0].tolist():
                     dicts[state][name] = ids[ends[state] : ends[state + 1]]
         return Dicts(dicts, np.arange(len(dicts)))
-
-
-def has_globals(spec: Spec) -> bool:
-    """Whether the spec has something for the table `observations`."""
-    return GLOBAL in spec.layout.rows or not all(action.actors for action in spec.layout.masked)

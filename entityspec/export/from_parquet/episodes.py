@@ -13,7 +13,7 @@ from entityspec.env.entity_rewards import ENTITY_REWARDS, unstacked
 from entityspec.env.turns import SITS_OUT
 from entityspec.errors import show
 from entityspec.export.from_parquet.columns import as_integers, as_numbers, as_rows, distinct_rows, nulls_in
-from entityspec.export.from_parquet.entities import EntityBatches, has_globals
+from entityspec.export.from_parquet.entities import EntityBatches
 from entityspec.export.from_parquet.part import Part, Problems
 from entityspec.export.from_parquet.rows import Timeline, numbers_in
 from entityspec.export.from_parquet.sources import Source
@@ -56,7 +56,7 @@ def episodes_in(parts: Mapping[str, Part], schema: Schema, problems: Problems) -
     if all(steps.find(name) is None and details.find(name) is None for name in _ENDINGS):
         steps.require("terminated", remedy="say where a game was over, or in `truncated` where it was cut off")
     terminated, truncated = (_ending(name, timeline, details, problems) for name in _ENDINGS)
-    if entities and not has_globals(entities.spec) and details.find("length") is None:
+    if entities and not entities.spec.layout.has_globals and details.find("length") is None:
         # Logs tend to stop at the last action. No rows would read as an empty world, from which values are learnt.
         kind = "a last step that is not terminated, with no rows after it (add the final observation, or `length`)"
         problems.add(kind, steps, timeline.lengths.cumsum()[entities.end_empty() & ~terminated] - 1)
