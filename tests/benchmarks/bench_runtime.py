@@ -16,9 +16,10 @@ from entityspec.nn import EntityPolicy
 from entityspec.runtime import Agent
 from tests.benchmarks.timing import Result, race
 
-RELEASE, STEPS, ROUNDS = "c3d6824", 100, 15
+RELEASE, STEPS, ROUNDS = "c3d6824", 100, 9
 
-# Both sides play the same scripted games. For each line that it reads, it prints the CPU seconds of one decision.
+# Both sides play the same scripted games. For each line that it reads, it prints the CPU seconds of one decision,
+# with gradients or, for an empty line, without.
 RELEASED = f"""
 import sys, time, gymnasium, torch
 from entityspec.nn import EntityPolicy
@@ -32,7 +33,7 @@ while len(observations) < {STEPS}:
     is_over = terminated or truncated
 policy = EntityPolicy(env.entity_spec)
 for line in sys.stdin:
-    with torch.no_grad():
+    with torch.set_grad_enabled(bool(line.strip())):
         start = time.process_time()
         for observation in observations:
             policy(observation)
@@ -75,10 +76,12 @@ def decisions(name, folder, release):
     pipes, times = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
     with subprocess.Popen([sys.executable, "-c", RELEASED, env_id], cwd=release, env=variables, **pipes) as released:
         for _ in range(ROUNDS):
-            print(file=released.stdin, flush=True)
-            times.append([float(released.stdout.readline()), *(each / STEPS for each in race(*ours, rounds=1))])
-    before, decide, bare = np.min(times, 0)
-    yield Result(f"`agent.decide`, {name}", f"`policy(observation)` of {RELEASE}", decide, before, 8)
+            print("\nwith gradients", file=released.stdin, flush=True)
+            theirs = [float(released.stdout.readline()) for _ in range(2)]
+            times.append([*theirs, *(each / STEPS for each in race(*ours, rounds=1))])
+    before, plain, decide, bare = np.min(times, 0)
+    against, others = f"`policy(observation)` of {RELEASE} under `no_grad`", (("without `no_grad`", plain),)
+    yield Result(f"`agent.decide`, {name}", against, decide, before, 8, others=others)
     yield Result(f"`agent.decide`, {name}", "the bare ONNX Runtime call", decide, bare, 1 / 2.5)
 
 
