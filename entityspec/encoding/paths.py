@@ -5,7 +5,7 @@ care, and hands every other object to a cursor.
 """
 
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -73,6 +73,8 @@ class Cursor:
             found, lacking = attribute_or(value, key, REQUIRED), "no attribute"
             if is_message(value) and _is_unset(value, key):
                 gap = "unset"
+            elif found is REQUIRED and _is_of_each_item(value, key):  # for which no default may stand in
+                raise BadValue(value, f"one object with {key!r}", f'for that of each item, write "*.{key}"', self.place)
         if found is REQUIRED:
             return Cursor(value, self.place, lacking, key)  # type: ignore[arg-type]
         return Cursor(found, self.place + place_of([key]), gap)
@@ -113,6 +115,13 @@ def has_keys(value: Any) -> bool:
 
 def _keys_of(value: Any) -> Any:
     return value.dtype.names if isinstance(value, np.void) else value.keys() if has_keys(value) else None
+
+
+def _is_of_each_item(value: object, key: str) -> bool:
+    if not isinstance(value, list | tuple | Set) or hasattr(value, "_fields") or not value:
+        return False
+    known = _keys_of(first := next(iter(value)))
+    return hasattr(first, key) if known is None else key in known
 
 
 def is_message(value: object) -> bool:

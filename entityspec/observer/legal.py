@@ -59,7 +59,11 @@ def find(value: Any, columns: Columns, targets: Sequence[Target], may_miss: bool
         raise BadValue(value, "the id of one row", f"it fits {pairs}, so give one of those")
     if not (found or may_miss):
         known = ", or ".join(f"an id of {name!r}, such as {show(ids[:3])}" for name, ids, _, _ in targets)
-        raise BadValue(value, known, 'lead the path to the id; if it may name nothing, end the path with "?"')
+        remedy = 'lead the path to the id, as in "target.uid" or "targets.*.uid"'
+        # A "?" would pass over every object that stands in place of its id.
+        if isinstance(id, str | int) or any(type(id) is type(each) for target in targets for each in target[1]):
+            remedy += '; if it may name nothing, end the path with "?"'
+        raise BadValue(value, known, remedy)
     return found
 
 

@@ -74,6 +74,35 @@ def test_a_bad_state_is_named_by_its_own_path(form, view, path, value, message):
         encoder.encode_batch([observe(state)])
 
 
+class Foe:
+    def __init__(self, uid):
+        self.uid = uid
+
+
+@pytest.mark.parametrize("collection", [list, tuple, set])
+@pytest.mark.parametrize(
+    ("path", "remedy"),
+    [
+        ("reach", r'"targets\.\*\.uid"\)$'),
+        ("reach.uid", r'write "\*\.uid"\)$'),
+        ("reach.uid?", r'write "\*\.uid"\)$'),
+    ],
+)
+def test_a_mask_of_objects_is_led_to_their_ids(collection, path, remedy):
+    attack = es.Select(actors="me", targets="foe", masked=True, optional=True)
+    spec = es.Spec({"me": es.Entity(max_count=1), "foe": es.Entity(max_count=2)}, actions={"attack": attack})
+    foes = [Foe(7), Foe(8)]
+    state = Thing(reach=collection(foes[1:]), foes=foes)
+
+    def mask(path):
+        observe = es.Observer(spec, {"me": es.From(masks={"attack": path}), "foe": es.From("foes", id="uid")})
+        return spec.compile().encode(observe(state))["attack_mask"].tolist()
+
+    with pytest.raises(es.EncodeError, match=f"^reach = .*{remedy}"):
+        mask(path)
+    assert mask("reach.*.uid") == [[False, True, True]]
+
+
 def test_a_batch_says_which_observation_it_was():
     spec = es.Spec({"unit": es.Entity(es.Scalar("hp", 0, 9))})
     observe = es.Observer(spec, {"unit": es.From("by_name", fields={"hp": "stats[0]"})})
