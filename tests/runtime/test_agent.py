@@ -171,10 +171,32 @@ def test_a_folder_is_a_policy_wherever_one_is_taken(run):
     run("check MultiSnake-v0 --policy bot -n 2 --max-steps 3")
     run("play MultiSnake-v0 --policy bot", typed="*\n" * 200)
     assert "bot" in run("eval MultiSnake-v0 bot random -n 3").output
-    assert evaluate(ENV, "bot", 3)
+    assert len(evaluate(ENV, "bot", 3)["bot"].returns) == 3
     refused = run("record MultiSnake-v0 other --policy bot -o num_snakes=3", 1).output
     assert "exported for another spec: this one has 'head: (rows <= 3" in refused
     assert "has no spec" in run("record CartPole-v1 other --policy bot", 1).output
+
+
+def test_it_plays_the_other_side_of_a_game():
+    class Duel(es.MultiPlayerEnv):
+        def begin(self, options):
+            return es.restart(dict.fromkeys(self.players, OBSERVER(state())), shape=2)
+
+        def act(self, actions):
+            self.got = actions["blue"]
+            return es.transition([0, 0], dict.fromkeys(self.players, OBSERVER(state())), shape=2)
+
+    agent, game = Agent(TOWERS, deterministic=True, spec=SPEC), Duel(SPEC, ["red", "blue"], on_illegal="raise")
+    env = es.OnePlayer(game, "red", agent)
+    env.reset(seed=0)
+    env.step(env.action_space.sample())
+    assert plain(game.got) == plain(agent.decide(state()))
+
+
+def test_it_plays_a_batch_env():
+    envs = gym.make_vec("entityspec_envs:MultiSnakeBatch-v0", 4)
+    assert isinstance(envs, es.BatchEnv)
+    assert [len(score.returns) for score in evaluate(envs, Agent(SNAKES), 6).values()] == [6]
 
 
 def test_it_needs_neither_pytorch_nor_gymnasium_and_leaves_no_telemetry(tmp_path):
