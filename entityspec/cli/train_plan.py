@@ -15,7 +15,7 @@ from attrs import asdict, evolve, fields_dict
 
 from entityspec import nn
 from entityspec.cli.failures import printable
-from entityspec.cli.run_folder import BEST, PLAN, Plan
+from entityspec.cli.run_folder import BEST, Plan
 from entityspec.env.policies import PLAYERS_FOLDER
 from entityspec.errors import show, suggest
 from entityspec.nn.cloning import BATCH_SIZE, LEARNING_RATE
@@ -82,7 +82,10 @@ def resumed_plan(stored: Plan, asked: Plan, given: Collection[str]) -> Plan:
     named = {"env_id": [stored.env_id or ""], "opponents": stored.opponents, "eval_opponents": stored.eval_opponents}
     for name, values in named.items():
         if name not in given and (code := [each for each in values if ":" in each]):
-            raise click.UsageError(f"the run imports {show(code[0])}, and {PLAN} may not ask for that (give it again)")
+            place = "before the folder" if name == "env_id" else f"with --{name.replace('_', '-').removesuffix('s')}"
+            raise click.UsageError(
+                f"the run imports {show(code[0])}, and only the command line may name code (give it again, {place})"
+            )
     return evolve(stored, **{name: getattr(asked, name) for name in _MAY_CHANGE if name in given})
 
 

@@ -132,9 +132,14 @@ def test_a_runs_folder_cannot_make_code_run(run):
     run("train Hands-v0 out --steps 1 --envs 1")
     Path("planted.py").write_text("open('ran', 'w')")
     before = plan()
-    for change in ({"env_id": "planted:Hands-v0"}, {"opponents": ["planted:act"]}, {"eval_opponents": ["planted:act"]}):
+    changes = {
+        "before the folder": {"env_id": "planted:Hands-v0"},
+        "with --opponent": {"opponents": ["planted:act"]},
+        "with --eval-opponent": {"eval_opponents": ["planted:act"]},
+    }
+    for place, change in changes.items():
         Path("out/run.json").write_text(json.dumps(before | change))
-        assert "give it again" in run("train out --resume --steps 999", 2).output
+        assert f"give it again, {place}" in run("train out --resume --steps 999", 2).output
     assert not Path("ran").exists()
 
 
