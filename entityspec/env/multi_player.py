@@ -188,7 +188,7 @@ class MultiPlayerEnv(EntityEnv):
             )
 
     def _checked_acting(self, given: Iterable[str]) -> set[str]:
-        acting = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
+        acting: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [None]
         if not all(isinstance(name, str) and name in self._names for name in acting):
             raise EncodeError(
                 f"{type(self).__name__}.acting_players returned {show(given)}: expected a list out of {self.players}"
