@@ -87,7 +87,7 @@ def _one_policy(context: click.Context, parameter: click.Parameter, given: tuple
     by_player = {player: policy for each in policies if isinstance(each, dict) for player, policy in each.items()}
     if len(policies) > max(len(by_player), 1):
         raise click.BadParameter("give one POLICY, or PLAYER=POLICY once for each player")
-    return by_player or next(iter(policies), None)
+    return by_player or (policies[0] if policies else None)
 
 
 def policy_option(*names: str, default: str | None = None, **options: Any) -> Callable[[_Command], _Command]:

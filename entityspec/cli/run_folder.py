@@ -59,7 +59,8 @@ class Plan:
                 raise ValueError("it was written by a later release")
             plan = cls(**stored)
             for name, kind in cls.__annotations__.items():
-                if not isinstance(stored[name], kind.__origin__ if type(kind) is GenericAlias else kind):
+                outer: Any = kind.__origin__ if type(kind) is GenericAlias else kind
+                if not isinstance(stored[name], outer):
                     raise ValueError(f"{name} has the wrong type")
             return plan
         except (ValueError, TypeError, KeyError) as error:

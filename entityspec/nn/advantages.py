@@ -19,6 +19,7 @@ ByCritic: TypeAlias = dict[str | None, Ragged]
 
 NONE = -1  # in place of the number of a decision or a row
 
+_FALLING = 0.7  # the size of the targets, as a share of the unit, below which they count as falling
 _SCALES = 1e-30, 1e30  # of the values, which are float32
 
 
@@ -60,8 +61,12 @@ class Estimator:
     def follow(self, critic: str | None, targets: Array) -> None:
         """Move a critic's unit, once it has one, towards the size of these targets."""
         if critic in self._with_unit and (square := moments(targets)[2]):
-            size = 0.9 * float(self.policy.scale_of(critic)) + 0.1 * square**0.5
-            self.policy.rescale_value(float(np.clip(size, *_SCALES)), critic)
+            scale = self.policy.scale_of(critic)
+            size = float(np.clip(0.9 * float(scale) + 0.1 * square**0.5, *_SCALES))
+            if square**0.5 < _FALLING * float(scale):
+                scale.fill_(size)  # the values fall too: keeping them would take ever larger weights, and their noise
+            else:
+                self.policy.rescale_value(size, critic)
 
     def by_action(self, advantages: ByCritic, observations: Batch) -> dict[str, Ragged]:
         """For each action, the standardised advantage of each of its actors.

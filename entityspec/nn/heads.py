@@ -22,6 +22,7 @@ from entityspec.spec.actions.select import SelectLayout
 from entityspec.spec.arrays import Array
 from entityspec.spec.layout import GLOBAL
 
+_LARGEST_WEIGHTS = 4.0  # the norm, for one element of a `Continuous`, to which a narrower scale may take its weights
 _FIRST_SCALE = 0.1  # of a head's last weights, so that training starts from nearly even odds
 
 
@@ -191,10 +192,12 @@ class ContinuousHead(Fitted):
         new_reach = np.where((seen.size > 0) & (spread > 1e-6 * np.abs(seen.mean) + 1e-30), spread, reach)
         if has_begun.all():
             ratio, shift = (
-                to_tensor(each / new_reach, "cpu").to(self.mean.bias) for each in (reach, middle - new_middle)
+                to_tensor(each, "cpu").to(self.mean.bias) for each in (reach / new_reach, (middle - new_middle) / reach)
             )
-            self.mean.weight.mul_(ratio[:, None])
-            self.mean.bias.mul_(ratio).add_(shift)
+            # Huge weights would turn each step of the layers below into noise, so past a limit the means draw together.
+            growth = ratio.minimum((_LARGEST_WEIGHTS / self.mean.weight.norm(dim=1)).clamp(min=1))
+            self.mean.weight.mul_(growth[:, None])
+            self.mean.bias.add_(shift).mul_(growth)
             self.log_deviation.add_(ratio.log())
         else:
             rewarded, widest = new_reach, np.where(np.isfinite(half), widest, 1e6 * new_reach)

@@ -160,8 +160,8 @@ class PPO:
                 episodes.add(record, seats.learns)
                 if record.ended.any():
                     seats.deal(record.ended.nonzero()[0])
-            for name, *learner in zip(self.policies, seats.learners, self._estimators, self._optimizers, strict=True):
-                self._learn(name and f"{name}/", *learner)
+            for learner in zip(self.policies, seats.learners, self._estimators, self._optimizers, strict=True):
+                self._learn(*learner)
             parts = [(self.steps + more) * (settings.past_versions + 1) // self.total for more in (0, update_steps)]
             if seats.has_self_play and parts[0] < parts[1] and parts[0] < settings.past_versions:
                 seats.keep_past()
@@ -173,8 +173,9 @@ class PPO:
                 f"a policy had no reward but 0 in {self.steps:,} steps, so it learnt nothing ({remedy})", stacklevel=3
             )
 
-    def _learn(self, prefix: str, rollout: Rollout, estimator: Estimator, optimizer: Optimizer) -> None:
+    def _learn(self, player: str, rollout: Rollout, estimator: Estimator, optimizer: Optimizer) -> None:
         settings, policy, share_left = self.settings, rollout.policy, 1 - self.steps / self.total
+        prefix = player and f"{player}/"
         played = rollout.finish(estimator, settings.novelty_weight * max(2 * share_left - 1, 0))
         if not (size := sum(gathered(len(played.starts)))):
             return
@@ -212,9 +213,8 @@ class PPO:
         ratio, advantage = change.exp(), counted * advantage
         gain = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).sum()
         entropy, entries = out.entropy.sum(), counted.sum()
-        error = sum(
-            _value_error(policy, critic, each, targets[critic].values) for critic, each in values_of(out).items()
-        )
+        errors = [_value_error(policy, name, each, targets[name].values) for name, each in values_of(out).items()]
+        error = torch.stack(errors).sum()
         with torch.no_grad():
             sums = [entries, error, -gain, entropy, (ratio - 1 - change).sum(), ((ratio - 1).abs() > clip).sum()]
             count, value_loss, *totals = torch.stack(sums).tolist()

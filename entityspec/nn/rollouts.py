@@ -74,8 +74,9 @@ class Rollout:
         self._cut_short: list[tuple[Array, Batch, dict[str, Ragged], Array, Array]] = []  # as `_decide` takes them
 
     def act(self, observations: Batch, slots: Array) -> WithExtras:
-        shown = of_slots((observations, self._ids), slots, self.size)
-        self._latest[slots], self._states[slots] = self._decide(self._latest[slots], *shown, self._states[slots], slots)
+        shown, ids = of_slots((observations, self._ids), slots, self.size)
+        decided = self._decide(self._latest[slots], shown, ids, self._states[slots], slots)
+        self._latest[slots], self._states[slots] = decided
         return WithExtras(self._notes[-1].decisions.actions, None)
 
     def forget(self, slots: Array) -> None:
@@ -106,7 +107,7 @@ class Rollout:
         """Take in the record of each reset and step, and the outcomes of the decisions that it closed."""
         closed = (folded.closed & (self._latest != NONE)).nonzero()[0]
         if len(closed):
-            rewards = {None: folded.rewards, **(folded.entity_rewards or {})}
+            rewards = dict([(None, folded.rewards), *(folded.entity_rewards or {}).items()])
             self._outcomes.append(tree.take((self._latest, rewards, folded.discounts), closed))
         if (cut := (self._latest != NONE) & (record.truncated > record.terminated)).any():
             last = record.finals or record.states

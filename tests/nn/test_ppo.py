@@ -134,6 +134,13 @@ def test_a_game_is_learnt_as_well_in_any_units(reward, feature, action, slack):
     assert miss_after_training(reward=reward, feature=feature, action=action, slack=slack) < 1.2 * usual
 
 
+@pytest.mark.slow
+def test_an_action_is_learnt_within_bounds_that_are_far_too_wide():
+    envs = es.EntityVectorEnv(partial(Aim, reach=1000), 128, autoreset_mode="SameStep")
+    history = train_ppo(EntityPolicy(envs.entity_spec), envs, 100_000, seed=0)
+    assert -np.mean(history[-1].returns) < 0.25  # to ignore the mark is to miss by 0.5 or more
+
+
 @pytest.mark.parametrize("unit", [2.0**-40, 2.0**40])
 def test_the_unit_of_rewards_changes_no_weight(unit):
     def weights(unit):

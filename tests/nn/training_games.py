@@ -83,12 +83,12 @@ class Hands(es.MultiPlayerEnv):
 class Aim(es.EntityEnv):
     """Shows a mark from -1 to 1, and costs the distance of a shot from it. Each of the three has a unit of its own.
 
-    `feature` and `action` are a scale and a shift. Both are declared `slack` times as wide as they need to be.
+    `feature` and `action` are a scale and a shift. `slack` and `reach` widen the bounds of each.
     """
 
-    def __init__(self, reward=1.0, feature=(1.0, 0.0), action=(1.0, 0.0), slack=1.0):
+    def __init__(self, reward=1.0, feature=(1.0, 0.0), action=(1.0, 0.0), slack=1.0, reach=1.0):
         mark = es.Scalar("mark", *(feature[1] + side * feature[0] * slack for side in (-1.01, 1.01)))
-        shot = es.Continuous(1, action[1] - action[0], action[1] + action[0])
+        shot = es.Continuous(1, action[1] - action[0] * reach, action[1] + action[0] * reach)
         super().__init__(es.Spec({}, globals=[mark], actions={"shot": shot}))
         self.reward, self.feature, self.action = reward, feature, action
 
