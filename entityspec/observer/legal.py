@@ -43,6 +43,7 @@ def find(value: Any, columns: Columns, targets: Sequence[Target], may_miss: bool
     is_pair = isinstance(value, tuple | list) and len(value) == 2 and len(targets) > 1
     is_pair = is_pair and any(value[0] == target[0] for target in targets)
     id, found, objects, start = plain_scalar(value[1] if is_pair else value), [], list[object](), 0
+    was_read = False
     try:
         for name, ids, kept, seen in targets:
             if not is_pair or name == value[0]:
@@ -51,20 +52,28 @@ def find(value: Any, columns: Columns, targets: Sequence[Target], may_miss: bool
                     found.append(((name, id) if len(targets) > 1 else id, column))
                     objects += kept[column - start : column - start + 1]
                 may_miss = may_miss or id is None or id in seen
+                was_read = was_read or (seen is not EVERY_ID and id in seen)
             start += len(ids)
     except TypeError:
         may_miss = False
     if len(found) > 1 and not all(_is_same(objects[0], other) for other in objects):
         pairs = " and ".join(show(pair) for pair, _ in found)
         raise BadValue(value, "the id of one row", f"it fits {pairs}, so give one of those")
-    if not (found or may_miss):
+    if not (found or was_read or (may_miss and _could_be_id(id, targets))):
         known = ", or ".join(f"an id of {name!r}, such as {show(ids[:3])}" for name, ids, _, _ in targets)
         remedy = 'lead the path to the id, as in "target.uid" or "targets.*.uid"'
-        # A "?" would pass over every object that stands in place of its id.
-        if isinstance(id, str | int) or any(type(id) is type(each) for target in targets for each in target[1]):
+        if _could_be_id(id, targets):
             remedy += '; if it may name nothing, end the path with "?"'
         raise BadValue(value, known, remedy)
     return found
+
+
+def _could_be_id(value: object, targets: Sequence[Target]) -> bool:
+    """False for an object that stands where its id was meant, which a "?" must not pass over."""
+    if value is None or isinstance(value, str | int | float):
+        return True
+    kinds = {type(id) for _, ids, _, _ in targets for id in ids}
+    return type(value) in kinds or not kinds
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -91,7 +100,7 @@ def target_marks(
                 if id in columns:
                     marks[start + columns[id]] = 1
                     continue
-                if id in dropped:
+                if id in dropped and (dropped is not EVERY_ID or type(id) is str or type(id) is int):
                     continue
             except TypeError:  # such as (entity, id) as JSON gives it
                 pass

@@ -91,9 +91,11 @@ class Links:
         if len(slot.targets) > 1:  # JSON gives (entity, id) as a list
             misses = f"type({value}) is list or {misses}"
         elif not source.careful:
-            is_dropped = "True" if plan.may_miss(slot) else f"{value} in {self._seen(*slot.targets)}"
+            is_dropped = (
+                f"type({value}) in (str, int)" if plan.may_miss(slot) else f"{value} in {self._seen(*slot.targets)}"
+            )
             if slot.feature.optional:
-                source.add(f"if {misses}: {value} = None if {is_dropped} else {found}[0][0]")
+                source.add(f"if {misses}: {value} = None if {is_dropped} else ({found} or [(None,)])[0][0]")
                 return
             found = f"() if {is_dropped} else {found}"
         source.blame(value)

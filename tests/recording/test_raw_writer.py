@@ -118,3 +118,12 @@ def test_what_act_gets_is_stored_as_an_action_that_gives_the_same(drawn):
         env.reset()
         env.step(tree.take(back.actions, 0))
     assert repr(sorted(env.decided.items())) == repr(sorted(decided.items()))
+
+
+def test_the_id_of_a_unit_that_is_gone_is_not_taken_for_a_row_of_another_entity(tmp_path):
+    raw, move = RAW | {"tower": [(2,), (3,)]}, {"move": ["wait"] * 4}
+    with es.Writer(tmp_path, entity_spec=SPEC, raw=True) as writer:
+        writer.add_episode([raw] * 2, [move | {"aim": ("tower", 1)}], [0])
+        with pytest.raises(es.RecordingError, match="aim = 1: expected an id among"):
+            writer.add_episode([raw] * 2, [move | {"aim": 1}], [0])
+    assert es.open_dataset(tmp_path)[0].actions["aim"].tolist() == [4]

@@ -164,15 +164,17 @@ class _Names:
     def __init__(self, entities: Sequence[str] | Mapping[str, int], ids: Ids) -> None:
         self._ids = {name: ids[name] for name in entities}
         self._rows = {name: {id: row for row, id in enumerate(each)} for name, each in self._ids.items()}
+        # Beside an entity with ids, a bare number is an id. Or a dead unit's could pass for another entity's row.
+        self._bare = [name for name, each in self._ids.items() if not isinstance(each, range)] or list(self._ids)
         self._by_text: dict[str, dict[Id, int]] | None = None
 
     def find(self, given: Any) -> tuple[str, int]:
         value = tuple(given) if isinstance(given, list) else plain_scalar(given)
-        if not (found := _matches(self._rows, value)):
+        if not (found := _matches(self._rows, self._bare, value)):
             if self._by_text is None:
                 self._by_text = {name: {str(id): row for id, row in rows.items()} for name, rows in self._rows.items()}
             is_pair = isinstance(value, tuple) and len(value) == 2
-            found = _matches(self._by_text, (value[0], str(value[1])) if is_pair else str(value))
+            found = _matches(self._by_text, self._bare, (value[0], str(value[1])) if is_pair else str(value))
         if len(found) > 1:
             raise BadValue(given, "an id that only one entity has", "give (entity, id)")
         if not found:
@@ -180,10 +182,10 @@ class _Names:
         return found[0]
 
 
-def _matches(rows: Mapping[str, Mapping[Id, int]], value: Any) -> list[tuple[str, int]]:
+def _matches(rows: Mapping[str, Mapping[Id, int]], bare: Sequence[str], value: Any) -> list[tuple[str, int]]:
     try:
         if isinstance(value, tuple) and len(value) == 2 and value[1] in rows.get(value[0], ()):
             return [(value[0], rows[value[0]][value[1]])]
-        return [(name, each[value]) for name, each in rows.items() if value in each]
+        return [(name, rows[name][value]) for name in bare if value in rows[name]]
     except TypeError:  # it cannot be hashed
         return []
