@@ -64,7 +64,7 @@ class OnePlayer(EntityEnv):
         self._seat = game.players.index(player)
         policy = Policy(others)
         self._for_seed = policy.for_players(game, [name for name in game.players if name != player])
-        self._others_remember = policy.remembers
+        self._others_remember = policy.remembers(game)
         self._policies: Mapping[str, Callable[[Any], object]] | None = None
         self._fixed_actions = None if others_form == "ragged" else FixedActions(game.entity_spec)
         # Our own policies take the ragged form, whatever a function of the user's beside them takes.

@@ -87,14 +87,24 @@ class Policy:
         """Whether it, or the policy of any of its players, gains from playing many slots at once."""
         return hasattr(self._function, "for_slots") or any(each.is_batched for each in (self.by_player or {}).values())
 
-    @property
-    def remembers(self) -> bool:
-        """Whether it, or the policy of any of its players, must be bound anew for each episode."""
-        return hasattr(self._function, "for_episode") or any(each.remembers for each in (self.by_player or {}).values())
+    def remembers(self, env: Env | BatchEnv) -> bool:
+        """Whether it, or the policy of any of its players, must be bound anew for each episode of this env."""
+        players = (self.by_player or {}).values()
+        return hasattr(self._in(env)._function, "for_episode") or any(each.remembers(env) for each in players)
+
+    def _in(self, env: Env | BatchEnv) -> "Policy":
+        """The env's own script if this policy is "scripted", and otherwise this policy."""
+        if self._function is not None or self.given != "scripted":
+            return self
+        if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):
+            return Policy(env.scripted_policy, extras=self._extras)
+        if isinstance(env, BatchEnv) or not env.has_wrapper_attr("scripted_policy"):
+            raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
+        return Policy(env.get_wrapper_attr("scripted_policy"), extras=self._extras)
 
     def for_env(self, env: Env | BatchEnv) -> Callable[[int], BoundPolicy]:
         """A function that takes an episode's seed, and gives the policy as a function of the observation alone."""
-        if isinstance(env, BatchEnv) and hasattr(self._function, "for_episode"):
+        if isinstance(env, BatchEnv) and self.remembers(env):
             return lambda seed: partial(self._in_all_slots, env, self.for_slots(env.entity_spec, env, seed))
         if not isinstance(env, BatchEnv) and (players := players_of(env)):
             return partial(_joint, env.unwrapped, self.for_players(env, players))
@@ -122,7 +132,7 @@ class Policy:
             return RandomSlots(spec, size, rng)
         if hasattr(self._function, "for_slots"):
             return self._function.for_slots(spec, size, rng, self._extras)  # type: ignore[no-any-return]
-        if isinstance(games, BatchEnv) and not hasattr(self._function, "for_episode"):
+        if isinstance(games, BatchEnv) and not self.remembers(games):
             return WholeBatch(spec, size, self.for_env(games)(seed))
         each: Sequence[Any] = [games] * size if isinstance(games, BatchEnv) else games
         if each[0] is None and (self._function is None or {*self._before, *self._after} - {"rng"}):
@@ -136,13 +146,7 @@ class Policy:
             return partial(self._bound, env)
         if self.by_player is not None:
             raise SpecError(f"there are policies for {show(list(self.by_player))}, but one player (give one policy)")
-        if self.given == "random":
-            return sampler
-        if isinstance(env, BatchEnv) and hasattr(env, "scripted_policy"):
-            return Policy(env.scripted_policy, extras=self._extras)._for_one(env, sampler)
-        if isinstance(env, BatchEnv) or not env.has_wrapper_attr("scripted_policy"):
-            raise SpecError(f'{env.unwrapped} has no scripted_policy (use "random" or "module:function")')
-        return Policy(env.get_wrapper_attr("scripted_policy"), extras=self._extras)._for_one(env, sampler)
+        return sampler if self.given == "random" else self._in(env)._for_one(env, sampler)
 
     def _bound(self, env: Env | BatchEnv, seed: int) -> BoundPolicy:
         def value(name: str) -> object:

@@ -83,8 +83,9 @@ def test_the_script_of_a_batch_env_plays_some_of_its_slots():
     assert tree.difference(actions, tree.take(envs.scripted_policy(batch), [1, 3])) is None
 
 
+@pytest.mark.parametrize("is_script", [False, True])
 @pytest.mark.parametrize("padded", [False, True])
-def test_memory_in_a_batch_env_is_cleared_as_each_episode_starts(padded):
+def test_memory_in_a_batch_env_is_cleared_as_each_episode_starts(padded, is_script):
     class Turner:
         def for_episode(self):
             moves = iter([0, 1])
@@ -93,7 +94,8 @@ def test_memory_in_a_batch_env_is_cleared_as_each_episode_starts(padded):
     envs = gym.make_vec(
         "entityspec_envs:MultiSnakeBatch-v0", 1, max_episode_steps=2, autoreset_mode="SameStep", padded=padded
     )
-    batch, act, ages = envs.reset(seed=0)[0], Policy(Turner()).for_env(envs)(0), [0]
+    envs.scripted_policy = Turner()
+    batch, act, ages = envs.reset(seed=0)[0], Policy("scripted" if is_script else Turner()).for_env(envs)(0), [0]
     for _ in range(8):
         actions = act(batch)
         assert (actions[0, 0] if padded else actions["move"].values[0]) == ages[-1]
@@ -131,3 +133,17 @@ def test_the_others_of_one_player_forget_at_a_reset_without_a_seed():
         for _ in range(3):
             env.step({"say": 0, "go": []})
     assert said == [0, 1, 0, 1]
+
+
+def test_a_script_with_memory_starts_anew_in_each_episode_of_one_player():
+    class Listener(Turns):
+        scripted_policy, heard = Counter(), []
+
+        def act(self, actions):
+            self.heard += [each["say"].index for player, each in actions.items() if player == "first"]
+            return super().act(actions)
+
+    env = es.OnePlayer(Listener(), "second", others="scripted")
+    for seed in (0, None, None):
+        env.reset(seed=seed)
+    assert Listener.heard == [0, 0, 0]
