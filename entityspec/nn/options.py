@@ -1,6 +1,7 @@
 """The options of an `EntityPolicy`, and what they come to for a spec."""
 
 import math
+from collections.abc import Iterable
 from numbers import Real
 from typing import Literal
 
@@ -55,15 +56,28 @@ class Options:
         return evolve(options, axes=max(map(len, placed.values()), default=0), center=self._center(spec, [*placed]))
 
     def renamed(self, renaming: Renaming) -> "Options":
-        """With the names of a later spec. An option whose feature or entity is dropped goes with it."""
-        features = {old: new for each in renaming.features.values() for old, new in each.items()}
-        return evolve(
+        """With the names of a later spec. An option whose feature or entity is dropped goes with it.
+
+        Raises `SpecError` if an entity would no longer be hidden or placed by the features that it was.
+        """
+        placed, hiding = self.placed(renaming.old), self.hiding_columns(renaming.old)
+        options = evolve(
             self,
-            position=self.position and tuple(features.get(name, name) for name in self.position),
+            position=self.position and tuple(_new_name(renaming, placed, name) or name for name in self.position),
             unplaced=tuple(renaming.entities[name] for name in self.unplaced if name in renaming.entities),
             center=self.center and renaming.entities.get(self.center, False),
-            hide=self.hide and features.get(self.hide),
+            hide=self.hide and _new_name(renaming, hiding, self.hide),
         )
+        now = options.placed(renaming.new)
+        for entity, coordinates in placed.items():
+            names = [renaming.features.get(entity, {}).get(each.slot.name) for each in coordinates]
+            found = [each.slot.name for each in now.get(renaming.entities.get(entity, ""), ())]
+            if None not in names and found[: len(names)] != names:
+                raise SpecError(
+                    f"{show(names)} would no longer be the position of {show(renaming.entities[entity])} "
+                    "(give positions the same names in every entity, and declare those with the spec's position=)"
+                )
+        return options
 
     def placed(self, spec: Spec) -> dict[str, tuple[Coordinate, ...]]:
         """The coordinates of each entity that has a position."""
@@ -87,3 +101,14 @@ class Options:
                 f"hide = {show(self.hide)}: expected a name that is a Flag in each entity that has it (declare one)"
             )
         return {name: slot.start for name, slot in found.items()}
+
+
+def _new_name(renaming: Renaming, entities: Iterable[str], feature: str) -> str | None:
+    """What an option must now call a feature that it names in all these entities. None if it is dropped."""
+    names = {name for entity in entities if (name := renaming.features.get(entity, {}).get(feature))}
+    if len(names) > 1:
+        raise SpecError(
+            f"the policy's options name {show(feature)}, which has become {show(sorted(names))} "
+            "(give it the same name in every entity)"
+        )
+    return next(iter(names), None)

@@ -66,3 +66,30 @@ def test_a_checkpoint_follows_every_kind_of_name_and_takes_drop(tmp_path):
     raw = {"base": [(3, 1)], "mob": units, "global": [torch.rand(4, 8).numpy() * 99]}
     loaded = EntityPolicy.load(tmp_path, new, drop=["mob.junk"])
     assert_acts_alike(policy, loaded, game().compile().encode_batch([raw] * 8), ["mob.junk"])
+
+
+@pytest.mark.parametrize(
+    ("options", "feature", "message"),
+    [
+        ({"hide": "fog"}, "fog", "the same name in every entity"),
+        ({"position": ("x", "y")}, "x", "the same name in every entity"),
+        ({}, "x", "no longer be the position of 'unit'"),
+    ],
+)
+def test_a_new_name_in_one_entity_never_unhides_or_unplaces_rows(options, feature, message):
+    def entity(x="x", fog="fog"):
+        return es.Entity(x, "y", es.Flag(fog))
+
+    old = es.Spec({"unit": entity(), "enemy": entity()}, actions={"go": es.Choice(3, actors="unit")})
+    entities = {"unit": entity(**{feature: "other"}), "enemy": entity()}
+    new = es.Spec(entities, actions=old.actions, renamed={f"unit.{feature}": "other"})
+    with pytest.raises(es.SpecError, match=message):
+        EntityPolicy(old, **options).for_spec(new)
+
+
+def test_an_option_does_not_follow_a_feature_that_merely_shares_its_name():
+    def spec(weather, **renamed):
+        return es.Spec({"unit": es.Entity(es.Flag("fog"))}, globals=[weather], actions={"go": es.Choice(3)}, **renamed)
+
+    policy = EntityPolicy(spec("fog"), hide="fog").for_spec(spec("mist", renamed={"global.fog": "mist"}))
+    assert policy.network.hiding == {"unit": 0}
