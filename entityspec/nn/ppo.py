@@ -140,14 +140,9 @@ class PPO:
 
     def __iter__(self) -> Iterator[Progress]:
         settings, driver, seats, turns = self.settings, self.driver, self.seats, Turns()
-
-        def note(record: BatchRecord) -> BatchRecord:
-            folded = turns.fold(record)
-            for rollout in seats.learners:
-                rollout.note(record, folded)
-            return record
-
-        record = note(driver.reset(int(self.rng.integers(SEEDS - driver.size))))
+        record = driver.reset(int(self.rng.integers(SEEDS - driver.size)))
+        for rollout in seats.learners:
+            rollout.see(record.states)
         # Memory is learnt only from what one rollout spans.
         length = settings.rollout_steps or (32 if any(each.memory for each in self.policies.values()) else 8)
         episodes, update_steps = Episodes(driver.size, self._means), length * sum(gathered(driver.size))
@@ -156,7 +151,10 @@ class PPO:
         while self.steps < self.total:
             seats.draw_past()
             for _ in range(length):
-                record = note(_checked(driver.step(seats.act(record.states.batch, record.acting)), driver.spec))
+                record = _checked(driver.step(seats.act(record.states.batch, record.acting)), driver.spec)
+                folded = turns.fold(record)
+                for rollout in seats.learners:
+                    rollout.note(record, folded)
                 episodes.add(record, seats.learns)
                 if record.ended.any():
                     seats.deal(record.ended.nonzero()[0])
@@ -253,7 +251,7 @@ def _checked(record: BatchRecord, spec: Spec) -> BatchRecord:
     if spec.rewarded and not _add_up(record):
         raise SpecError(
             f"the rewards of {list(spec.rewarded)} are hidden or changed outside the game "
-            "(give an EntityVectorEnv or a BatchEnv, with no wrapper that does more than scale its rewards)"
+            "(give an EntityVectorEnv or a BatchEnv, and drop wrappers that change its rewards: PPO needs no scaling)"
         )
     return record
 

@@ -104,7 +104,7 @@ class Rollout:
         return numbers, states if out.state is None else to_array(out.state)
 
     def note(self, record: BatchRecord, folded: Folded) -> None:
-        """Take in the record of each reset and step, and the outcomes of the decisions that it closed."""
+        """Take in the record of each step, and the outcomes of the decisions that it closed."""
         closed = (folded.closed & (self._latest != NONE)).nonzero()[0]
         if len(closed):
             rewards = dict([(None, folded.rewards), *(folded.entity_rewards or {}).items()])
@@ -113,7 +113,11 @@ class Rollout:
             last = record.finals or record.states
             shown = tree.take((last.batch, self._ids_in(last)), cut[last.numbers])
             self._cut_short.append((self._latest[cut], *shown, self._states[cut], cut.nonzero()[0]))
-        self._ids = self._ids_in(record.states)
+        self.see(record.states)
+
+    def see(self, states: States) -> None:
+        """Take in what the slots show now."""
+        self._ids = self._ids_in(states)
 
     def _ids_in(self, states: States) -> dict[str, Ragged]:
         return {name: row_ids(states, name) for name in self.policy.spec.rewarded}

@@ -57,8 +57,8 @@ def test_targets_are_right_at_each_ending_in_each_mode(experiences, ending, mode
 def test_a_decision_that_waits_for_its_outcome_is_learnt_from_in_the_next_update(experiences):
     envs = es.EntityVectorEnv(partial(Countdown, es.termination), 1, autoreset_mode="SameStep")
     policy = trained_critic(envs.entity_spec)
-    (first, second), _ = experiences(policy, envs, 2, rollout_steps=2)
     value = policy.value(envs.entity_spec.compile().encode({"unit": [()], "global": [1]})).item()
+    (first, second), _ = experiences(policy, envs, 2, rollout_steps=2)
     np.testing.assert_allclose(first.targets[None].values, [1 + 0.9 * value], atol=1e-5)
     np.testing.assert_allclose(second.targets[None].values, [1.45, 1], atol=1e-5)
 
