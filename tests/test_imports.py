@@ -39,6 +39,7 @@ def imported_by(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+@pytest.mark.slow
 def test_imports_point_to_earlier_layers():
     against = set()
     for position, layer in enumerate(LAYERS):
@@ -61,6 +62,7 @@ def test_sample_envs_use_the_public_api_only():
     assert {name for name in names if name.partition(".")[0] == "entityspec"} == {"entityspec"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("use", "absent"),
     [

@@ -132,6 +132,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     assert "'parquet' extra" in run("export d --parquet out", 1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_modules_in_the_working_directory_and_their_faults(run, tmp_path):
     (tmp_path / "broken_game.py").write_text(BROKEN)
@@ -246,6 +247,7 @@ def test_export(run, tmp_path):
     assert facts == {"path": str(tmp_path / "root" / "d-v0"), "episodes": 1, "steps": 1, "notes": []}
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 5)
 @given(st.data())
 def test_any_spec_can_be_inspected_and_viewed(tmp_path_factory, source):

@@ -44,6 +44,7 @@ def test_a_second_call_adds_episodes_unless_it_names_the_same_run(tmp_path):
     assert data[3].metadata == {"policy": "scripted", "seed": 0, "run": "a", "max_steps": 20}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_named_run_is_the_same_episodes_and_adds_only_the_missing(tmp_path, workers):
     first = collect("MultiSnake-v0", tmp_path / "parts", 3, run="a")
@@ -86,6 +87,7 @@ def test_a_name_cannot_mean_other_episodes(tmp_path, change, message):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_workers_without_a_main_guard_are_explained(tmp_path):
     code = "from entityspec.collect.local import collect\ncollect('CartPole-v1', 'data', 4, workers=2)"
     (tmp_path / "script.py").write_text(code)

@@ -43,6 +43,7 @@ def test_the_episodes_are_the_first_to_begin_and_replay_from_their_round(tmp_pat
         assert (episode.terminated, episode.truncated) == (terminated[game], truncated[game])
 
 
+@pytest.mark.slow
 def test_episodes_depend_neither_on_workers_nor_on_resuming(tmp_path):
     options = {"run": "a", "env_options": {"num_envs": 4}}
     collect(SNAKES, tmp_path / "whole", 70, workers=2, **options)

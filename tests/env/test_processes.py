@@ -70,6 +70,7 @@ def test_workers_stuck_in_native_code_end_with_their_killed_parent(kind, tmp_pat
         assert parent.communicate(timeout=30)[0] == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vector", "collect"])
 def test_a_workers_death_is_noticed_while_a_server_that_it_started_lives(kind, tmp_path):
     try:

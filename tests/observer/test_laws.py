@@ -22,6 +22,7 @@ def assert_alike(spec, raw, expected, tolerance=1e-12):
     assert [raw[name].ids for name in ("me", "unit")] == [expected[name].ids for name in ("me", "unit")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @settings(max_examples=settings().max_examples // 2)
 @given(views(), worlds())

@@ -163,6 +163,7 @@ def test_zeros_after_a_power_cut_are_a_torn_tail(small):
     assert small.open(small.unclosed[: small.pieces[-1][0]] + bytes(9000)).total_steps == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closed", [True, False])
 def test_verify_and_open_agree_wherever_zeros_start(small, closed):
     whole = small.bytes if closed else small.unclosed
@@ -251,6 +252,7 @@ def places(tree):
 ODD_VALUES = [None, -1, 0, 2**40, 2**64 - 1, 1.5, True, "", "|O", "<U1", "<f8", "Box", b"", b"\xc1", [], [-1, 3], {}]
 
 
+@pytest.mark.slow
 @settings(max_examples=4 * settings.default.max_examples)
 @given(st.integers(0, 5), st.integers(0, 9999), st.sampled_from(ODD_VALUES))
 def test_the_parser_takes_any_structure(small, position, place, value):

@@ -61,6 +61,7 @@ def test_what_changed_is_all_that_moved(usual, tmp_path, change, name, distance)
     assert (drift.shifts[0].name, drift.games) == (name, (40, 100))
 
 
+@pytest.mark.slow
 def test_samples_of_one_policy_seldom_raise_an_alarm(usual):
     """Nearly all of these are far apart, for a test that takes steps to be independent."""
     rng, loaded, alarms, far = np.random.default_rng(0), usual.load(), 0, 0

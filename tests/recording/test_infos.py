@@ -165,6 +165,7 @@ def test_a_column_tells_absent_from_none_and_nan(tmp_path):
     assert (infos.paths()["array",], infos.paths()["episode", "r"], infos.paths()["episode",]) == (2, 1, 1)
 
 
+@pytest.mark.slow
 @given(st.dictionaries(keys | st.tuples(keys), plain_data, min_size=1, max_size=3))
 def test_looking_up_one_key_agrees_with_unpacking_all(info):
     packed = values.ValuePacker()({"outer": info}, "info")

@@ -101,6 +101,7 @@ class Replay(es.EntityEnv):
         return es.termination(0.0, self.raw)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.data())
 def test_what_act_gets_is_stored_as_an_action_that_gives_the_same(drawn):

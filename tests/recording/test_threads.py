@@ -79,6 +79,7 @@ for run in range(6):
 """
 
 
+@pytest.mark.slow
 def test_a_program_can_end_while_daemon_threads_record(tmp_path):
     command = [sys.executable, "-c", DAEMONS, tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2], timeout=100)

@@ -270,6 +270,7 @@ def test_a_key_that_only_looks_like_a_mask_is_kept():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_calls_that_the_env_refuses_cost_no_episode(tmp_path, workers):
     makers = [partial(Clock, 3), partial(Clock, 9)]

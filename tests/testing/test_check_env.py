@@ -98,6 +98,7 @@ def test_a_report_is_cut_where_shrinking_stopped_early(monkeypatch, env, steps):
     assert_reproduces(failure)
 
 
+@pytest.mark.slow
 def test_an_error_names_the_line_of_the_game():
     line = inspect.getsourcelines(broken.Crashes.reward)[1] + 1
     assert failure_of(broken.Crashes).problem.endswith(f"(at {broken.__file__}:{line})")
@@ -121,6 +122,7 @@ def test_a_policy_takes_what_it_names(policy):
     assert moves.count("paint") > 0.7 * len(moves) > 0
 
 
+@pytest.mark.slow
 def test_an_id_is_found_as_collect_finds_it():
     code = "from entityspec.testing import check_env; check_env('Skirmish-v0', policy='scripted', max_examples=2)"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -139,6 +141,7 @@ def test_long_episodes_are_played_to_the_step_limit():
         replay(broken.LateFault, seed=0, actions=[{"move": [0]}] * 700)
 
 
+@pytest.mark.slow
 def test_an_invariant_may_return_false_or_raise():
     failure = failure_of(Painter, invariant=broken.stays_off_the_left_wall)
     assert (failure.check, moves_of(failure)) == ("invariant", ["left", "left"])
@@ -233,6 +236,7 @@ def test_any_action_space_gets_members_of_it(space):
     assert_reproduces(failure, make_env=Picky, invariant=lambda game, _: len(game.taken) < 2)
 
 
+@pytest.mark.slow
 def test_a_reproduction_for_thousands_of_actors_is_short():
     def invariant(game, observation):
         return game.steps < 2
@@ -314,6 +318,7 @@ def test_bad_arguments_are_refused(make_env, options, message):
         check_env(make_env, **options)
 
 
+@pytest.mark.slow
 def test_it_works_outside_pytest(tmp_path):
     code = f"""{inspect.getsource(broken)}
 from entityspec.testing import check_env

@@ -42,6 +42,7 @@ def test_a_broken_step_is_found_among_many_actions(game, max_examples):
         testing.check_env(game, max_examples=max_examples, max_steps=5, seed=0)
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_a_nonzero_action_is_found_among_many():
     class Fragile(Crowd):
         def step(self, action):
@@ -53,6 +54,7 @@ def test_a_fault_that_needs_a_nonzero_action_is_found_among_many():
     assert sum(part.any() for part in caught.value.actions[0]) == 1
 
 
+@pytest.mark.slow
 def test_the_last_of_many_actions_varies_too():
     moved = []
 

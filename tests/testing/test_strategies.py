@@ -299,6 +299,7 @@ def test_specs_shrink_to_one_scalar():
 FEATURE_OPTIONS = ("integer", "normalize", "clip", "optional")
 
 
+@pytest.mark.slow
 def test_specs_have_every_kind_of_part():
     seen = set()
 
