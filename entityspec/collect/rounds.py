@@ -120,6 +120,9 @@ class _Recorder(VectorRecorder):
         super().__init__(env, path, **options)
         self.next_starts: dict[int, Start] = {}
 
+    def __del__(self) -> None:
+        """Gymnasium 1.2 closes a wrapper's env along with it, and this one may be the caller's."""
+
     def _starts(self, record: BatchRecord, known: Starts) -> Starts:
         return {slot: self.next_starts.pop(slot, None) for slot in record.began.nonzero()[0].tolist()}
 

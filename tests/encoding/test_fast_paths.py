@@ -156,7 +156,7 @@ def test_ids_that_rise_are_known_to_be_unique(ids):
     check_ids(([], []), 2, known_unique=True)  # which could not be put in a set
 
 
-@pytest.mark.parametrize("first", [-1, 0, 1000, 2**15 - 300, 2**15 - 299, 2**40])
+@pytest.mark.parametrize("first", [-400, 0, 2000, 2**15 - 300, 2**15 - 299, 2**40])
 def test_many_ids_are_python_integers_and_small_ones_are_made_once(first):
     for dtype in [np.int64] if first < 0 else [np.int64, np.uint64]:
         one, other = (es.Rows([ROW] * 300, np.arange(first, first + 300, dtype=dtype)).ids for _ in range(2))

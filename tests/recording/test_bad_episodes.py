@@ -1,5 +1,7 @@
 """Episodes that are refused, and numbers that are stored with a warning or in another byte order."""
 
+from inspect import signature
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -46,6 +48,7 @@ def test_infinite_rewards_that_sum_to_nan_get_no_warning(tmp_path):
     assert data[0].rewards.tolist() == [-np.inf, np.inf]
 
 
+@pytest.mark.skipif("dtype" not in signature(gym.spaces.Discrete).parameters, reason="this Discrete is int64 only")
 def test_numbers_are_stored_with_their_byte_order(tmp_path):
     column = columns.NumbersColumn("reward")
     assert column.view([None, bytes.fromhex("000000000000f03f"), None], 1).tolist() == [1.0]
