@@ -106,7 +106,11 @@ def shared_metadata(episodes: Source | None, count: int) -> dict[Any, Any]:
     shared: dict[Any, Any] | None = None
     for batch in episodes.batches() if episodes else ():
         count -= len(batch)
-        for each in _dicts(Part("episodes", batch, np.zeros(len(batch), np.int64), ()), ("metadata",)):
+        part, telling = Part("episodes", batch, np.zeros(len(batch), np.int64), ()), {0}
+        for column in (part.require(*path) for path in part.paths if path[0] == "metadata"):
+            firsts = distinct_rows([column], len(part))[0].tolist()
+            telling.update(firsts if column.type.num_fields else firsts[:2])  # two values show that it varies
+        for each in _dicts(part.take(np.array(sorted(telling))), ("metadata",)):
             own = each.get("metadata", {})
             shared = (
                 own if shared is None else {key: own[key] for key in shared if _same(own.get(key, ABSENT), shared[key])}

@@ -115,13 +115,15 @@ class Groups:
             latest = _rank("")
             for batch in source.batches([_EPISODE]):
                 keys, which, counts = self._keys_in(name, batch)
-                ranks = sorted(map(_rank, map(str, keys)))
-                if ranks[0] < latest:
+                texts = list(map(str, keys))
+                ranks = list(map(_rank, texts))
+                if min(ranks) < latest:
                     self._unsorted.add(name)
-                latest = ranks[-1]
-                for key, count in zip(keys, np.bincount(which, counts).astype(int).tolist(), strict=True):
-                    self._keys.setdefault(text := str(key), key)
-                    sizes[text] = sizes.get(text, 0) + count * (source.row_bytes + encoded_bytes.get(name, 0))
+                latest = max(ranks)
+                each_size = np.bincount(which, counts) * (source.row_bytes + encoded_bytes.get(name, 0))
+                for key, text, size in zip(keys, texts, each_size.astype(int).tolist(), strict=True):
+                    self._keys.setdefault(text, key)
+                    sizes[text] = sizes.get(text, 0) + size
         texts = sorted(sizes, key=_rank)
         self._numbers = {text: number for number, text in enumerate(texts)}
         self.keys = [self._keys[text] for text in texts]
