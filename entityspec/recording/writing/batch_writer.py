@@ -13,10 +13,9 @@ from entityspec.recording.format.columns import STATE, STEP, SpaceWarning, Store
 from entityspec.recording.format.index import MAX_STEPS, PIECE
 from entityspec.recording.format.values import EMPTY, Unstorable
 from entityspec.recording.writing.column_log import ColumnLog
-from entityspec.recording.writing.open_file import PIECE_BYTES, OpenFile, refusal, write_until_refused
+from entityspec.recording.writing.open_file import FRAME_STEPS, PIECE_BYTES, OpenFile, refusal, write_until_refused
 from entityspec.spec.arrays import Array
 
-_FRAME_STEPS = 1 << 13
 _WAITING_BYTES = 1 << 27  # of all envs, unless that would make pieces shorter than `_MIN_STEPS`
 _MIN_STEPS = 8
 _SPENT_BYTES = 1 << 22  # a log may hold this much that is written already, on top of as much as still waits
@@ -131,7 +130,7 @@ class BatchWriter:
     def _flush(self, envs: Array, closing: bool) -> None:
         if not len(envs):
             return
-        totals, limit = self._steps[envs].cumsum(), min(_FRAME_STEPS, PIECE_BYTES // self._step_bytes + 1)
+        totals, limit = self._steps[envs].cumsum(), min(FRAME_STEPS, PIECE_BYTES // self._step_bytes + 1)
         for group in [envs] if totals[-1] <= limit else np.split(envs, np.flatnonzero(np.diff(totals // limit)) + 1):
             if len(still_open := group[self.is_open[group]]):
                 self._file.commit(self._write, still_open, closing)

@@ -31,6 +31,7 @@ from entityspec.recording.writing.snapshots import Snapshots
 from entityspec.spec.arrays import Array, DType
 
 PIECE_BYTES = 1 << 23  # large steps are written once this much of an episode waits, however few they are
+FRAME_STEPS = 1 << 13  # a frame that several episodes share is cut at about this many steps
 LARGE_ROW_BYTES = 1 << 18  # a row past this size is measured at once
 
 _Result = TypeVar("_Result")

@@ -12,10 +12,8 @@ from entityspec.errors import RecordingError, show
 from entityspec.recording.format import index, steps
 from entityspec.recording.format.columns import Values, as_records, pack_records
 from entityspec.recording.format.values import EMPTY, Unstorable
-from entityspec.recording.writing.open_file import PIECE_BYTES, OpenFile
+from entityspec.recording.writing.open_file import FRAME_STEPS, PIECE_BYTES, OpenFile
 from entityspec.spec.arrays import Array
-
-_FRAME_STEPS = 1 << 13
 
 
 class Dicts(NamedTuple):
@@ -68,7 +66,7 @@ def _frames(file: OpenFile, episodes: Episodes) -> Iterator[Any]:
     moves: list[Values | None] = [*schema.actions.freeze(episodes.actions, total)]
     moves += [snapshots.reward.column(episodes.rewards, total), discounts, _records(snapshots.extras, episodes.extras)]
     size = sum(np.asarray(each.values if isinstance(each, Ragged) else each).nbytes for each in states + moves)
-    frame_steps = min(max(PIECE_BYTES * total // size, 1), _FRAME_STEPS)
+    frame_steps = min(max(PIECE_BYTES * total // size, 1), FRAME_STEPS)
     table, owners = _pieces(file, episodes, flags, min(frame_steps, index.MAX_STEPS))
     starts = [snapshots.start(each["id"], *map(each.get, ("seed", "options", "metadata"))) for each in episodes.starts]
     counts = table["steps"].astype(np.int64)
